@@ -1,0 +1,46 @@
+//! The data movements that a queue carries out.
+
+use super::RawMemory;
+
+/// A position in device memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Place {
+    pub memory: RawMemory,
+    pub offset: usize,
+}
+
+/// One movement of at least one byte. Its source and destination never overlap.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Command {
+    Upload {
+        from: *const u8,
+        to: Place,
+        bytes: usize,
+    },
+    Download {
+        from: Place,
+        to: *mut u8,
+        bytes: usize,
+    },
+    Copy {
+        from: Place,
+        to: Place,
+        bytes: usize,
+    },
+    /// Copies `rows` runs of `bytes`, whose starts lie a pitch apart. A pitch is at least `bytes`.
+    CopyRows {
+        from: Place,
+        from_pitch: usize,
+        to: Place,
+        to_pitch: usize,
+        bytes: usize,
+        rows: usize,
+    },
+    Zero {
+        to: Place,
+        bytes: usize,
+    },
+}
+
+// SAFETY: a command only names addresses. Whoever enqueues it answers for the memory behind them.
+unsafe impl Send for Command {}

@@ -1,0 +1,161 @@
+//! The seam between pinflow and the drivers.
+//!
+//! A backend only executes. Validation, ordering, pooling and policy live once, above it: callers
+//! never pass an empty or out-of-range copy, and release each handle exactly once.
+//!
+//! Every method may be called from any thread, and leaves that thread's driver state as it was.
+//! None panics. An error of kind [`DeviceLost`](crate::ErrorKind::DeviceLost) means that the device
+//! is gone for good; after any other, the call had no effect.
+#![allow(unsafe_code)]
+
+mod command;
+mod info;
+mod kernel;
+
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::time::Duration;
+
+pub(crate) use command::{Command, Place};
+pub use info::{Api, DeviceInfo};
+pub use kernel::{Grid, HostArgs, KernelSource};
+pub(crate) use kernel::{RawArg, RawKernel};
+
+use crate::Result;
+
+/// Device memory: a `CUdeviceptr`, a `cl_mem`, or on `host` an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct RawMemory(pub usize);
+
+/// An in-order queue: a `CUstream` or a `cl_command_queue`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct RawQueue(pub usize);
+
+/// A recorded point in a queue: a `CUevent` or a `cl_event`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct RawEvent(pub usize);
+
+/// Page-locked host memory that a driver allocated.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RawPinned {
+    /// Its first byte, aligned to at least 64.
+    pub ptr: NonNull<u8>,
+    /// Whatever else the backend needs to free it.
+    pub handle: usize,
+}
+
+/// What a driver does for one device.
+///
+/// Unless a method says more, its safety condition is that the handles are live and this backend's.
+pub(crate) trait Backend: Send + Sync + 'static {
+    /// What the device is and can do.
+    fn info(&self) -> &DeviceInfo;
+
+    /// The `CUcontext` or `cl_context`; zero where there is none.
+    fn native_context(&self) -> usize;
+
+    /// Device memory of unspecified, but initialised, content. No room is `OutOfMemory`.
+    fn alloc(&self, bytes: usize) -> Result<RawMemory>;
+
+    /// Frees memory from `alloc` or [`Mapping::alloc_mappable`] that no queued work uses.
+    unsafe fn free(&self, memory: RawMemory) -> Result<()>;
+
+    /// Checks, as far as the driver can tell, that a caller's memory is this device's and holds `bytes`.
+    unsafe fn check_memory(&self, memory: RawMemory, bytes: usize) -> Result<()>;
+
+    /// Cached, page-locked host memory that takes no device memory.
+    fn alloc_pinned(&self, bytes: usize) -> Result<RawPinned>;
+
+    /// Frees memory from `alloc_pinned` that no queued work uses.
+    unsafe fn free_pinned(&self, pinned: RawPinned) -> Result<()>;
+
+    /// Page-locks existing memory, which stays allocated until `unregister`.
+    ///
+    /// Called only where [`DeviceInfo::can_register`] holds.
+    unsafe fn register(&self, ptr: NonNull<u8>, bytes: usize, read_only: bool) -> Result<()>;
+
+    /// Undoes the `register` that began at `ptr`, once no queued work uses the memory.
+    unsafe fn unregister(&self, ptr: NonNull<u8>) -> Result<()>;
+
+    /// The addresses of the one page-locked allocation or registration that holds `address`,
+    /// whoever made it. One copy may use any part of it directly.
+    fn pinned_extent(&self, address: usize) -> Option<Range<usize>>;
+
+    /// A queue that orders itself against no other. Only a `timed` one takes timed events.
+    fn create_queue(&self, timed: bool) -> Result<RawQueue>;
+
+    /// Releases a queue from `create_queue`. Work already in it still runs.
+    unsafe fn destroy_queue(&self, queue: RawQueue) -> Result<()>;
+
+    /// Checks that a caller's queue is this device's, in-order, and not capturing a graph right now.
+    unsafe fn check_queue(&self, queue: RawQueue) -> Result<()>;
+
+    /// Enqueues `command` without waiting for it.
+    ///
+    /// Host memory stays valid, and free of conflicting access, until the command is known to be
+    /// complete. If that memory is pageable, the call may block.
+    unsafe fn enqueue(&self, queue: RawQueue, command: Command) -> Result<()>;
+
+    /// Waits until everything in `queue` is complete and visible to the host.
+    unsafe fn finish(&self, queue: RawQueue) -> Result<()>;
+
+    /// Runs `command` and waits for it, by the driver's quickest way for small pageable copies.
+    unsafe fn execute(&self, queue: RawQueue, command: Command) -> Result<()> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            self.enqueue(queue, command)?;
+            self.finish(queue)
+        }
+    }
+
+    /// An event that completes after everything now in `queue`, foreign work included. The queue
+    /// is flushed, so the event completes with no further call, and any queue may wait on it.
+    unsafe fn record(&self, queue: RawQueue, timed: bool) -> Result<RawEvent>;
+
+    /// Holds back later work in `queue` until `event` completes. The event may be released at once.
+    unsafe fn enqueue_wait(&self, queue: RawQueue, event: RawEvent) -> Result<()>;
+
+    /// Whether `event` is complete, without blocking. After `true`, the host sees the work's effects.
+    unsafe fn query(&self, event: RawEvent) -> Result<bool>;
+
+    /// The device time between two timed events that are complete; zero if `to` came first.
+    unsafe fn elapsed(&self, from: RawEvent, to: RawEvent) -> Result<Duration>;
+
+    /// Releases an event from `record`, complete or not.
+    unsafe fn release_event(&self, event: RawEvent);
+
+    /// Compiles or loads the form of `source` that suits this device.
+    fn build(&self, source: &KernelSource) -> Result<Box<dyn RawKernel>>;
+
+    /// Present where the host can work in the memory that kernels use.
+    fn mapping(&self) -> Option<&dyn Mapping> {
+        None
+    }
+}
+
+/// What the host does with mapped bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum MapAccess {
+    Read,
+    /// Writes every byte, so the old ones need not be there.
+    Overwrite,
+}
+
+/// Host access to device memory, on devices that share memory with the host.
+pub(crate) trait Mapping {
+    /// Device memory that can be mapped without a copy, and that the CPU caches.
+    fn alloc_mappable(&self, bytes: usize) -> Result<RawMemory>;
+
+    /// Enqueues a mapping. The address is usable only once a later event of `queue` has completed,
+    /// and no queued work may touch the memory until the matching `unmap` has run.
+    unsafe fn map(
+        &self,
+        queue: RawQueue,
+        place: Place,
+        bytes: usize,
+        access: MapAccess,
+    ) -> Result<NonNull<u8>>;
+
+    /// Enqueues the end of the mapping that gave `ptr`.
+    unsafe fn unmap(&self, queue: RawQueue, memory: RawMemory, ptr: NonNull<u8>) -> Result<()>;
+}
