@@ -9,6 +9,7 @@
 #![allow(unsafe_code)]
 
 mod command;
+pub(crate) mod host;
 mod info;
 mod kernel;
 
