@@ -9,9 +9,15 @@ mod layout;
 
 mod backend;
 
+mod copy;
+
 pub use error::{Error, ErrorKind, Result};
 
 pub use half::{bf16, f16};
 pub use layout::{Bytes, DType, Element, Layout};
+
+pub use copy::{ByteOrder, Encoding, Fill, Hints, Source, View, read_bytes_into, read_into};
+pub use copy::{Concat, Gather, Serial, SerialSink};
+pub use copy::{Destination, Drain, Sink, ViewMut, write_bytes_from, write_from};
 
 pub use backend::{Api, DeviceInfo, Grid, HostArgs, KernelSource};

@@ -1,0 +1,171 @@
+//! Several sources as one.
+
+use std::ops::Range;
+
+use super::source::check_range;
+use super::{Fill, Hints, Source, Store, fill_exact};
+use crate::{DType, Error, Layout, Result};
+
+/// Sources joined along their first axis, or stacked along a new one, without a copy.
+///
+/// ```
+/// use pinflow::{Concat, Source};
+///
+/// let images = vec![vec![1u16, 2], vec![3, 4], vec![5, 6]];
+/// assert_eq!(Concat::new(&images)?.layout().shape(), [6]);
+/// assert_eq!(Concat::stack(&images)?.layout().shape(), [3, 2]);
+/// # Ok::<(), pinflow::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Concat<S> {
+    parts: Vec<S>,
+    table: Table,
+}
+
+impl<S: Source> Concat<S> {
+    /// Joins `parts` along their first axis. Their other axes and their types must agree.
+    pub fn new(parts: impl IntoIterator<Item = S>) -> Result<Self> {
+        Self::build(parts, false, None)
+    }
+
+    /// Like [`Concat::new`], for parts of any types, which are converted to `dtype`.
+    pub fn new_as(parts: impl IntoIterator<Item = S>, dtype: DType) -> Result<Self> {
+        Self::build(parts, false, Some(dtype))
+    }
+
+    /// Makes each of `parts` one record. Their shapes and their types must agree.
+    pub fn stack(parts: impl IntoIterator<Item = S>) -> Result<Self> {
+        Self::build(parts, true, None)
+    }
+
+    /// Like [`Concat::stack`], for parts of any types, which are converted to `dtype`.
+    pub fn stack_as(parts: impl IntoIterator<Item = S>, dtype: DType) -> Result<Self> {
+        Self::build(parts, true, Some(dtype))
+    }
+
+    fn build(
+        parts: impl IntoIterator<Item = S>,
+        stack: bool,
+        dtype: Option<DType>,
+    ) -> Result<Self> {
+        let parts: Vec<S> = parts.into_iter().collect();
+        let table = Table::new(&mut parts.iter().map(|part| part as &dyn Source), stack, dtype)?;
+        Ok(Self { parts, table })
+    }
+}
+
+impl<S: Source> Source for Concat<S> {
+    fn layout(&self) -> Layout {
+        self.table.layout.clone()
+    }
+
+    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+        check_range(&range, self.table.layout.len())?;
+        let mut at = range.start;
+        while let Some((part, span)) = self.table.find(at).filter(|_| at < range.end) {
+            let end = range.end.min(span.end);
+            self.table.fill(&self.parts[part], span, at - span.start..end - span.start, out)?;
+            at = end;
+        }
+        Ok(())
+    }
+
+    fn hints(&self) -> Hints {
+        self.table.hints
+    }
+
+    fn memory(&self, first: usize) -> Option<&[u8]> {
+        let dtype = self.table.layout.dtype();
+        let (part, span) = self.table.find(first).filter(|(_, span)| span.dtype == dtype)?;
+        let memory = self.parts[part].memory(first - span.start)?;
+        Some(&memory[..memory.len().min((span.end - first) * dtype.size())])
+    }
+}
+
+/// What is known about the parts, whatever their Rust type.
+#[derive(Clone, Debug)]
+struct Table {
+    layout: Layout,
+    hints: Hints,
+    spans: Vec<Span>,
+}
+
+/// The elements of the whole that one part gives, and the type that it holds them in.
+#[derive(Clone, Debug)]
+struct Span {
+    start: usize,
+    end: usize,
+    dtype: DType,
+}
+
+impl Table {
+    fn new(
+        parts: &mut dyn Iterator<Item = &dyn Source>,
+        stack: bool,
+        common: Option<DType>,
+    ) -> Result<Self> {
+        let mut parts = parts.peekable();
+        let first = parts.peek().ok_or_else(|| Error::invalid("there are no parts to join"))?;
+        let first = first.layout();
+        let record_of = |layout: &Layout| if stack { layout.clone() } else { layout.record() };
+        let record = record_of(&first).with_dtype(common.unwrap_or(first.dtype()))?;
+        let mut hints = Hints::new().with_in_memory(true);
+        let (mut spans, mut records, mut start) = (Vec::new(), 0usize, 0usize);
+        let mut cuts = 0;
+        for (i, part) in parts.enumerate() {
+            let (layout, wishes) = (part.layout(), part.hints());
+            let mismatch =
+                |why| Error::invalid(format!("part {i} is {layout}, but part 0 is {first}: {why}"));
+            if record_of(&layout).shape() != record.shape() {
+                return Err(mismatch(match stack {
+                    true => "stacked parts need the same shape",
+                    false => "joined parts may differ only along the first axis",
+                }));
+            } else if common.is_none() && layout.dtype() != first.dtype() {
+                return Err(mismatch("name a common element type to convert them to"));
+            }
+            let dtype = layout.dtype();
+            dtype.check_conversion(record.dtype()).map_err(|e| e.context(format!("part {i}")))?;
+            // A sum that saturates is refused with the layout, below.
+            records = records.saturating_add(if stack { 1 } else { layout.records() });
+            let end = start.saturating_add(layout.len());
+            spans.push(Span { start, end, dtype });
+            hints.serial |= wishes.serial;
+            hints.in_memory &= wishes.in_memory;
+            if wishes.granule > 1 {
+                cuts = gcd(gcd(cuts, wishes.granule), start);
+            }
+            start = end;
+        }
+        Ok(Self { layout: record.stacked(records)?, hints: hints.with_granule(cuts), spans })
+    }
+
+    /// The part that holds `element`.
+    fn find(&self, element: usize) -> Option<(usize, &Span)> {
+        let part = self.spans.partition_point(|span| span.end <= element);
+        Some((part, self.spans.get(part)?))
+    }
+
+    fn fill(
+        &self,
+        part: &dyn Source,
+        span: &Span,
+        range: Range<usize>,
+        out: &mut Fill<'_>,
+    ) -> Result<()> {
+        let common = self.layout.dtype();
+        if span.dtype == common || out.dtype() == common {
+            return out.put_range(part, range);
+        }
+        // The values are those of the common type, so its rounding cannot be skipped.
+        out.read(common, range.len(), |offset, buffer| {
+            let first = range.start + offset / common.size();
+            let range = first..first + buffer.len() / common.size();
+            fill_exact(part, range, buffer, common, Store::Cached)
+        })
+    }
+}
+
+fn gcd(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { gcd(b, a % b) }
+}

@@ -1,0 +1,132 @@
+//! The records of a source, in a given order.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::source::check_range;
+use super::{Fill, Hints, Source};
+use crate::{Error, ErrorKind, Layout, Result};
+
+/// How many records in memory are handed over together, so that their loads overlap.
+const BATCH: usize = 64;
+
+/// The records of a source in the order of a list of indices, which may repeat: NumPy's
+/// `source[indices]`, without the copy.
+///
+/// ```
+/// use pinflow::{Gather, View};
+///
+/// let table = View::new(&[0u8, 1, 10, 11, 20, 21]).shaped(&[3, 2])?;
+/// let mut rows = [0u8; 6];
+/// pinflow::read_into(&Gather::new(table, [2, 0, 2])?, 0, &mut rows)?;
+/// assert_eq!(rows, [20, 21, 0, 1, 20, 21]);
+/// # Ok::<(), pinflow::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Gather<S, I = Vec<usize>> {
+    source: S,
+    indices: I,
+    layout: Layout,
+    record_len: usize,
+}
+
+impl<S: Source, I: AsRef<[usize]> + Send + Sync> Gather<S, I> {
+    /// The records `indices` of `source`. Fails if there is no record of one of those numbers.
+    pub fn new(source: S, indices: I) -> Result<Self> {
+        let whole = source.layout();
+        check_indices(indices.as_ref(), whole.records())?;
+        let record = whole.record();
+        let layout = record.stacked(indices.as_ref().len())?;
+        Ok(Self { source, indices, layout, record_len: record.len() })
+    }
+
+    fn records(&self) -> Records<'_> {
+        let Self { source, indices, layout, record_len } = self;
+        Records { source, indices: indices.as_ref(), layout, len: *record_len }
+    }
+}
+
+impl<S: Source, I: AsRef<[usize]> + Send + Sync> Source for Gather<S, I> {
+    fn layout(&self) -> Layout {
+        self.layout.clone()
+    }
+
+    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+        self.records().fill(range, out)
+    }
+
+    fn hints(&self) -> Hints {
+        let hints = self.source.hints();
+        // The source's cuts fall on ours only if they divide a record.
+        let divides = self.record_len.is_multiple_of(hints.granule);
+        if divides { hints } else { hints.with_granule(self.record_len) }
+    }
+
+    fn memory(&self, first: usize) -> Option<&[u8]> {
+        self.records().memory(first)
+    }
+}
+
+fn check_indices(indices: &[usize], records: usize) -> Result<()> {
+    let Some(at) = indices.iter().position(|&index| index >= records) else { return Ok(()) };
+    let message = format!(
+        "index {} (at position {at} of the order) is past the end: there are {records} records, \
+         counted from 0",
+        indices[at]
+    );
+    Err(Error::new(ErrorKind::OutOfRange, message))
+}
+
+/// A [`Gather`] without its type parameters, so that the work is compiled once.
+struct Records<'a> {
+    source: &'a dyn Source,
+    indices: &'a [usize],
+    layout: &'a Layout,
+    len: usize,
+}
+
+impl<'a> Records<'a> {
+    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+        check_range(&range, self.layout.len())?;
+        let dtype = self.layout.dtype();
+        let record_bytes = self.len * dtype.size();
+        let mut batch = SmallVec::<[&[u8]; BATCH]>::new();
+        let mut at = range.start;
+        while at < range.end {
+            let run = self.run(at..range.end);
+            at += run.len();
+            let memory = (run.len() == self.len).then(|| self.source.memory(run.start)).flatten();
+            let record = memory.and_then(|memory| memory.get(..record_bytes));
+            batch.extend(record);
+            if !batch.is_empty() && (record.is_none() || batch.len() == BATCH || at == range.end) {
+                out.put_runs(&batch, dtype)?;
+                batch.clear();
+            }
+            if record.is_none() {
+                out.put_range(self.source, run)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn memory(&self, first: usize) -> Option<&'a [u8]> {
+        let index = self.indices.get(first.checked_div(self.len)?)?;
+        let memory = self.source.memory(index * self.len + first % self.len)?;
+        let size = self.layout.dtype().size();
+        let len = (memory.len() / size).min(self.layout.len() - first);
+        (len > 0).then(|| &memory[..self.run(first..first + len).len() * size])
+    }
+
+    /// The source's elements for as much of the start of `range` as is consecutive there.
+    fn run(&self, range: Range<usize>) -> Range<usize> {
+        let (mut record, skip) = (range.start / self.len, range.start % self.len);
+        let start = self.indices[record] * self.len + skip;
+        let mut len = self.len - skip;
+        while len < range.len() && self.indices[record + 1] == self.indices[record] + 1 {
+            record += 1;
+            len += self.len;
+        }
+        start..start + len.min(range.len())
+    }
+}

@@ -1,0 +1,39 @@
+//! Host-side work: reading sources, writing sinks, strides, byte order and conversion.
+//!
+//! A source or sink only says what it holds. [`Fill`] and [`Drain`] move it in one pass, so no
+//! temporary is larger than a core's cache. Nothing here calls a driver.
+
+mod cast;
+mod concat;
+mod convert;
+mod destination;
+mod drain;
+mod encoding;
+mod fill;
+mod gather;
+mod hints;
+mod mover;
+mod plane;
+mod scratch;
+mod serial;
+mod sink;
+mod source;
+mod store;
+mod strides;
+mod view;
+mod view_mut;
+
+pub use concat::Concat;
+pub use destination::Destination;
+pub use drain::Drain;
+pub use encoding::{ByteOrder, Encoding};
+pub use fill::Fill;
+pub use gather::Gather;
+pub use hints::Hints;
+pub use serial::{Serial, SerialSink};
+pub use sink::{Sink, write_bytes_from, write_from};
+pub(crate) use source::fill_exact;
+pub use source::{Source, read_bytes_into, read_into};
+pub(crate) use store::Store;
+pub use view::View;
+pub use view_mut::ViewMut;

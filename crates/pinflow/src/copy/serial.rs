@@ -1,0 +1,116 @@
+//! Closures that need `&mut` state, as sources and sinks. A lock keeps their calls apart.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::{Mutex, MutexGuard};
+
+use super::source::check_range;
+use super::{Drain, Fill, Hints, Sink, Source};
+use crate::{Error, ErrorKind, Layout, Result};
+
+/// A source made of a closure that is called for one range at a time, in the job's order: for
+/// iterators, decoders and readers that cannot be shared between threads.
+///
+/// ```
+/// use pinflow::{DType, Layout, Serial};
+///
+/// let mut squares = (1u32..).map(|n| n * n);
+/// let source = Serial::new(Layout::new(DType::U32, &[4])?, |range, out| {
+///     out.put(&squares.by_ref().take(range.len()).collect::<Vec<_>>())
+/// });
+/// let mut values = [0u32; 4];
+/// pinflow::read_into(&source, 0, &mut values)?;
+/// assert_eq!(values, [1, 4, 9, 16]);
+/// # Ok::<(), pinflow::Error>(())
+/// ```
+pub struct Serial<F>(Locked<F>);
+
+impl<F: FnMut(Range<usize>, &mut Fill<'_>) -> Result<()> + Send> Serial<F> {
+    /// An array of `layout`, whose elements `fill` gives as [`Source::fill`] does.
+    pub fn new(layout: Layout, fill: F) -> Self {
+        Self(Locked::new(layout, fill))
+    }
+
+    /// Asks for ranges cut at multiples of `elements` where they can be.
+    #[must_use]
+    pub fn with_granule(mut self, elements: usize) -> Self {
+        self.0.hints = self.0.hints.with_granule(elements);
+        self
+    }
+}
+
+impl<F: FnMut(Range<usize>, &mut Fill<'_>) -> Result<()> + Send> Source for Serial<F> {
+    fn layout(&self) -> Layout {
+        self.0.layout.clone()
+    }
+
+    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+        self.0.lock(&range)?(range, out)
+    }
+
+    fn hints(&self) -> Hints {
+        self.0.hints
+    }
+}
+
+/// The mirror of [`Serial`]: a sink made of a closure that is given one range at a time, in order.
+pub struct SerialSink<F>(Locked<F>);
+
+impl<F: FnMut(Range<usize>, &mut Drain<'_>) -> Result<()> + Send> SerialSink<F> {
+    /// An array of `layout`, whose elements `drain` takes as [`Sink::drain`] does.
+    pub fn new(layout: Layout, drain: F) -> Self {
+        Self(Locked::new(layout, drain))
+    }
+
+    /// Asks for ranges cut at multiples of `elements` where they can be.
+    #[must_use]
+    pub fn with_granule(mut self, elements: usize) -> Self {
+        self.0.hints = self.0.hints.with_granule(elements);
+        self
+    }
+}
+
+impl<F: FnMut(Range<usize>, &mut Drain<'_>) -> Result<()> + Send> Sink for SerialSink<F> {
+    fn layout(&self) -> Layout {
+        self.0.layout.clone()
+    }
+
+    fn drain(&self, range: Range<usize>, from: &mut Drain<'_>) -> Result<()> {
+        self.0.lock(&range)?(range, from)
+    }
+
+    fn hints(&self) -> Hints {
+        self.0.hints
+    }
+}
+
+struct Locked<F> {
+    layout: Layout,
+    hints: Hints,
+    closure: Mutex<F>,
+}
+
+impl<F> Locked<F> {
+    fn new(layout: Layout, closure: F) -> Self {
+        Self { layout, hints: Hints::new().with_serial(true), closure: Mutex::new(closure) }
+    }
+
+    fn lock(&self, range: &Range<usize>) -> Result<MutexGuard<'_, F>> {
+        check_range(range, self.layout.len())?;
+        self.closure.lock().map_err(|_| {
+            Error::new(ErrorKind::Callback, "a serial source or sink panicked in an earlier call")
+        })
+    }
+}
+
+impl<F> fmt::Debug for Serial<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Serial({})", self.0.layout)
+    }
+}
+
+impl<F> fmt::Debug for SerialSink<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SerialSink({})", self.0.layout)
+    }
+}

@@ -1,0 +1,155 @@
+//! Where elements come from, and how to read them on the CPU.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::store::Fence;
+use super::{Encoding, Fill, Hints, Store};
+use crate::{DType, Element, Error, ErrorKind, Layout, Result};
+
+/// An array that can deliver any range of its elements, to many threads at once.
+///
+/// ```
+/// use std::ops::Range;
+/// use pinflow::{DType, Fill, Layout, Result, Source};
+///
+/// struct Ramp(Layout);
+///
+/// impl Source for Ramp {
+///     fn layout(&self) -> Layout {
+///         self.0.clone()
+///     }
+///
+///     fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+///         out.put(&range.map(|i| i as u32).collect::<Vec<_>>())
+///     }
+/// }
+///
+/// let mut values = [0f32; 3];
+/// pinflow::read_into(&Ramp(Layout::new(DType::U32, &[100])?), 10, &mut values)?;
+/// assert_eq!(values, [10.0, 11.0, 12.0]);
+/// # Ok::<(), pinflow::Error>(())
+/// ```
+pub trait Source: Send + Sync {
+    /// The shape and the element type. They must not change.
+    fn layout(&self) -> Layout;
+
+    /// Appends exactly the elements `range`, counted in C order, to `out`, which converts them.
+    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()>;
+
+    /// How this source is best called.
+    fn hints(&self) -> Hints {
+        Hints::new()
+    }
+
+    /// The longest run of contiguous, natively encoded elements that starts at element `first`,
+    /// if it lies in RAM. Pinned memory found this way is sent without a copy.
+    fn memory(&self, first: usize) -> Option<&[u8]> {
+        let _ = first;
+        None
+    }
+}
+
+macro_rules! slice_sources {
+    ($([$($generics:tt)*] $slice:ty),*) => {$(
+        impl<T: Element, $($generics)*> Source for $slice {
+            fn layout(&self) -> Layout {
+                Layout::of(&self[..])
+            }
+
+            fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+                check_range(&range, self.len())?;
+                out.put(&self[range])
+            }
+
+            fn hints(&self) -> Hints {
+                Hints::new().with_in_memory(true)
+            }
+
+            fn memory(&self, first: usize) -> Option<&[u8]> {
+                self.get(first..).filter(|rest| !rest.is_empty()).map(bytemuck::cast_slice)
+            }
+        }
+    )*};
+}
+
+slice_sources!([] [T], [] Vec<T>, [const N: usize] [T; N]);
+
+macro_rules! pointer_sources {
+    ($($pointer:ty),*) => {$(
+        impl<S: Source + ?Sized> Source for $pointer {
+            fn layout(&self) -> Layout {
+                S::layout(self)
+            }
+
+            fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+                S::fill(self, range, out)
+            }
+
+            fn hints(&self) -> Hints {
+                S::hints(self)
+            }
+
+            fn memory(&self, first: usize) -> Option<&[u8]> {
+                S::memory(self, first)
+            }
+        }
+    )*};
+}
+
+pointer_sources!(&S, Box<S>, Arc<S>);
+
+/// Fills `out` with the elements of `source` from `first` on, converted to `T`, on this thread.
+pub fn read_into<T: Element>(
+    source: &(impl Source + ?Sized),
+    first: usize,
+    out: &mut [T],
+) -> Result<()> {
+    read_bytes_into(source, first, bytemuck::cast_slice_mut(out), T::DTYPE)
+}
+
+/// Like [`read_into`], for an element type that is known only at run time.
+pub fn read_bytes_into(
+    source: &(impl Source + ?Sized),
+    first: usize,
+    out: &mut [u8],
+    dtype: DType,
+) -> Result<()> {
+    let layout = source.layout();
+    let range = first..first.saturating_add(Encoding::from(dtype).count(out)?);
+    check_range(&range, layout.len())?;
+    layout.dtype().check_conversion(dtype)?;
+    fill_exact(&source, range, out, dtype, Store::Cached)
+}
+
+/// Fills all of `dst` with the elements `range` as `dtype`. However the call ends, what it stored
+/// is ordered before this thread's later stores.
+pub(crate) fn fill_exact(
+    source: &dyn Source,
+    range: Range<usize>,
+    dst: &mut [u8],
+    dtype: DType,
+    store: Store,
+) -> Result<()> {
+    check_size(dst, range.len(), dtype)?;
+    let _fence = Fence(store);
+    Fill::new(dst, dtype, store).put_range(source, range)
+}
+
+/// Fails unless `range` lies within `len` elements.
+#[inline]
+pub(super) fn check_range(range: &Range<usize>, len: usize) -> Result<()> {
+    if range.start <= range.end && range.end <= len {
+        return Ok(());
+    }
+    let message = format!("elements {range:?} do not lie within an array of {len}");
+    Err(Error::new(ErrorKind::OutOfRange, message))
+}
+
+/// Fails unless `bytes` are exactly `count` elements of `dtype`.
+pub(super) fn check_size(bytes: &[u8], count: usize, dtype: DType) -> Result<()> {
+    if count.checked_mul(dtype.size()) == Some(bytes.len()) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{} bytes are not {count} elements of {dtype}", bytes.len())))
+}
