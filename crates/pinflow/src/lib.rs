@@ -4,6 +4,7 @@
 compile_error!("pinflow needs a 64-bit target: sizes and file offsets are `usize`");
 
 mod error;
+mod platform;
 
 mod layout;
 
