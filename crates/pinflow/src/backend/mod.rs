@@ -12,6 +12,7 @@ mod command;
 pub(crate) mod host;
 mod info;
 mod kernel;
+pub mod sim;
 
 use std::ops::Range;
 use std::ptr::NonNull;

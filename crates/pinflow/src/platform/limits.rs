@@ -49,7 +49,7 @@ impl Limits {
             self.memory = memory.into_iter().fold(self.memory, usize::min);
             let v1 = [numbers("cpu.cfs_quota_us"), numbers("cpu.cfs_period_us")].concat();
             for quota in [numbers("cpu.max"), v1] {
-                if let [time, period @ 1..] = quota[..] {
+                if let [time, period @ (1..)] = quota[..] {
                     self.cpus = self.cpus.min((time / period).max(1));
                 }
             }

@@ -81,6 +81,10 @@ impl<T> Extents<T> {
         self.0.insert(range.start, (range.end, value));
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (Range<usize>, &T)> {
+        self.0.iter().map(|(&start, (end, value))| (start..*end, value))
+    }
+
     pub fn remove(&mut self, start: usize) -> Option<T> {
         self.0.remove(&start).map(|(_, value)| value)
     }

@@ -6,6 +6,8 @@
 mod kernel;
 mod memory;
 mod queue;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -21,17 +23,19 @@ use super::{
     Api, Backend, Command, DeviceInfo, Grid, KernelSource, MapAccess, Mapping, Place, RawArg,
     RawEvent, RawKernel, RawMemory, RawPinned, RawQueue,
 };
+use crate::platform::{self, Pages};
 use crate::{Bytes, Error, ErrorKind, Result};
 
 pub(crate) fn info() -> DeviceInfo {
+    let limits = platform::limits();
     DeviceInfo {
         api: Api::Host,
         index: 0,
-        name: format!("{} CPU", std::env::consts::ARCH),
+        name: format!("{} CPU, {} threads", std::env::consts::ARCH, limits.cpus),
         driver: concat!("pinflow ", env!("CARGO_PKG_VERSION")).into(),
         is_gpu: false,
-        memory: isize::MAX as usize,
-        max_allocation: isize::MAX as usize,
+        memory: limits.memory,
+        max_allocation: limits.memory,
         shares_memory: true,
         can_register: true,
         pci_address: None,
@@ -59,7 +63,7 @@ struct Machine {
     lost: OnceLock<Error>,
     memory: Mutex<Extents<Block>>,
     /// A registration has no pages of its own.
-    pinned: Mutex<Extents<Option<Block>>>,
+    pinned: Mutex<Extents<Option<Pages>>>,
 }
 
 impl Machine {
@@ -141,7 +145,7 @@ impl Backend for Host {
     }
 
     fn alloc_pinned(&self, bytes: usize) -> Result<RawPinned> {
-        let pages = Block::new(bytes)?;
+        let pages = Pages::new(bytes)?;
         let ptr = pages.ptr();
         let start = ptr.addr().get();
         lock(&self.machine.pinned).insert(start..start + bytes, Some(pages));

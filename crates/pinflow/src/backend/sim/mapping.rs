@@ -1,0 +1,117 @@
+//! Mapped device memory, at its most hostile.
+//!
+//! Each map gives a new address. It holds poison until the host has seen the map complete, and
+//! what the host writes there reaches the device only when the unmap runs.
+
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+
+use super::POISON;
+use super::gpu::Gpu;
+use super::memory::poisoned_block;
+use super::op::{Access, Action, Op};
+use super::world::World;
+use crate::Result;
+use crate::backend::host::Block;
+use crate::backend::{MapAccess, Mapping, Place, RawMemory, RawQueue};
+
+/// The host's view of mapped bytes.
+pub(super) struct Window {
+    /// The device memory behind it.
+    pub access: Access,
+    view: Block,
+}
+
+impl Window {
+    /// Whether the host has left the view alone.
+    ///
+    /// # Safety
+    /// The host has not yet been told that it may use the view.
+    pub unsafe fn is_untouched(&self) -> bool {
+        // SAFETY: the view holds that many bytes, and is not the host's yet.
+        let view =
+            unsafe { NonNull::slice_from_raw_parts(self.view.ptr(), self.access.bytes).as_ref() };
+        view.chunks(4096).all(|chunk| *chunk == [POISON; 4096][..chunk.len()])
+    }
+
+    /// Shows the device's bytes in a view for reading.
+    ///
+    /// # Safety
+    /// The device memory is allocated, and nothing writes it or uses the view.
+    pub unsafe fn open(&self) {
+        let Access { start, bytes, writes, .. } = self.access;
+        if !writes {
+            // SAFETY: the caller's promise.
+            unsafe { ptr::copy_nonoverlapping(start as *const u8, self.view.ptr().as_ptr(), bytes) }
+        }
+    }
+
+    /// Gives the device what the host wrote.
+    ///
+    /// # Safety
+    /// The device memory is allocated, and nothing uses it or writes the view.
+    pub unsafe fn close(&self) {
+        let Access { start, bytes, writes, .. } = self.access;
+        if writes {
+            // SAFETY: the caller's promise.
+            unsafe { ptr::copy_nonoverlapping(self.view.ptr().as_ptr(), start as *mut u8, bytes) }
+        }
+    }
+}
+
+impl World {
+    /// Checks that one access of a new operation keeps clear of what is mapped.
+    pub fn check_unmapped(&mut self, op: &Op, access: &Access) -> Result<()> {
+        if access.on_host || self.memory.windows.is_empty() {
+            return Ok(());
+        }
+        // For anything but another mapping, a mapped part counts as the whole block.
+        let reach = match (&op.action, self.memory.device.holding(access.start)) {
+            (Some(Action::Map(_) | Action::Unmap(_)), _) | (_, None) => *access,
+            (_, Some((block, _))) => Access { writes: access.writes, ..Access::exclusive(&block) },
+        };
+        if !self.memory.windows.iter().any(|window| window.access.conflicts_with(&reach)) {
+            return Ok(());
+        }
+        let place = self.memory.describe(access);
+        Err(self.violation(format!("{op} {} {place}, which the host has mapped", access.verb())))
+    }
+}
+
+impl Mapping for Gpu {
+    fn alloc_mappable(&self, bytes: usize) -> Result<RawMemory> {
+        self.call("alloc_mappable")?.alloc(bytes, true)
+    }
+
+    unsafe fn map(
+        &self,
+        queue: RawQueue,
+        place: Place,
+        bytes: usize,
+        access: MapAccess,
+    ) -> Result<NonNull<u8>> {
+        let mut world = self.call("map")?;
+        if !world.memory.device.holding(place.memory.0).is_some_and(|(_, block)| block.mappable) {
+            return Err(world.violation("memory that is not mappable is mapped".into()));
+        }
+        let access = Access::new(place.address() as usize, bytes, access != MapAccess::Read);
+        let window = Arc::new(Window { access, view: poisoned_block(bytes)? });
+        // SAFETY: a map names no host memory.
+        unsafe { world.submit(queue, Action::Map(window.clone()))? };
+        world.memory.windows.push(window.clone());
+        self.stir(world);
+        Ok(window.view.ptr())
+    }
+
+    unsafe fn unmap(&self, queue: RawQueue, _memory: RawMemory, ptr: NonNull<u8>) -> Result<()> {
+        let mut world = self.call("unmap")?;
+        let Some(index) = world.memory.windows.iter().position(|w| w.view.ptr() == ptr) else {
+            return Err(world.violation(format!("{ptr:p} is unmapped, but is not mapped")));
+        };
+        let window = world.memory.windows.swap_remove(index);
+        // SAFETY: an unmap names no host memory.
+        unsafe { world.submit(queue, Action::Unmap(window))? };
+        self.stir(world);
+        Ok(())
+    }
+}
