@@ -9,10 +9,13 @@
 #![allow(unsafe_code)]
 
 mod command;
+pub(crate) mod cuda;
 pub(crate) mod host;
 mod info;
 mod kernel;
+mod launch;
 pub mod sim;
+mod table;
 
 use std::ops::Range;
 use std::ptr::NonNull;

@@ -1,0 +1,308 @@
+//! [`Backend`] over one CUDA context.
+
+use std::collections::HashMap;
+use std::ffi::c_uint;
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use super::api::*;
+use super::context::{Context, Entered};
+use super::copy;
+use super::events::EventPool;
+use super::kernel::Modules;
+use super::pointer::Pointer;
+use super::properties::Properties;
+use super::status::call;
+use crate::backend::{
+    Backend, Command, MapAccess, Mapping, Place, RawEvent, RawKernel, RawMemory, RawPinned,
+    RawQueue,
+};
+use crate::{Bytes, DeviceInfo, Error, ErrorKind, KernelSource, Result};
+
+pub(super) struct CudaDevice {
+    context: Arc<Context>,
+    properties: Properties,
+    events: EventPool,
+    modules: Arc<Modules>,
+    /// The host address of each allocation from `alloc_mappable`.
+    mappable: Mutex<HashMap<RawMemory, usize>>,
+}
+
+impl CudaDevice {
+    pub fn new(context: Context, properties: Properties) -> Self {
+        let context = Arc::new(context);
+        let modules = Arc::new(Modules::new(context.clone(), &properties));
+        Self {
+            context,
+            properties,
+            events: EventPool::default(),
+            modules,
+            mappable: Mutex::default(),
+        }
+    }
+
+    fn mappable(&self) -> MutexGuard<'_, HashMap<RawMemory, usize>> {
+        self.mappable.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for CudaDevice {
+    fn drop(&mut self) {
+        if let Ok(cuda) = self.context.enter_even_if_lost() {
+            self.events.destroy(&cuda);
+        }
+    }
+}
+
+fn alloc_host(cuda: &Entered<'_>, bytes: usize, flags: c_uint) -> Result<NonNull<u8>> {
+    let (mut host, size) = (std::ptr::null_mut(), Bytes(bytes));
+    // SAFETY: the driver writes one pointer.
+    unsafe {
+        call!(
+            cuda,
+            cuMemHostAlloc(&mut host, bytes, flags),
+            "allocate {size} of pinned host memory"
+        )?;
+    }
+    NonNull::new(host.cast()).ok_or_else(|| {
+        Error::new(ErrorKind::Driver, format!("cuMemHostAlloc gave no address for {size}"))
+    })
+}
+
+impl Backend for CudaDevice {
+    fn info(&self) -> &DeviceInfo {
+        &self.properties.info
+    }
+
+    fn native_context(&self) -> usize {
+        self.context.handle
+    }
+
+    fn alloc(&self, bytes: usize) -> Result<RawMemory> {
+        let cuda = self.context.enter()?;
+        let (mut memory, mut free, mut total) = (0, 0, 0);
+        // SAFETY: each pointer is to one value of the right type.
+        let (status, knows_free) = unsafe {
+            let status = cuda.cuMemAlloc_v2(&mut memory, bytes);
+            let full = status == CUDA_ERROR_OUT_OF_MEMORY;
+            (status, full && cuda.cuMemGetInfo_v2(&mut free, &mut total) == CUDA_SUCCESS)
+        };
+        let room = match knows_free {
+            true => format!(", where {} of {} are free", Bytes(free), Bytes(total)),
+            false => String::new(),
+        };
+        let (size, device) = (Bytes(bytes), self.info());
+        cuda.check(status, "cuMemAlloc", format_args!("allocate {size} on {device}{room}"))?;
+        Ok(RawMemory(memory))
+    }
+
+    unsafe fn free(&self, memory: RawMemory) -> Result<()> {
+        let cuda = self.context.enter()?;
+        let host = self.mappable().remove(&memory);
+        // SAFETY: the memory is ours and idle, and goes back the way that it came.
+        unsafe {
+            match host {
+                Some(host) => call!(cuda, cuMemFreeHost(host as *mut _), "free mappable memory"),
+                None => call!(cuda, cuMemFree_v2(memory.0), "free device memory"),
+            }
+        }
+    }
+
+    unsafe fn check_memory(&self, memory: RawMemory, bytes: usize) -> Result<()> {
+        Pointer::query(&self.context.enter()?, memory.0)?.check_on(self.info(), bytes)
+    }
+
+    fn alloc_pinned(&self, bytes: usize) -> Result<RawPinned> {
+        let ptr = alloc_host(&self.context.enter()?, bytes, CU_MEMHOSTALLOC_PORTABLE)?;
+        Ok(RawPinned { ptr, handle: 0 })
+    }
+
+    unsafe fn free_pinned(&self, pinned: RawPinned) -> Result<()> {
+        let cuda = self.context.enter()?;
+        // SAFETY: the memory came from `cuMemHostAlloc`, and is idle.
+        unsafe { call!(cuda, cuMemFreeHost(pinned.ptr.as_ptr().cast()), "free pinned host memory") }
+    }
+
+    unsafe fn register(&self, ptr: NonNull<u8>, bytes: usize, read_only: bool) -> Result<()> {
+        let cuda = self.context.enter()?;
+        // A driver without the flag still takes pages that the process could write.
+        let read_only = read_only && self.properties.registers_read_only;
+        let flags =
+            CU_MEMHOSTREGISTER_PORTABLE | if read_only { CU_MEMHOSTREGISTER_READ_ONLY } else { 0 };
+        // SAFETY: the caller keeps the memory allocated until `unregister`.
+        unsafe {
+            call!(
+                cuda,
+                cuMemHostRegister_v2(ptr.as_ptr().cast(), bytes, flags),
+                "register {} as pinned host memory",
+                Bytes(bytes)
+            )
+        }
+    }
+
+    unsafe fn unregister(&self, ptr: NonNull<u8>) -> Result<()> {
+        let cuda = self.context.enter()?;
+        // SAFETY: the registration is ours, and idle.
+        unsafe {
+            call!(cuda, cuMemHostUnregister(ptr.as_ptr().cast()), "unpin host memory at {ptr:p}")
+        }
+    }
+
+    fn pinned_extent(&self, address: usize) -> Option<Range<usize>> {
+        Pointer::query(&self.context.enter().ok()?, address).ok()?.pinned_extent()
+    }
+
+    fn create_queue(&self, _timed: bool) -> Result<RawQueue> {
+        let (cuda, mut stream) = (self.context.enter()?, 0);
+        // SAFETY: the driver writes one handle.
+        unsafe {
+            call!(cuda, cuStreamCreate(&mut stream, CU_STREAM_NON_BLOCKING), "create a stream")?
+        };
+        Ok(RawQueue(stream))
+    }
+
+    unsafe fn destroy_queue(&self, queue: RawQueue) -> Result<()> {
+        let cuda = self.context.enter()?;
+        // SAFETY: the stream is ours, and the driver lets its work finish.
+        unsafe { call!(cuda, cuStreamDestroy_v2(queue.0), "destroy a stream") }
+    }
+
+    unsafe fn check_queue(&self, RawQueue(stream): RawQueue) -> Result<()> {
+        let cuda = self.context.enter()?;
+        let (mut capture, mut owner) = (CU_STREAM_CAPTURE_STATUS_NONE, self.context.handle);
+        // SAFETY: the stream is live, and the driver writes one value.
+        let status =
+            unsafe { cuda.cuStreamIsCapturing(stream, &mut capture) }.unwrap_or(CUDA_SUCCESS);
+        // The legacy stream answers with this error while a stream that it would wait for captures.
+        if status == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || capture != CU_STREAM_CAPTURE_STATUS_NONE
+        {
+            return Err(Error::invalid(format!(
+                "stream {stream:#x} is part of a CUDA graph capture, and pinflow's work cannot be \
+                 replayed. Use it before or after the capture."
+            )));
+        }
+        cuda.check(status, "cuStreamIsCapturing", format_args!("inspect stream {stream:#x}"))?;
+        // SAFETY: as above. The default streams (0, 1 and 2) give the current context, which is ours.
+        let status = unsafe { cuda.cuStreamGetCtx(stream, &mut owner) }.unwrap_or(CUDA_SUCCESS);
+        cuda.check(status, "cuStreamGetCtx", format_args!("inspect stream {stream:#x}"))?;
+        if owner != self.context.handle {
+            return Err(Error::invalid(format!(
+                "stream {stream:#x} belongs to another CUDA context than that of {}. Open the \
+                 stream's own device, or borrow its context.",
+                self.info()
+            )));
+        }
+        Ok(())
+    }
+
+    unsafe fn enqueue(&self, queue: RawQueue, command: Command) -> Result<()> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            copy::enqueue(&self.context.enter()?, queue.0, command, self.properties.max_pitch)
+        }
+    }
+
+    unsafe fn finish(&self, queue: RawQueue) -> Result<()> {
+        let cuda = self.context.enter()?;
+        // SAFETY: the stream is live.
+        unsafe { call!(cuda, cuStreamSynchronize(queue.0), "wait for a stream") }
+    }
+
+    // The synchronous calls will not do: they join the legacy stream, and so wait for others' work.
+    unsafe fn execute(&self, queue: RawQueue, command: Command) -> Result<()> {
+        let cuda = self.context.enter()?;
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            copy::enqueue(&cuda, queue.0, command, self.properties.max_pitch)?;
+            call!(cuda, cuStreamSynchronize(queue.0), "wait for a copy")
+        }
+    }
+
+    unsafe fn record(&self, queue: RawQueue, timed: bool) -> Result<RawEvent> {
+        let cuda = self.context.enter()?;
+        let event = self.events.take(&cuda, timed)?;
+        // SAFETY: both handles are live, and nobody else holds the event.
+        unsafe { call!(cuda, cuEventRecord(event, queue.0), "record an event") }
+            .inspect_err(|_| self.events.put(event))?;
+        // Windows batches a stream's work until something asks after it.
+        if cfg!(windows) {
+            // SAFETY: the event is live.
+            unsafe { cuda.cuEventQuery(event) };
+        }
+        Ok(RawEvent(event))
+    }
+
+    unsafe fn enqueue_wait(&self, queue: RawQueue, event: RawEvent) -> Result<()> {
+        let cuda = self.context.enter()?;
+        // SAFETY: both handles are live.
+        unsafe {
+            call!(cuda, cuStreamWaitEvent(queue.0, event.0, 0), "order a stream after an event")
+        }
+    }
+
+    unsafe fn query(&self, event: RawEvent) -> Result<bool> {
+        let cuda = self.context.enter()?;
+        // SAFETY: the event is live.
+        match unsafe { cuda.cuEventQuery(event.0) } {
+            CUDA_ERROR_NOT_READY => Ok(false),
+            status => cuda
+                .check(status, "cuEventQuery", format_args!("finish queued work"))
+                .map(|()| true),
+        }
+    }
+
+    unsafe fn elapsed(&self, from: RawEvent, to: RawEvent) -> Result<Duration> {
+        let (cuda, mut milliseconds) = (self.context.enter()?, 0.0);
+        // SAFETY: both events are live, and the driver writes one float.
+        unsafe {
+            call!(cuda, cuEventElapsedTime_v2(&mut milliseconds, from.0, to.0), "time two events")?
+        };
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
+    }
+
+    unsafe fn release_event(&self, event: RawEvent) {
+        self.events.put(event.0);
+    }
+
+    fn build(&self, source: &KernelSource) -> Result<Box<dyn RawKernel>> {
+        Ok(Box::new(self.modules.kernel(source)?))
+    }
+
+    fn mapping(&self) -> Option<&dyn Mapping> {
+        self.properties.maps_cached_memory.then_some(self)
+    }
+}
+
+/// Mappable memory is pinned host memory that kernels reach too, so it is mapped for life.
+impl Mapping for CudaDevice {
+    fn alloc_mappable(&self, bytes: usize) -> Result<RawMemory> {
+        let (cuda, mut memory) = (self.context.enter()?, 0);
+        let flags = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
+        let host = alloc_host(&cuda, bytes, flags)?.as_ptr().cast();
+        // SAFETY: `host` is a fresh allocation that nothing else knows.
+        unsafe {
+            call!(
+                cuda,
+                cuMemHostGetDevicePointer_v2(&mut memory, host, 0),
+                "show {} of pinned host memory to the device",
+                Bytes(bytes)
+            )
+            .inspect_err(|_| _ = cuda.cuMemFreeHost(host))?;
+        }
+        self.mappable().insert(RawMemory(memory), host as usize);
+        Ok(RawMemory(memory))
+    }
+
+    unsafe fn map(&self, _: RawQueue, place: Place, _: usize, _: MapAccess) -> Result<NonNull<u8>> {
+        let host = self.mappable().get(&place.memory).copied();
+        host.and_then(|host| NonNull::new((host + place.offset) as *mut u8)).ok_or_else(|| {
+            Error::new(ErrorKind::Unsupported, "the host cannot map ordinary CUDA device memory")
+        })
+    }
+
+    unsafe fn unmap(&self, _: RawQueue, _: RawMemory, _: NonNull<u8>) -> Result<()> {
+        Ok(())
+    }
+}

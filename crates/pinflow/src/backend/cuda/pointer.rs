@@ -1,0 +1,73 @@
+//! What the driver knows about an address, whoever allocated it.
+
+use std::ffi::c_uint;
+use std::ops::Range;
+
+use super::api::*;
+use super::context::Entered;
+use super::status::call;
+use crate::{DeviceInfo, Error, Result};
+
+pub(super) struct Pointer {
+    address: usize,
+    /// Zero for memory that the driver does not know.
+    memory_type: CUmemorytype,
+    managed: bool,
+    ordinal: i32,
+    /// The allocation around the address.
+    extent: Option<Range<usize>>,
+}
+
+impl Pointer {
+    /// Unlike `cuPointerGetAttribute`, the plural call succeeds on ordinary memory.
+    pub fn query(cuda: &Entered<'_>, address: usize) -> Result<Self> {
+        let (mut memory_type, mut managed, mut ordinal) = (0_i32, 0_u32, 0_i32);
+        let (mut on_device, mut start, mut len) = (0_usize, 0_usize, 0_usize);
+        let slots = [
+            (CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (&raw mut memory_type).cast()),
+            (CU_POINTER_ATTRIBUTE_IS_MANAGED, (&raw mut managed).cast()),
+            (CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, (&raw mut ordinal).cast()),
+            (CU_POINTER_ATTRIBUTE_DEVICE_POINTER, (&raw mut on_device).cast()),
+            (CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, (&raw mut start).cast()),
+            (CU_POINTER_ATTRIBUTE_RANGE_SIZE, (&raw mut len).cast()),
+        ];
+        let (mut which, mut values) = (slots.map(|slot| slot.0), slots.map(|slot| slot.1));
+        let count = slots.len() as c_uint;
+        // SAFETY: each slot has the type of its attribute. The address is not dereferenced.
+        unsafe {
+            call!(
+                cuda,
+                cuPointerGetAttributes(count, which.as_mut_ptr(), values.as_mut_ptr(), address),
+                "look up the address {address:#x}"
+            )?;
+        }
+        // Where registered memory has a second address on the device, the range may be given there.
+        let offset = [address, on_device]
+            .into_iter()
+            .find_map(|at| at.checked_sub(start).filter(|&offset| offset < len));
+        let first = offset.and_then(|offset| address.checked_sub(offset));
+        let extent = first.map(|first| first..first.saturating_add(len));
+        Ok(Self { address, memory_type, managed: managed != 0, ordinal, extent })
+    }
+
+    pub fn pinned_extent(self) -> Option<Range<usize>> {
+        self.extent.filter(|_| self.memory_type == CU_MEMORYTYPE_HOST && !self.managed)
+    }
+
+    /// Checks that `bytes` from this address are memory of `device`.
+    pub fn check_on(self, device: &DeviceInfo, bytes: usize) -> Result<()> {
+        let room = self.extent.map_or(usize::MAX, |extent| extent.end - self.address);
+        let problem = match self.memory_type {
+            0 => "is not CUDA memory. Is it a host address, or already freed?".into(),
+            CU_MEMORYTYPE_HOST if !self.managed && !device.shares_memory => {
+                "is pinned host memory, not device memory".into()
+            }
+            CU_MEMORYTYPE_DEVICE if !self.managed && self.ordinal as usize != device.index => {
+                format!("is memory of cuda:{}, not of {}", self.ordinal, device.id())
+            }
+            _ if room < bytes => format!("has {room} bytes left in its allocation, not {bytes}"),
+            _ => return Ok(()),
+        };
+        Err(Error::invalid(format!("the address {:#x} {problem}", self.address)))
+    }
+}
