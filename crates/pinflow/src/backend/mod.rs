@@ -14,6 +14,7 @@ pub(crate) mod host;
 mod info;
 mod kernel;
 mod launch;
+pub(crate) mod opencl;
 pub mod sim;
 mod table;
 

@@ -1,0 +1,321 @@
+//! [`Backend`] over one device of an OpenCL context.
+
+use std::ops::Range;
+use std::ptr::{NonNull, null, null_mut};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::api::*;
+use super::context::Context;
+use super::copy;
+use super::kernel::Programs;
+use super::pinned::PinnedBuffers;
+use super::status::{call, create, failed_command, read};
+use crate::backend::{
+    Backend, Command, MapAccess, Mapping, Place, RawEvent, RawKernel, RawMemory, RawPinned,
+    RawQueue,
+};
+use crate::{Bytes, DeviceInfo, Error, ErrorKind, KernelSource, Result};
+
+pub(super) struct OpenClDevice {
+    context: Arc<Context>,
+    pinned: PinnedBuffers,
+    programs: Programs,
+}
+
+impl OpenClDevice {
+    pub fn new(context: Context) -> Result<Self> {
+        let context = Arc::new(context);
+        let pinned = PinnedBuffers::new(context.clone())?;
+        Ok(Self { pinned, programs: Programs::new(context.clone()), context })
+    }
+
+    fn create_buffer(&self, flags: cl_bitfield, bytes: usize) -> Result<RawMemory> {
+        let (cl, info, size) = (self.context.live()?, self.info(), Bytes(bytes));
+        // Some drivers accept any size here, and fail at the buffer's first use.
+        if bytes > info.max_allocation {
+            let limit = Bytes(info.max_allocation);
+            let message = format!(
+                "could not allocate {size} on {info}, which allows {limit} in one buffer. Work in smaller pieces."
+            );
+            return Err(Error::new(ErrorKind::OutOfMemory, message));
+        }
+        // SAFETY: the context is live, and no host memory is passed.
+        unsafe {
+            create!(
+                cl,
+                clCreateBuffer(cl.handle, flags, bytes, null_mut()),
+                "allocate {size} on {info}"
+            )
+        }
+        .map(RawMemory)
+    }
+}
+
+fn cannot_register() -> Error {
+    Error::new(ErrorKind::Unsupported, "OpenCL cannot pin existing host memory")
+}
+
+impl Backend for OpenClDevice {
+    fn info(&self) -> &DeviceInfo {
+        &self.context.properties.info
+    }
+
+    fn native_context(&self) -> usize {
+        self.context.handle
+    }
+
+    fn alloc(&self, bytes: usize) -> Result<RawMemory> {
+        self.create_buffer(CL_MEM_READ_WRITE, bytes)
+    }
+
+    unsafe fn free(&self, memory: RawMemory) -> Result<()> {
+        // SAFETY: this gives up our one reference.
+        unsafe { call!(self.context, clReleaseMemObject(memory.0), "free device memory") }
+    }
+
+    unsafe fn check_memory(&self, RawMemory(memory): RawMemory, bytes: usize) -> Result<()> {
+        let cl = self.context.live()?;
+        if memory == 0 {
+            return Err(Error::invalid("the cl_mem is null"));
+        }
+        // SAFETY: the object is live.
+        let (kind, owner, size) = unsafe {
+            (
+                read!(cl, clGetMemObjectInfo(memory, CL_MEM_TYPE) as cl_uint, "inspect a cl_mem")?,
+                read!(
+                    cl,
+                    clGetMemObjectInfo(memory, CL_MEM_CONTEXT) as cl_context,
+                    "inspect a cl_mem"
+                )?,
+                read!(cl, clGetMemObjectInfo(memory, CL_MEM_SIZE) as usize, "inspect a cl_mem")?,
+            )
+        };
+        let problem = if kind != CL_MEM_OBJECT_BUFFER {
+            "is not a buffer".into()
+        } else if owner != cl.handle {
+            format!("belongs to another context than that of {}. Borrow its context.", self.info())
+        } else if size < bytes {
+            format!("holds {size} bytes, not {bytes}")
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(format!("the cl_mem {memory:#x} {problem}")))
+    }
+
+    fn alloc_pinned(&self, bytes: usize) -> Result<RawPinned> {
+        self.pinned.alloc(bytes)
+    }
+
+    unsafe fn free_pinned(&self, pinned: RawPinned) -> Result<()> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.pinned.free(pinned) }
+    }
+
+    unsafe fn register(&self, _: NonNull<u8>, _: usize, _: bool) -> Result<()> {
+        Err(cannot_register())
+    }
+
+    unsafe fn unregister(&self, _: NonNull<u8>) -> Result<()> {
+        Err(cannot_register())
+    }
+
+    fn pinned_extent(&self, address: usize) -> Option<Range<usize>> {
+        self.pinned.extent(address)
+    }
+
+    fn create_queue(&self, timed: bool) -> Result<RawQueue> {
+        let options = if timed { CL_QUEUE_PROFILING_ENABLE } else { 0 };
+        self.context.live()?.create_queue(options).map(RawQueue)
+    }
+
+    unsafe fn destroy_queue(&self, queue: RawQueue) -> Result<()> {
+        // SAFETY: this gives up our one reference, and the driver lets queued work finish.
+        unsafe { call!(self.context, clReleaseCommandQueue(queue.0), "release a queue") }
+    }
+
+    unsafe fn check_queue(&self, RawQueue(queue): RawQueue) -> Result<()> {
+        let cl = self.context.live()?;
+        if queue == 0 {
+            return Err(Error::invalid("the cl_command_queue is null"));
+        }
+        // SAFETY: the queue is live.
+        let (owner, device, options) = unsafe {
+            (
+                read!(
+                    cl,
+                    clGetCommandQueueInfo(queue, CL_QUEUE_CONTEXT) as cl_context,
+                    "inspect a queue"
+                )?,
+                read!(
+                    cl,
+                    clGetCommandQueueInfo(queue, CL_QUEUE_DEVICE) as cl_device_id,
+                    "inspect a queue"
+                )?,
+                read!(
+                    cl,
+                    clGetCommandQueueInfo(queue, CL_QUEUE_PROPERTIES) as cl_bitfield,
+                    "inspect a queue"
+                )?,
+            )
+        };
+        let problem = if (owner, device) != (cl.handle, cl.properties.device) {
+            format!(
+                "belongs to another context or device than {}. Borrow the queue's own.",
+                self.info()
+            )
+        } else if options & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE != 0 {
+            "runs out of order. Create it without CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE.".into()
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(format!("queue {queue:#x} {problem}")))
+    }
+
+    unsafe fn enqueue(&self, queue: RawQueue, command: Command) -> Result<()> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { copy::enqueue(self.context.live()?, queue.0, command, false) }
+    }
+
+    unsafe fn finish(&self, queue: RawQueue) -> Result<()> {
+        let cl = self.context.live()?;
+        // SAFETY: the queue is live.
+        unsafe { call!(cl, clFinish(queue.0), "wait for a queue") }
+    }
+
+    unsafe fn execute(&self, queue: RawQueue, command: Command) -> Result<()> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            let result = copy::enqueue(self.context.live()?, queue.0, command, true);
+            // A blocking write need not have arrived. After a failure, this tells if the device is lost.
+            if result.is_err() || !matches!(command, Command::Download { .. }) {
+                self.finish(queue)?;
+            }
+            result
+        }
+    }
+
+    unsafe fn record(&self, queue: RawQueue, _timed: bool) -> Result<RawEvent> {
+        let (cl, mut event) = (self.context.live()?, 0);
+        // SAFETY: the queue is live, and nothing else knows the new event.
+        unsafe {
+            call!(
+                cl,
+                clEnqueueMarkerWithWaitList(queue.0, 0, null(), &mut event),
+                "record an event"
+            )?;
+            call!(cl, clFlush(queue.0), "start queued work")
+                .inspect_err(|_| _ = cl.clReleaseEvent(event))?;
+        }
+        Ok(RawEvent(event))
+    }
+
+    unsafe fn enqueue_wait(&self, queue: RawQueue, event: RawEvent) -> Result<()> {
+        let cl = self.context.live()?;
+        // SAFETY: both handles are live, and `record` flushed the event's queue.
+        unsafe {
+            call!(
+                cl,
+                clEnqueueBarrierWithWaitList(queue.0, 1, &event.0, null_mut()),
+                "order a queue after an event"
+            )
+        }
+    }
+
+    unsafe fn query(&self, RawEvent(event): RawEvent) -> Result<bool> {
+        let (cl, which) = (self.context.live()?, CL_EVENT_COMMAND_EXECUTION_STATUS);
+        // SAFETY: the event is live.
+        unsafe {
+            match read!(cl, clGetEventInfo(event, which) as cl_int, "poll an event")? {
+                // Only a wait makes the work's effects visible. It returns at once.
+                CL_COMPLETE => {
+                    call!(cl, clWaitForEvents(1, &event), "finish queued work").map(|()| true)
+                }
+                1.. => Ok(false),
+                status => Err(cl.remember(failed_command(status))),
+            }
+        }
+    }
+
+    unsafe fn elapsed(&self, from: RawEvent, to: RawEvent) -> Result<Duration> {
+        let cl = self.context.live()?;
+        // SAFETY: both events are live.
+        let end = |event: RawEvent| unsafe {
+            read!(
+                cl,
+                clGetEventProfilingInfo(event.0, CL_PROFILING_COMMAND_END) as u64,
+                "time an event"
+            )
+        };
+        Ok(Duration::from_nanos(end(to)?.saturating_sub(end(from)?)))
+    }
+
+    unsafe fn release_event(&self, event: RawEvent) {
+        // SAFETY: this gives up our one reference. The driver keeps its own while it needs one.
+        unsafe { self.context.clReleaseEvent(event.0) };
+    }
+
+    fn build(&self, source: &KernelSource) -> Result<Box<dyn RawKernel>> {
+        Ok(Box::new(self.programs.kernel(source)?))
+    }
+
+    fn mapping(&self) -> Option<&dyn Mapping> {
+        self.info().shares_memory.then_some(self)
+    }
+}
+
+impl Mapping for OpenClDevice {
+    fn alloc_mappable(&self, bytes: usize) -> Result<RawMemory> {
+        self.create_buffer(CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, bytes)
+    }
+
+    unsafe fn map(
+        &self,
+        queue: RawQueue,
+        place: Place,
+        bytes: usize,
+        access: MapAccess,
+    ) -> Result<NonNull<u8>> {
+        let (cl, blocking) = (self.context.live()?, 0);
+        let flags = match access {
+            MapAccess::Read => CL_MAP_READ,
+            MapAccess::Overwrite => CL_MAP_WRITE_INVALIDATE_REGION,
+        };
+        // SAFETY: the handles are live, and the range lies in the buffer.
+        let host = unsafe {
+            create!(
+                cl,
+                clEnqueueMapBuffer(
+                    queue.0,
+                    place.memory.0,
+                    blocking,
+                    flags,
+                    place.offset,
+                    bytes,
+                    0,
+                    null(),
+                    null_mut()
+                ),
+                "map {bytes} bytes"
+            )?
+        };
+        NonNull::new(host.cast()).ok_or_else(|| {
+            Error::new(
+                ErrorKind::Driver,
+                format!("clEnqueueMapBuffer gave no address for {bytes} bytes"),
+            )
+        })
+    }
+
+    unsafe fn unmap(&self, queue: RawQueue, memory: RawMemory, ptr: NonNull<u8>) -> Result<()> {
+        let (cl, host) = (self.context.live()?, ptr.as_ptr().cast());
+        // SAFETY: the handles are live, and `ptr` is a mapping of the buffer.
+        unsafe {
+            call!(
+                cl,
+                clEnqueueUnmapMemObject(queue.0, memory.0, host, 0, null(), null_mut()),
+                "unmap a buffer"
+            )
+        }
+    }
+}
