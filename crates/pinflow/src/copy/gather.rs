@@ -90,14 +90,19 @@ impl<'a> Records<'a> {
     fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
         check_range(&range, self.layout.len())?;
         let dtype = self.layout.dtype();
-        let record_bytes = self.len * dtype.size();
+        let leading_record = |memory: &'a [u8]| memory.get(..self.len * dtype.size());
         let mut batch = SmallVec::<[&[u8]; BATCH]>::new();
+        let whole = self.source.memory(0).unwrap_or_default();
         let mut at = range.start;
         while at < range.end {
             let run = self.run(at..range.end);
             at += run.len();
-            let memory = (run.len() == self.len).then(|| self.source.memory(run.start)).flatten();
-            let record = memory.and_then(|memory| memory.get(..record_bytes));
+            let record = if run.len() == self.len {
+                let known = whole.get(run.start * dtype.size()..).and_then(leading_record);
+                known.or_else(|| self.source.memory(run.start).and_then(leading_record))
+            } else {
+                None
+            };
             batch.extend(record);
             if !batch.is_empty() && (record.is_none() || batch.len() == BATCH || at == range.end) {
                 out.put_runs(&batch, dtype)?;

@@ -19,7 +19,10 @@ mod serial;
 mod sink;
 mod source;
 mod store;
+mod stream;
 mod strides;
+#[cfg(test)]
+mod tests;
 mod view;
 mod view_mut;
 
