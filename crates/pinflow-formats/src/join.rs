@@ -1,0 +1,59 @@
+//! Several data sets as one: single images are stacked, and the rest joined along the first axis.
+
+use std::sync::Arc;
+
+use pinflow::{Concat, Error, Layout, Result, Source};
+
+use crate::Dataset;
+use crate::dataset::Kind;
+
+/// Thousands of files with the same oddity need not say so thousands of times.
+const MAX_NOTICES: usize = 10;
+
+pub(crate) fn join(parts: Vec<Dataset>) -> Result<Dataset> {
+    let first = parts.first().ok_or_else(|| Error::invalid("there is no input to open"))?;
+    let is_table = |part: &Dataset| part.kind == Kind::Array && part.layout.shape().len() == 2;
+    // Two axes may be an image or a table. Tables give themselves away by their numbers of rows.
+    let tables = parts.iter().all(is_table) && parts.iter().any(|part| part.layout != first.layout);
+    let is_record = |part: &Dataset| part.kind == Kind::Image || (is_table(part) && !tables);
+    let record =
+        |part: &Dataset| if is_record(part) { part.layout() } else { part.layout.record() };
+    let expected = record(first);
+    if let Some(other) = parts.iter().find(|part| record(part) != expected) {
+        return Err(mismatch(first, other));
+    }
+
+    let source = |part: &Dataset| -> Result<Arc<dyn Source>> {
+        let source = part.source.clone();
+        Ok(if is_record(part) { Arc::new(Concat::stack([source])?) } else { source })
+    };
+    let source = Concat::new(parts.iter().map(source).collect::<Result<Vec<_>>>()?)?;
+    let layout: Layout = source.layout();
+    let mut notices: Vec<_> = parts.iter().flat_map(|part| part.notices.iter().cloned()).collect();
+    if let more @ 1.. = notices.len().saturating_sub(MAX_NOTICES) {
+        notices.truncate(MAX_NOTICES);
+        notices.push(format!("there are {more} more such notices"));
+    }
+    if tables {
+        notices.push(format!("the inputs differ in their rows, so they are joined as {layout}"));
+    }
+    Ok(Dataset {
+        format: first.format,
+        source: Arc::new(source),
+        kind: Kind::Stack,
+        files: parts.iter().flat_map(|part| part.files.iter().cloned()).collect(),
+        stored_bytes: parts.iter().map(|part| part.stored_bytes).sum(),
+        geometry: first.geometry.fitted(layout.shape().len()),
+        layout,
+        notices,
+    })
+}
+
+fn mismatch(first: &Dataset, other: &Dataset) -> Error {
+    let describe = |part: &Dataset| format!("{} is {}", part.files[0].display(), part.layout);
+    let rule = match other.layout.dtype() == first.layout.dtype() {
+        true => "records of one shape",
+        false => "one element type",
+    };
+    Error::invalid(format!("{}, but {}: inputs need {rule}", describe(other), describe(first)))
+}

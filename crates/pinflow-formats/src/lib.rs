@@ -1,0 +1,47 @@
+//! NumPy, safetensors, TIFF, MRC, MetaImage and headerless files as pinflow sources and sinks.
+//!
+//! [`open`] reads a header and gives a [`Dataset`], whose elements pinflow's workers then read
+//! straight into pinned memory. [`create`] gives an [`Output`], which appears whole or not at all.
+//!
+//! ```
+//! use pinflow::{DType, Layout};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("stack.tif");
+//! let output = pinflow_formats::create(&path, &Layout::new(DType::U16, &[2, 1, 3])?)?;
+//! pinflow::write_from(&output, 0, &[1u16, 2, 3, 4, 5, 6])?;
+//! output.commit()?;
+//!
+//! let stack = pinflow_formats::open(&path)?;
+//! assert_eq!(stack.layout().shape(), [2, 1, 3]);
+//! let mut second_image = [0f32; 3];
+//! pinflow::read_into(&stack, 3, &mut second_image)?;
+//! assert_eq!(second_image, [4.0, 5.0, 6.0]);
+//! # Ok::<(), pinflow::Error>(())
+//! ```
+
+mod cache;
+mod file;
+mod payload;
+mod pool;
+mod text;
+
+mod metaimage;
+mod mrc;
+mod npy;
+mod raw;
+mod safetensors;
+mod tiff;
+
+mod dataset;
+mod folder;
+mod format;
+mod join;
+mod open;
+mod output;
+
+pub use dataset::Dataset;
+pub use format::Format;
+pub use open::{OpenOptions, detect, open};
+pub use output::{CreateOptions, Output, create};
+pub use safetensors::Tensors;

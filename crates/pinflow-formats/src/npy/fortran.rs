@@ -1,0 +1,200 @@
+//! Fortran-order payloads, served in C order.
+//!
+//! Every record of such an array is spread over the whole file, so reading by records would read
+//! the file once for each. Instead the first read reorders the array, one tile at a time: a small
+//! array into memory, a large one into a nameless scratch file.
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use pinflow::{Layout, Result};
+
+use crate::file::{Input, io_error, read_exact_at, write_all_at};
+use crate::payload::Payload;
+
+const IN_MEMORY_BYTES: usize = 32 << 20;
+const TILE_BYTES: usize = 8 << 20;
+
+pub(super) struct Reordered {
+    input: Input,
+    offset: usize,
+    shape: Vec<usize>,
+    element: usize,
+}
+
+impl Payload for Reordered {
+    fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+        let (pool, id) = (self.input.pool(), self.input.id());
+        let len = self.shape.iter().product::<usize>() * self.element;
+        if len <= IN_MEMORY_BYTES {
+            return pool.read_block(((id, 0, 0), len), offset, out, |whole| {
+                self.reorder(TILE_BYTES, |offset, run| {
+                    whole[offset..][..run.len()].copy_from_slice(run);
+                    Ok(())
+                })
+            });
+        }
+        let scratch = pool.scratch.get(id, 1, || self.spill())?;
+        read_exact_at(&scratch, offset, out).map_err(|error| {
+            io_error(error, "cannot read the reordered copy of", self.input.path())
+        })
+    }
+}
+
+impl Reordered {
+    pub fn new(input: &Input, offset: usize, layout: &Layout) -> Self {
+        let shape = layout.shape().iter().copied().filter(|&axis| axis > 1).collect();
+        Self { input: input.clone(), offset, shape, element: layout.dtype().size() }
+    }
+
+    fn spill(&self) -> Result<File> {
+        // /tmp is often memory, and /var/tmp is not.
+        let on_disk = std::env::var_os("TMPDIR").is_none().then(|| PathBuf::from("/var/tmp"));
+        let made = |folder: PathBuf| (tempfile::tempfile_in(&folder), folder);
+        let on_disk = on_disk.map(made).filter(|(file, _)| file.is_ok());
+        let (file, folder) = on_disk.unwrap_or_else(|| made(std::env::temp_dir()));
+        let failed = |error| {
+            let needs = "is in Fortran order, and needs as much room again (TMPDIR says where) in";
+            io_error(error, &self.input.says(needs), &folder)
+        };
+        let file = file.map_err(failed)?;
+        self.reorder(TILE_BYTES, |offset, run| write_all_at(&file, offset, run).map_err(failed))?;
+        Ok(file)
+    }
+
+    /// Gives `put` every byte of the C-order array once, as runs with their offsets.
+    fn reorder(
+        &self,
+        tile_bytes: usize,
+        mut put: impl FnMut(usize, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let tile = tile_shape(&self.shape, tile_bytes / self.element);
+        let grid: Vec<_> = self.shape.iter().zip(&tile).map(|(n, t)| n.div_ceil(*t)).collect();
+        let (mut stored, mut ordered) = (Vec::new(), Vec::new());
+        for mut number in 0..grid.iter().product() {
+            let mut axes = Vec::new();
+            for ((&len, &step), &tiles) in self.shape.iter().zip(&tile).zip(&grid) {
+                let start = number % tiles * step;
+                axes.push(Axis { len, start, extent: step.min(len - start) });
+                number /= tiles;
+            }
+            let extents: Vec<_> = axes.iter().map(|axis| axis.extent).collect();
+            stored.resize(extents.iter().product::<usize>() * self.element, 0);
+            ordered.resize(stored.len(), 0);
+
+            let (run, starts) = runs(axes.iter(), self.element);
+            for (start, run) in starts.into_iter().zip(stored.chunks_mut(run)) {
+                self.input.read_into(self.offset + start, run)?;
+            }
+            match self.element {
+                1 => transpose::<1>(&extents, &stored, &mut ordered),
+                2 => transpose::<2>(&extents, &stored, &mut ordered),
+                4 => transpose::<4>(&extents, &stored, &mut ordered),
+                8 => transpose::<8>(&extents, &stored, &mut ordered),
+                _ => transpose::<16>(&extents, &stored, &mut ordered),
+            }
+            let (run, starts) = runs(axes.iter().rev(), self.element);
+            for (start, run) in starts.into_iter().zip(ordered.chunks(run)) {
+                put(start, run)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A tile's share of an axis of `len` elements.
+struct Axis {
+    len: usize,
+    start: usize,
+    extent: usize,
+}
+
+/// A tile of at most `elements`, grown from both ends of the shape so that it lies in long runs in
+/// both orders.
+fn tile_shape(shape: &[usize], elements: usize) -> Vec<usize> {
+    let mut tile = vec![1; shape.len()];
+    for from_front in [true, false].into_iter().cycle() {
+        let mut unfinished = (0..shape.len()).filter(|&axis| tile[axis] < shape[axis]);
+        let axis = if from_front { unfinished.next() } else { unfinished.next_back() };
+        match axis {
+            Some(axis) if tile.iter().product::<usize>() * 2 <= elements => {
+                tile[axis] = shape[axis].min(tile[axis] * 2);
+            }
+            _ => break,
+        }
+    }
+    tile
+}
+
+/// The length and the offsets, in bytes, of a tile's contiguous runs. `axes` has the fastest first.
+fn runs<'a>(axes: impl Iterator<Item = &'a Axis>, element: usize) -> (usize, Vec<usize>) {
+    let (mut run, mut stride, mut starts) = (element, element, vec![0]);
+    for axis in axes {
+        let mut steps = axis.extent;
+        if run == stride {
+            (run, steps) = (run * axis.extent, 1);
+        }
+        let moved = |step| starts.iter().map(move |start| start + step * stride);
+        starts = (axis.start..axis.start + steps).flat_map(moved).collect();
+        stride *= axis.len;
+    }
+    (run, starts)
+}
+
+/// Copies an array of `N`-byte elements from Fortran order to C order.
+fn transpose<const N: usize>(shape: &[usize], from: &[u8], to: &mut [u8]) {
+    /// Rows written together, which share the cache lines that they read.
+    const ROWS: usize = 8;
+    let (from, to) = (from.as_chunks::<N>().0, to.as_chunks_mut::<N>().0);
+    let [first, middle @ .., last] = shape else {
+        return to.copy_from_slice(from);
+    };
+    let (record, column) = (to.len() / first, to.len() / last);
+    for (group, records) in to.chunks_mut(ROWS * record).enumerate() {
+        for line in 0..record / last {
+            // The line's number counts the middle axes in C order; `stored` counts them in reverse.
+            let reverse = |(rest, sum), axis| (rest / axis, sum * axis + rest % axis);
+            let (_, stored) = middle.iter().copied().rev().fold((line, 0), reverse);
+            let (start, rows) = (group * ROWS + stored * first, records.len() / record);
+            for x in 0..*last {
+                for (row, value) in from[start + x * column..][..rows].iter().enumerate() {
+                    records[row * record + line * last + x] = *value;
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pinflow::DType;
+
+    use super::*;
+    use crate::pool::Pool;
+
+    #[test]
+    fn every_tiling_gives_c_order() {
+        for shape in [&[7, 5][..], &[2, 61], &[19, 3, 5], &[3, 4, 1, 5, 6], &[2, 3, 2, 3, 2]] {
+            let layout = Layout::new(DType::U16, shape).unwrap();
+            // Each stored element holds its own position in C order.
+            let c_index = |stored: usize| {
+                shape.iter().fold((stored, 0), |(rest, c), n| (rest / n, c * n + rest % n)).1 as u16
+            };
+            let stored: Vec<_> = (0..layout.len()).flat_map(|i| c_index(i).to_le_bytes()).collect();
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(file.path(), stored).unwrap();
+            let array =
+                Reordered::new(&Input::open(file.path(), &Pool::new()).unwrap(), 0, &layout);
+            let expected: Vec<_> = (0..layout.len() as u16).flat_map(u16::to_le_bytes).collect();
+            for tile_bytes in [2, 16, 50, 200, 4096] {
+                let mut ordered = vec![0xff; layout.bytes()];
+                let put = |offset: usize, run: &[u8]| {
+                    ordered[offset..][..run.len()].copy_from_slice(run);
+                    Ok(())
+                };
+                array.reorder(tile_bytes, put).unwrap();
+                assert_eq!(ordered, expected, "{layout} in tiles of {tile_bytes} bytes");
+            }
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! The text of a .npy header: a Python dict with the keys `descr`, `fortran_order` and `shape`.
+
+use pinflow::{ByteOrder, DType, Layout};
+
+use super::MAGIC;
+use crate::file::excerpt;
+
+const TYPE_CODES: [(&str, DType); 14] = [
+    ("b1", DType::Bool),
+    ("u1", DType::U8),
+    ("i1", DType::I8),
+    ("u2", DType::U16),
+    ("i2", DType::I16),
+    ("u4", DType::U32),
+    ("i4", DType::I32),
+    ("u8", DType::U64),
+    ("i8", DType::I64),
+    ("f2", DType::F16),
+    ("f4", DType::F32),
+    ("f8", DType::F64),
+    ("c8", DType::C64),
+    ("c16", DType::C128),
+];
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Header {
+    pub dtype: DType,
+    pub order: ByteOrder,
+    pub fortran: bool,
+    pub shape: Vec<usize>,
+}
+
+/// An error is the rest of a sentence about the file.
+pub(super) fn parse(text: &str) -> Result<Header, String> {
+    let damaged = || format!("has a damaged .npy header: {}", excerpt(text.trim_end()));
+    let mut rest = Tokens(text);
+    let (mut descr, mut fortran, mut shape) = (None, None, None);
+    rest.take("{").ok_or_else(damaged)?;
+    while rest.take("}").is_none() {
+        let key = rest.string().ok_or_else(damaged)?;
+        rest.take(":").ok_or_else(damaged)?;
+        match key {
+            "descr" if rest.take("[").is_some() => {
+                return Err(
+                    "holds a structured array: save each field as an array of its own".into()
+                );
+            }
+            "descr" => descr = rest.string(),
+            "fortran_order" => fortran = rest.boolean(),
+            "shape" => shape = Some(rest.tuple().ok_or_else(damaged)?),
+            _ => return Err(damaged()),
+        }
+        rest.take(",");
+    }
+    let ((descr, fortran), shape) = descr.zip(fortran).zip(shape).ok_or_else(damaged)?;
+    let (dtype, order) = element(descr)?;
+    Ok(Header { dtype, order, fortran, shape })
+}
+
+fn element(descr: &str) -> Result<(DType, ByteOrder), String> {
+    let order = if descr.starts_with('>') { ByteOrder::Big } else { ByteOrder::Little };
+    let code = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
+    if let Some(&(_, dtype)) = TYPE_CODES.iter().find(|(known, _)| *known == code) {
+        return Ok((dtype, order));
+    }
+    let what = match code.chars().next() {
+        Some('O') => "pickled Python objects",
+        Some('U' | 'S') => "strings",
+        Some('M' | 'm') => "dates or durations",
+        _ => "elements of an unsupported type",
+    };
+    Err(format!("holds {what} ({}): convert them to numbers with astype", excerpt(descr)))
+}
+
+/// The whole header for `layout`. An error says why .npy will not do.
+pub(crate) fn write(layout: &Layout) -> Result<Vec<u8>, String> {
+    const PREFIX_LEN: usize = 10;
+    const ALIGNMENT: usize = 64;
+    let found = TYPE_CODES.iter().find(|(_, dtype)| *dtype == layout.dtype());
+    let (code, _) = found.ok_or_else(|| crate::output::cannot_hold(".npy", layout.dtype()))?;
+    let order = if layout.dtype().size() == 1 { '|' } else { '<' };
+    let axes: Vec<_> = layout.shape().iter().map(usize::to_string).collect();
+    let shape = axes.join(", ") + if axes.len() == 1 { "," } else { "" };
+    let dict =
+        format!("{{'descr': '{order}{code}', 'fortran_order': False, 'shape': ({shape}), }}");
+    let width = (PREFIX_LEN + dict.len() + 1).next_multiple_of(ALIGNMENT) - PREFIX_LEN - 1;
+    let len = u16::try_from(width + 1).map_err(|_| "it has too many axes")?;
+    let text = format!("{dict:width$}\n");
+    Ok([MAGIC, &[1, 0], &len.to_le_bytes(), text.as_bytes()].concat())
+}
+
+struct Tokens<'a>(&'a str);
+
+impl<'a> Tokens<'a> {
+    fn take(&mut self, token: &str) -> Option<()> {
+        self.0 = self.0.trim_start().strip_prefix(token)?;
+        Some(())
+    }
+
+    fn string(&mut self) -> Option<&'a str> {
+        self.take("u");
+        let quote = ["'", "\""].into_iter().find(|quote| self.take(quote).is_some())?;
+        let string;
+        (string, self.0) = self.0.split_once(quote)?;
+        Some(string)
+    }
+
+    fn boolean(&mut self) -> Option<bool> {
+        self.take("True").map(|()| true).or_else(|| self.take("False").map(|()| false))
+    }
+
+    fn tuple(&mut self) -> Option<Vec<usize>> {
+        self.take("(")?;
+        let items;
+        (items, self.0) = self.0.split_once(')')?;
+        // Python 2 marks long integers with an L.
+        let number = |item: &str| item.trim().trim_end_matches('L').parse().ok();
+        items.trim().split_terminator(',').map(number).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn python_2_and_hand_written_headers_parse() {
+        let expected =
+            Header { dtype: DType::I16, order: ByteOrder::Big, fortran: true, shape: vec![2, 3] };
+        for text in [
+            "{'descr': '>i2', 'fortran_order': True, 'shape': (2L, 3L), }  \n",
+            "{u'descr': u'>i2', u'fortran_order': True, u'shape': (2, 3)}",
+            r#" { "shape":(2,3,) , "fortran_order":True,"descr":">i2"}"#,
+        ] {
+            assert_eq!(parse(text).as_ref(), Ok(&expected), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_header_that_cannot_be_used_names_the_cause() {
+        for (text, cause) in [
+            ("{'descr': [('a', '<i4')], 'fortran_order': False, 'shape': (1,)}", "structured"),
+            ("{'descr': '|O', 'fortran_order': False, 'shape': (1,)}", "Python objects"),
+            ("{'descr': '<f4', 'fortran_order': False, 'shape': (-1,)}", "damaged"),
+            ("{'descr': '<f4', 'shape': (1,)}", "damaged"),
+            ("{'descr': '<f4', ", "damaged"),
+        ] {
+            assert!(parse(text).unwrap_err().contains(cause), "{text}");
+        }
+    }
+}

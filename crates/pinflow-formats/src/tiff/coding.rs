@@ -1,0 +1,164 @@
+//! How a page's samples are laid out and encoded, from its tags.
+//!
+//! A page is planes of *bands*. A band spans the width: it is one strip, or one row of tiles.
+//! Strips and tiles are both *chunks*. Every size that an accepted [`Coding`] gives fits a `usize`.
+
+use pinflow::{Bytes, DType, Layout, Result};
+
+use super::codec::{Compression, Predictor};
+use super::directory::{Container, Directory, tag};
+
+/// Of what has to be decoded in one piece.
+const MAX_BAND_BYTES: usize = 1 << 30;
+const YCBCR: usize = 6;
+
+/// TIFF's sample formats, and the element types that they stand for at each size.
+pub(super) const SAMPLE_FORMATS: [(usize, &[DType]); 4] = [
+    (1, &[DType::U8, DType::U16, DType::U32, DType::U64]),
+    (2, &[DType::I8, DType::I16, DType::I32, DType::I64]),
+    (3, &[DType::F16, DType::F32, DType::F64]),
+    (6, &[DType::C64, DType::C128]),
+];
+
+#[derive(PartialEq)]
+pub(super) struct Coding {
+    pub layout: Layout,
+    pub width: usize,
+    pub height: usize,
+    /// One of these two is 1: samples are either in planes of their own, or interleaved.
+    pub planes: usize,
+    pub interleaved: usize,
+    pub bits: usize,
+    pub reversed_bits: bool,
+    pub tiled: bool,
+    pub chunk_width: usize,
+    pub chunk_height: usize,
+    pub compression: Compression,
+    pub predictor: Predictor,
+}
+
+impl Coding {
+    pub fn parse(container: &Container, directory: &Directory, page: usize) -> Result<Self> {
+        let input = &container.input;
+        let unsupported = |what: String| input.unsupported(format_args!("{what} (page {page})"));
+        let or = |tag, default| container.first(directory, tag).map(|v| v.unwrap_or(default));
+        let size = |tag, default, name: &str| match or(tag, default)? {
+            size @ 1..=0xffff_ffff => Ok(size),
+            _ => Err(input.invalid(format_args!("is damaged: page {page} has no valid {name}"))),
+        };
+        let (width, height) = (size(tag::WIDTH, 0, "width")?, size(tag::HEIGHT, 0, "height")?);
+        let samples = size(tag::SAMPLES_PER_PIXEL, 1, "number of samples")?;
+        let uniform = |tag| {
+            let Some(field) = directory.field(tag) else { return Ok(1) };
+            match &container.integers(field, 0..field.count.min(samples).min(1 << 16))?[..] {
+                [first, rest @ ..] if rest.iter().all(|other| other == first) => Ok(*first),
+                _ => Err(unsupported("has samples of different types in one pixel".into())),
+            }
+        };
+        let (bits, format) = (uniform(tag::BITS_PER_SAMPLE)?, uniform(tag::SAMPLE_FORMAT)?);
+        let dtype = dtype(format, bits).ok_or_else(|| {
+            unsupported(format!("has {bits}-bit samples of format {format}, which are not read"))
+        })?;
+        let compression = Compression::from_tag(or(tag::COMPRESSION, 1)?).map_err(unsupported)?;
+        let predictor = match or(tag::PREDICTOR, 1)? {
+            _ if compression == Compression::None => Predictor::None,
+            number => Predictor::from_tag(number, dtype, bits).map_err(unsupported)?,
+        };
+        if or(tag::IMAGE_DEPTH, 1)? > 1 {
+            return Err(unsupported("has a volume in one page: save it as a page a slice".into()));
+        }
+        if or(tag::PHOTOMETRIC, 1)? == YCBCR && samples > 1 {
+            let factors = directory.field(tag::YCBCR_SUBSAMPLING);
+            if factors.map(|f| container.integers(f, 0..2)).transpose()? != Some(vec![1, 1]) {
+                return Err(unsupported("has subsampled YCbCr colour: save it as RGB".into()));
+            }
+        }
+        let (shape, planes, interleaved) = match or(tag::PLANAR_CONFIGURATION, 1)? {
+            _ if samples == 1 => (vec![height, width], 1, 1),
+            2 => (vec![samples, height, width], samples, 1),
+            _ => (vec![height, width, samples], 1, samples),
+        };
+        let tiled = directory.field(tag::TILE_WIDTH).is_some();
+        let (chunk_width, chunk_height) = match or(tag::ROWS_PER_STRIP, 0)? {
+            _ if tiled => (size(tag::TILE_WIDTH, 0, "tiles")?, size(tag::TILE_HEIGHT, 0, "tiles")?),
+            0 => (width, height),
+            rows => (width, rows.min(height)),
+        };
+        let coding = Self {
+            layout: input.layout(dtype, &shape)?,
+            width,
+            height,
+            planes,
+            interleaved,
+            bits,
+            reversed_bits: or(tag::FILL_ORDER, 1)? == 2,
+            tiled,
+            chunk_width,
+            chunk_height,
+            compression,
+            predictor,
+        };
+        let padded_width = width.next_multiple_of(chunk_width);
+        let band = input.layout(dtype, &[chunk_height, padded_width, interleaved])?.bytes();
+        if band > MAX_BAND_BYTES && !coding.is_plain() {
+            return Err(unsupported(format!(
+                "has {} in one strip or row of tiles, and the limit is {}: save it in smaller ones",
+                Bytes(band),
+                Bytes(MAX_BAND_BYTES)
+            )));
+        }
+        Ok(coding)
+    }
+
+    /// Whether each chunk lies in the file just as it is wanted.
+    pub fn is_plain(&self) -> bool {
+        self.compression == Compression::None
+            && !(self.tiled || self.is_packed() || self.reversed_bits)
+    }
+
+    /// Whether samples take fewer bits in the file than their element type has.
+    pub fn is_packed(&self) -> bool {
+        self.bits != self.layout.dtype().size() * 8
+    }
+
+    pub fn pixel_bytes(&self) -> usize {
+        self.interleaved * self.layout.dtype().size()
+    }
+
+    /// The decoded size of a whole band.
+    pub fn band_bytes(&self) -> usize {
+        self.chunk_height.min(self.height) * self.width * self.pixel_bytes()
+    }
+
+    pub fn bands_per_plane(&self) -> usize {
+        self.height.div_ceil(self.chunk_height)
+    }
+
+    pub fn chunks_per_band(&self) -> usize {
+        self.width.div_ceil(self.chunk_width)
+    }
+
+    /// The rows of the image that a band covers. Bands are counted through all planes.
+    pub fn rows(&self, band: usize) -> usize {
+        self.chunk_height.min(self.height - band % self.bands_per_plane() * self.chunk_height)
+    }
+
+    /// The size of a chunk's row before compression.
+    pub fn stored_row_bytes(&self) -> usize {
+        let samples = self.chunk_width * self.interleaved;
+        if self.is_packed() { (samples * self.bits).div_ceil(8) } else { samples * (self.bits / 8) }
+    }
+}
+
+fn dtype(format: usize, bits: usize) -> Option<DType> {
+    // Format 4 is "undefined", which readers take as unsigned.
+    match (if format == 4 { 1 } else { format }, bits) {
+        (1, 1) => Some(DType::Bool),
+        (1, 2..=7) => Some(DType::U8),
+        (1, 9..=15) => Some(DType::U16),
+        (format, bits) => {
+            let (_, dtypes) = SAMPLE_FORMATS.iter().find(|(known, _)| *known == format)?;
+            dtypes.iter().copied().find(|dtype| dtype.size() * 8 == bits)
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! The frame of an uncompressed TIFF stack: a header and one directory, all the samples in one
+//! run, then the other pages' directories.
+//!
+//! The description holds the whole shape as tifffile writes it, so that any number of axes
+//! survives. Other readers see a plain stack.
+
+use pinflow::{DType, Layout, Result};
+
+use super::coding::SAMPLE_FORMATS;
+use super::directory::tag;
+
+const ASCII: u16 = 2;
+const SHORT: u16 = 3;
+const LONG: u16 = 4;
+const LONG8: u16 = 16;
+/// The samples start at a multiple of this, as suits the page cache.
+const ALIGNMENT: usize = 4096;
+
+pub(crate) struct Frame {
+    width: usize,
+    height: usize,
+    samples: usize,
+    pages: usize,
+    element: usize,
+    sample_format: usize,
+    description: Vec<u8>,
+    /// The size of an offset: 4 bytes, or 8 in BigTIFF.
+    word: usize,
+    /// Where the samples start.
+    pub offset: usize,
+}
+
+/// A tag, its type, and its values as bytes.
+type Entry = (u16, u16, Vec<u8>);
+
+impl Frame {
+    /// With `channels`, the last axis is a pixel's samples. An error says why TIFF will not do.
+    pub fn new(layout: &Layout, channels: bool) -> Result<Self, String> {
+        let dtype = if layout.dtype() == DType::Bool { DType::U8 } else { layout.dtype() };
+        let found = SAMPLE_FORMATS.iter().find(|(_, dtypes)| dtypes.contains(&dtype));
+        let &(sample_format, _) = found.ok_or_else(|| crate::output::cannot_hold("TIFF", dtype))?;
+        let (height, width, samples) = match *layout.shape() {
+            [.., height, width, samples @ ..=0xffff] if channels => (height, width, samples),
+            [.., height, width] => (height, width, 1),
+            _ => (1, layout.len(), 1),
+        };
+        if layout.is_empty() || u32::try_from(height.max(width)).is_err() {
+            return Err(format!("TIFF cannot hold an array of {layout}: write .npy"));
+        }
+        let mut frame = Self {
+            width,
+            height,
+            samples,
+            pages: layout.len() / (height * width * samples),
+            element: dtype.size(),
+            sample_format,
+            description: format!("{{\"shape\": {:?}}}\0", layout.shape()).into_bytes(),
+            word: 4,
+            offset: 0,
+        };
+        frame.place_samples();
+        if u32::try_from(frame.len()).is_err() {
+            frame.word = 8;
+            frame.place_samples();
+        }
+        Ok(frame)
+    }
+
+    fn place_samples(&mut self) {
+        self.offset = (2 * self.word + self.directory(0, 0, 0).len()).next_multiple_of(ALIGNMENT);
+    }
+
+    /// The size of the whole file.
+    pub fn len(&self) -> usize {
+        let others = (self.pages - 1).saturating_mul(self.directory(1, 0, 0).len());
+        self.tail().saturating_add(others)
+    }
+
+    /// Gives `put` everything but the samples, as offsets and bytes.
+    pub fn write(&self, mut put: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
+        const PAGES_AT_A_TIME: usize = 1024;
+        let step = self.directory(1, 0, 0).len();
+        let at = |page: usize| match page {
+            0 => 2 * self.word,
+            _ if page == self.pages => 0,
+            _ => self.tail() + (page - 1) * step,
+        };
+        let signature: &[u8] = if self.word == 4 { b"II*\0" } else { b"II+\0\x08\0\0\0" };
+        put(0, &[signature, &self.word(at(0)), &self.directory(0, at(0), at(1))].concat())?;
+        for start in (1..self.pages).step_by(PAGES_AT_A_TIME) {
+            let pages = start..self.pages.min(start + PAGES_AT_A_TIME);
+            let directories = pages.flat_map(|page| self.directory(page, at(page), at(page + 1)));
+            put(at(start), &directories.collect::<Vec<_>>())?;
+        }
+        Ok(())
+    }
+
+    fn page_bytes(&self) -> usize {
+        self.height * self.width * self.samples * self.element
+    }
+
+    /// Where the second directory starts.
+    fn tail(&self) -> usize {
+        (self.offset + self.pages * self.page_bytes()).next_multiple_of(2)
+    }
+
+    fn entries(&self, page: usize) -> Vec<Entry> {
+        let shorts =
+            |tag, value: usize, count| (tag, SHORT, (value as u16).to_le_bytes().repeat(count));
+        let long = |tag, value: usize| (tag, LONG, (value as u32).to_le_bytes().to_vec());
+        let word = |tag, value| (tag, if self.word == 4 { LONG } else { LONG8 }, self.word(value));
+        let (photometric, colours) = if matches!(self.samples, 3 | 4) { (2, 3) } else { (1, 1) };
+        let mut entries = vec![
+            long(tag::WIDTH, self.width),
+            long(tag::HEIGHT, self.height),
+            shorts(tag::BITS_PER_SAMPLE, self.element * 8, self.samples),
+            shorts(tag::COMPRESSION, 1, 1),
+            shorts(tag::PHOTOMETRIC, photometric, 1),
+            (tag::DESCRIPTION, ASCII, if page == 0 { self.description.clone() } else { vec![] }),
+            word(tag::STRIP_OFFSETS, self.offset + page * self.page_bytes()),
+            shorts(tag::SAMPLES_PER_PIXEL, self.samples, 1),
+            long(tag::ROWS_PER_STRIP, self.height),
+            word(tag::STRIP_BYTE_COUNTS, self.page_bytes()),
+            shorts(tag::PLANAR_CONFIGURATION, 1, 1),
+            shorts(tag::EXTRA_SAMPLES, 0, self.samples - colours),
+            shorts(tag::SAMPLE_FORMAT, self.sample_format, self.samples),
+        ];
+        entries.retain(|(_, _, values)| !values.is_empty());
+        entries
+    }
+
+    /// The directory of `page` and the values that do not fit in it, for writing at `at`.
+    fn directory(&self, page: usize, at: usize, next: usize) -> Vec<u8> {
+        let entries = self.entries(page);
+        let mut bytes = entries.len().to_le_bytes()[..if self.word == 4 { 2 } else { 8 }].to_vec();
+        let end = at + bytes.len() + entries.len() * (4 + 2 * self.word) + self.word;
+        let mut overflow = Vec::new();
+        for (tag, kind, mut values) in entries {
+            let size = match kind {
+                ASCII => 1,
+                SHORT => 2,
+                _ => values.len(),
+            };
+            bytes.extend([tag.to_le_bytes(), kind.to_le_bytes()].as_flattened());
+            bytes.extend(self.word(values.len() / size));
+            values.resize(values.len().next_multiple_of(2).max(self.word), 0);
+            if values.len() == self.word {
+                bytes.extend(values);
+            } else {
+                bytes.extend(self.word(end + overflow.len()));
+                overflow.extend(values);
+            }
+        }
+        [bytes, self.word(next), overflow].concat()
+    }
+
+    fn word(&self, value: usize) -> Vec<u8> {
+        value.to_le_bytes()[..self.word].to_vec()
+    }
+}
