@@ -88,6 +88,7 @@ casts!(u32, i32 => Odd, |value| Self::cast(f64::from(value)));
 casts!(u64, i64 => Odd, |value| {
     // A large value is first rounded to odd at bit 11, which makes it exact as an `f64`.
     const LOW_BITS: u8 = 11;
-    let sticky = (value >> LOW_BITS | if value << (64 - LOW_BITS) == 0 { 0 } else { 1 }) << LOW_BITS;
+    let lost = value << (64 - LOW_BITS) != 0;
+    let sticky = (value >> LOW_BITS | if lost { 1 } else { 0 }) << LOW_BITS;
     Self::cast(if value.abs_diff(0) < 1 << 53 { value } else { sticky } as f64)
 });

@@ -55,7 +55,7 @@ impl Simd {
         self.0
     }
 
-    /// The loops that lead from `from` to `to`, a pair that can be converted. None, if they are equal.
+    /// The loops, if any, that lead from `from` to `to`. The pair must be convertible.
     pub fn steps(self, from: Encoding, to: Encoding) -> SmallVec<[Kernel; 4]> {
         let mut steps = SmallVec::new();
         if from == to {

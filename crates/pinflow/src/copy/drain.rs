@@ -75,7 +75,7 @@ impl<'a> Drain<'a> {
         write: &mut dyn FnMut(usize, &[u8]) -> Result<()>,
     ) -> Result<()> {
         let (src, rest) = self.split(count)?;
-        let mover = Mover::new(self.dtype.into(), encoding, Store::Cached)?;
+        let mover = Mover::new(self.dtype.into(), encoding, Store::Cached)?.cached();
         let (stored, size) = (encoding.dtype().size(), self.dtype.size());
         if count == 0 {
             return Ok(());

@@ -103,7 +103,9 @@ impl<'a> Records<'a> {
             } else {
                 None
             };
-            batch.extend(record);
+            if let Some(record) = record {
+                batch.push(record);
+            }
             if !batch.is_empty() && (record.is_none() || batch.len() == BATCH || at == range.end) {
                 out.put_runs(&batch, dtype)?;
                 batch.clear();
@@ -124,6 +126,7 @@ impl<'a> Records<'a> {
     }
 
     /// The source's elements for as much of the start of `range` as is consecutive there.
+    #[inline]
     fn run(&self, range: Range<usize>) -> Range<usize> {
         let (mut record, skip) = (range.start / self.len, range.start % self.len);
         let start = self.indices[record] * self.len + skip;

@@ -23,6 +23,7 @@ mod stream;
 mod strides;
 #[cfg(test)]
 mod tests;
+mod transpose;
 mod view;
 mod view_mut;
 

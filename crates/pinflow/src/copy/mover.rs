@@ -10,7 +10,7 @@ use std::mem::MaybeUninit;
 use smallvec::SmallVec;
 
 use super::convert::{Kernel, Simd};
-use super::store::{Aligned, LINE, copy_cached, prefetch_run};
+use super::store::{Aligned, LINE, copy_cached, has_fast_strings, prefetch_run};
 use super::stream::{Lane, Streamer, streamer};
 use super::{Encoding, Store};
 use crate::{DType, Result};
@@ -38,6 +38,8 @@ pub(super) struct Mover {
     stream: Option<Streamer>,
     /// Does the work of `steps` and `stream` at once.
     fused: Option<Streamer>,
+    /// Whether ordinary stores are faster as a copy of a converted block.
+    pub via_block: bool,
 }
 
 impl Mover {
@@ -55,6 +57,7 @@ impl Mover {
             steps: simd.steps(from, to),
             stream: streaming(to),
             fused: streaming(from),
+            via_block: has_fast_strings(),
         })
     }
 
@@ -63,9 +66,9 @@ impl Mover {
         self.steps.is_empty()
     }
 
-    /// The same conversion with ordinary stores.
+    /// The same conversion, for a destination that is in the cache already.
     pub fn cached(&self) -> Self {
-        Self { stream: None, fused: None, ..self.clone() }
+        Self { stream: None, fused: None, via_block: false, ..self.clone() }
     }
 
     /// Moves `src` to `dst`, which has room for exactly as many elements.
@@ -114,8 +117,15 @@ impl Mover {
             if let Some(later) = ahead.next() {
                 fetch(later);
             }
-            // SAFETY: the terms are the same.
-            unsafe { self.piece(piece, stream) };
+            // SAFETY: the terms are the same. A short plain run is too cheap to set blocks up for.
+            unsafe {
+                match stream {
+                    None if self.is_plain() => {
+                        copy_cached(piece.src, piece.dst, piece.len * self.dst_size)
+                    }
+                    _ => self.piece(piece, stream),
+                }
+            }
         }
     }
 
@@ -164,6 +174,9 @@ impl Mover {
         // stores cover `bytes`, of which the lane's begin a line.
         unsafe {
             for (i, kernel) in self.steps.iter().enumerate() {
+                if i + 1 == self.steps.len() && stream.is_none() && !self.via_block {
+                    return kernel(src, dst, len);
+                }
                 let block = blocks.as_mut_ptr().cast::<u8>().add(i % 2 * BLOCK);
                 kernel(src, block, len);
                 src = block;

@@ -9,6 +9,7 @@ use std::mem::MaybeUninit;
 use super::mover::Mover;
 use super::store::{Aligned, LINE, prefetch};
 use super::strides::Axis;
+use super::transpose::square;
 
 /// The size of a tile in bytes.
 const TILE: usize = 16 << 10;
@@ -128,11 +129,11 @@ impl Plane {
         let ahead = if down { self.columns } else { self.rows }.stride.wrapping_mul(AHEAD);
         let (src, dst) = direction.order(self.strided, self.dense);
         let copy = match size {
-            1 => copy_grid::<u8>,
-            2 => copy_grid::<u16>,
-            4 => copy_grid::<u32>,
-            8 => copy_grid::<u64>,
-            _ => copy_grid::<u128>,
+            1 => copy_grid::<u8, 16>,
+            2 => copy_grid::<u16, 8>,
+            4 => copy_grid::<u32, 4>,
+            8 => copy_grid::<u64, 2>,
+            _ => copy_grid::<u128, 1>,
         };
         // SAFETY: the two loops visit the plane's elements, which the caller vouches for.
         unsafe { copy(src, dst, outer, inner, (direction, ahead)) }
@@ -154,11 +155,12 @@ impl Loop {
     }
 }
 
-/// Copies a grid of `T`, prefetching `ahead` bytes on along the strided side.
+/// Copies a grid of `T`, of which `N` make a vector, prefetching `ahead` bytes on along the
+/// strided side.
 ///
 /// # Safety
 /// Every address that the loops visit is valid for an unaligned `T`, and the sides are disjoint.
-unsafe fn copy_grid<T>(
+unsafe fn copy_grid<T, const N: usize>(
     src: *const u8,
     dst: *mut u8,
     outer: Loop,
@@ -166,20 +168,43 @@ unsafe fn copy_grid<T>(
     (direction, ahead): (Direction, isize),
 ) {
     let size = size_of::<T>() as isize;
-    for i in 0..outer.len as isize {
-        let (src, dst) = (src.wrapping_offset(i * outer.src), dst.wrapping_offset(i * outer.dst));
+    let at = |i: usize, j: usize| {
+        let (i, j) = (i as isize, j as isize);
+        let src = src.wrapping_offset(i * outer.src + j * inner.src);
+        (src, dst.wrapping_offset(i * outer.dst + j * inner.dst))
+    };
+    // A true transpose is contiguous along one loop in the source, and along the other in the
+    // destination. It goes by squares, and leaves only its edges to the plain loop.
+    let apart = if (inner.src, outer.dst) == (size, size) {
+        Some((outer.src, inner.dst))
+    } else {
+        ((outer.src, inner.dst) == (size, size)).then_some((inner.src, outer.dst))
+    };
+    for i in 0..outer.len {
+        let (src, dst) = at(i, 0);
         let next = direction.order(src, dst).0.wrapping_offset(ahead);
-        prefetch(next);
-        prefetch(next.wrapping_add(LINE));
-        // SAFETY: each arm is the caller's inner loop. Constant strides let it vectorise.
+        for line in 0..3 {
+            prefetch(next.wrapping_add(line * LINE));
+        }
+        let mut done = 0;
+        if let Some((from, to)) = apart.filter(|_| i < outer.len / N * N) {
+            done = inner.len / N * N;
+            for j in 0..if i % N == 0 { done / N } else { 0 } {
+                let (src, dst) = at(i, j * N);
+                // SAFETY: the square lies within the grid.
+                unsafe { square::<N>(src, from, dst, to) };
+            }
+        }
+        let ((src, dst), len) = (at(i, done), inner.len - done);
+        // SAFETY: each arm is the rest of the inner loop. Constant strides let it vectorise.
         unsafe {
             match (inner.src, inner.dst) {
                 steps if steps == (size, size) => {
-                    dst.copy_from_nonoverlapping(src, inner.len * size_of::<T>());
+                    dst.copy_from_nonoverlapping(src, len * size_of::<T>());
                 }
-                steps if steps == (-size, size) => copy_line::<T>(src, -size, dst, size, inner.len),
-                steps if steps == (0, size) => copy_line::<T>(src, 0, dst, size, inner.len),
-                (from, to) => copy_line::<T>(src, from, dst, to, inner.len),
+                steps if steps == (-size, size) => copy_line::<T>(src, -size, dst, size, len),
+                steps if steps == (0, size) => copy_line::<T>(src, 0, dst, size, len),
+                (from, to) => copy_line::<T>(src, from, dst, to, len),
             }
         }
     }

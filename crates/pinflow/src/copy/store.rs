@@ -81,9 +81,15 @@ pub(super) unsafe fn copy_cached(src: *const u8, dst: *mut u8, bytes: usize) {
     unsafe { dst.copy_from_nonoverlapping(src, bytes) }
 }
 
-/// AMD's CPUs claim fast strings too, but some are many times slower for some alignments.
+#[cfg(not(target_arch = "x86_64"))]
+pub(super) fn has_fast_strings() -> bool {
+    false
+}
+
+/// Whether [`copy_cached`] beats plain stores. AMD's CPUs claim fast strings too, but some are
+/// many times slower for some alignments.
 #[cfg(target_arch = "x86_64")]
-fn has_fast_strings() -> bool {
+pub(super) fn has_fast_strings() -> bool {
     static FAST: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
         // SAFETY: every x86-64 CPU has the instruction. Newer compilers know that.
         #[allow(unused_unsafe)]

@@ -72,7 +72,10 @@ mod x86 {
 
     /// Defines streamers, each of which makes a `$vector` out of the `$reads` bytes at `$src`.
     macro_rules! streamers {
-        ($features:literal, $vector:ty, $store:ident; $($name:ident: $reads:literal, |$src:ident| $load:expr;)+) => {$(
+        (
+            $features:literal, $vector:ty, $store:ident;
+            $($name:ident: $reads:literal, |$src:ident| $load:expr;)+
+        ) => {$(
             #[target_feature(enable = $features)]
             unsafe fn $name(lanes: &[Lane]) {
                 const VECTORS: usize = LINE / size_of::<$vector>();
@@ -89,7 +92,8 @@ mod x86 {
                                 // SAFETY: this is one of the lane's lines, which are aligned.
                                 unsafe {
                                     let $src = src.add(line * READS + i * $reads);
-                                    $store(dst.add(line * LINE).cast::<$vector>().add(i).cast(), $load);
+                                    let dst = dst.add(line * LINE).cast::<$vector>().add(i);
+                                    $store(dst.cast(), $load);
                                 }
                             }
                         }
@@ -123,8 +127,10 @@ mod x86 {
             _mm512_castps256_ps512(_mm512_cvtpd_ps(_mm512_loadu_pd(src.cast()))),
             _mm512_cvtpd_ps(_mm512_loadu_pd(src.add(64).cast())),
         );
-        u16_avx512: 32, |src| _mm512_cvtepi32_ps(_mm512_cvtepu16_epi32(_mm256_loadu_si256(src.cast())));
-        i16_avx512: 32, |src| _mm512_cvtepi32_ps(_mm512_cvtepi16_epi32(_mm256_loadu_si256(src.cast())));
+        u16_avx512: 32, |src|
+            _mm512_cvtepi32_ps(_mm512_cvtepu16_epi32(_mm256_loadu_si256(src.cast())));
+        i16_avx512: 32, |src|
+            _mm512_cvtepi32_ps(_mm512_cvtepi16_epi32(_mm256_loadu_si256(src.cast())));
         u8_avx512: 16, |src| _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128(src.cast())));
     }
 }

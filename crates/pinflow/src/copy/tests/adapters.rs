@@ -44,15 +44,18 @@ proptest! {
         ends in any::<[Index; 2]>(),
     ) {
         let record = width * from.dtype().size();
-        let parts: Vec<_> = heights.iter().zip(0..).map(|(n, seed)| noise(n * record, seed)).collect();
+        let parts: Vec<_> =
+            heights.iter().zip(0..).map(|(n, seed)| noise(n * record, seed)).collect();
         let views = parts.iter().zip(&heights).map(|(part, &n)| view(part, from, [n, width]));
         let (joined, whole) = (Concat::new(views).unwrap(), parts.concat());
         let records = heights.iter().sum();
         prop_assert_eq!(joined.layout(), layout(from.dtype(), &[records, width]));
         check(&joined, &whole, from, ends);
 
-        let order: Vec<_> = picks.iter().filter(|_| records > 0).map(|i| i.index(records)).collect();
-        let picked: Vec<u8> = order.iter().flat_map(|i| &whole[i * record..][..record]).copied().collect();
+        let order: Vec<_> =
+            picks.iter().filter(|_| records > 0).map(|i| i.index(records)).collect();
+        let picked: Vec<u8> =
+            order.iter().flat_map(|i| &whole[i * record..][..record]).copied().collect();
         check(&Gather::new(&joined, &order).unwrap(), &picked, from, ends);
     }
 }

@@ -39,8 +39,10 @@ fn edge_values(dtype: DType) -> Vec<u8> {
 
 fn check(input: &[u8], from: Encoding, to: Encoding, skew: usize) {
     let mut checked = None;
-    for (simd, store) in Simd::available().flat_map(|simd| STORES.map(|store| (simd, store))) {
-        let mover = Mover::with_simd(simd, from, to, store).unwrap();
+    let ways = [(Store::Cached, false), (Store::Cached, true), (Store::Streaming, true)];
+    for (simd, (store, via_block)) in Simd::available().flat_map(|s| ways.map(|way| (s, way))) {
+        let mut mover = Mover::with_simd(simd, from, to, store).unwrap();
+        mover.via_block = via_block;
         let len = input.len() / mover.src_size * mover.dst_size;
         let actual = Some(guarded(len, skew, |dst| {
             let _fence = Fence(store);

@@ -99,7 +99,8 @@ proptest! {
             let view = ViewMut::strided(bytes, case.layout(), case.offset, &case.strides).unwrap();
             let target = Destination::from(view.byte_order(case.stored.byte_order()));
             // SAFETY: this is the only call.
-            unsafe { target.drain_exact(case.range.clone(), &input, case.dense, case.store) }.unwrap();
+            unsafe { target.drain_exact(case.range.clone(), &input, case.dense, case.store) }
+                .unwrap();
         });
         let restore = |&at: &usize| std::mem::replace(&mut after[at], before[at]);
         let actual: Vec<u8> = case.addresses().iter().map(restore).collect();
@@ -165,4 +166,24 @@ fn only_plain_native_memory_is_offered_for_direct_transfer() {
     assert_eq!(contiguous(&[6, 99, 2], foreign), None);
     assert_eq!(contiguous(&[8, 99, 2], ByteOrder::NATIVE), None);
     assert_eq!(contiguous(&[2, 99, 4], ByteOrder::NATIVE), None);
+}
+
+#[test]
+fn threads_drain_disjoint_ranges_of_one_transposed_destination() {
+    let values: Vec<u32> = (0..300 * 200).collect();
+    let mut table = vec![0u16; values.len()];
+    let bytes = bytemuck::cast_slice_mut(&mut table);
+    let view = ViewMut::strided(bytes, layout(DType::U16, &[300, 200]), 0, &[2, 600]).unwrap();
+    let target = Destination::from(view);
+    std::thread::scope(|scope| {
+        for range in [0..20_001, 20_001..60_000] {
+            let (target, src) = (&target, bytemuck::cast_slice(&values[range.clone()]));
+            // SAFETY: the ranges are disjoint.
+            scope.spawn(move || unsafe {
+                target.drain_exact(range, src, DType::U32, Store::Streaming).unwrap()
+            });
+        }
+    });
+    drop(target);
+    assert!(table.iter().enumerate().all(|(i, &x)| usize::from(x) == i % 300 * 200 + i / 300));
 }
