@@ -10,6 +10,8 @@
 
 mod command;
 pub(crate) mod cuda;
+#[cfg(test)]
+mod header_check;
 pub(crate) mod host;
 mod info;
 mod kernel;

@@ -14,7 +14,11 @@ mod nvrtc;
 mod pointer;
 mod properties;
 mod ptx;
+#[cfg(test)]
+pub(crate) mod stand_in;
 mod status;
+#[cfg(test)]
+mod tests;
 mod toolkit;
 
 use std::sync::{Arc, OnceLock};

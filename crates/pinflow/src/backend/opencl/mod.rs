@@ -11,6 +11,8 @@ mod kernel;
 mod pinned;
 mod properties;
 mod status;
+#[cfg(test)]
+mod tests;
 
 use std::sync::{Arc, OnceLock};
 

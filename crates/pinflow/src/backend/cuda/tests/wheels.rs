@@ -1,0 +1,92 @@
+//! Checks against NVIDIA's own headers and compiler, which need no GPU. `.ci/cuda-headers` runs them.
+
+use std::ffi::{CStr, CString};
+use std::mem::offset_of;
+
+use super::assert_fails;
+use crate::ErrorKind::{Compile, Unavailable};
+use crate::backend::cuda::nvrtc::{self, Compiler};
+use crate::backend::cuda::ptx::parameter_count;
+use crate::backend::cuda::{api, toolkit};
+use crate::backend::header_check::{HeaderCheck, path_in};
+use crate::backend::launch::c_text;
+use crate::backend::table::Signature;
+
+const SOURCE: &CStr =
+    c"extern \"C\" __global__ void scale(float *x, float a) { x[threadIdx.x] *= a; }";
+
+/// NVRTC as `pip install` leaves it in a virtual environment.
+fn compiler(cuda_major: i32) -> crate::Result<Compiler> {
+    Compiler::find_in(&[], &toolkit::in_environment(path_in("PINFLOW_CUDA_VENV")), cuda_major)
+}
+
+#[test]
+#[ignore = "needs cuda.h and nvrtc.h in PINFLOW_CUDA_INCLUDE: run .ci/cuda-headers"]
+fn every_declaration_matches_nvidias_headers() {
+    let mut check = HeaderCheck::new("#include <cuda.h>\n#include <nvrtc.h>");
+    check.functions(api::Driver::SIGNATURES).types(api::TYPES);
+    check.constants(api::STATUSES).constants(api::CONSTANTS);
+    check.functions(nvrtc::Nvrtc::SIGNATURES).types(nvrtc::TYPES).constants(nvrtc::STATUSES);
+    macro_rules! fields {
+        ($($field:ident)*) => {$(
+            let (name, offset) = (stringify!($field), offset_of!(api::Memcpy2d, $field));
+            check.assert(&format!("offsetof(CUDA_MEMCPY2D, {name}) == {offset}"));
+        )*};
+    }
+    fields!(srcXInBytes srcY srcMemoryType srcHost srcDevice srcArray srcPitch WidthInBytes);
+    fields!(dstXInBytes dstY dstMemoryType dstHost dstDevice dstArray dstPitch Height);
+    let complaints = check.complaints(&path_in("PINFLOW_CUDA_INCLUDE"));
+    assert!(complaints.is_empty(), "{complaints}");
+}
+
+#[test]
+#[ignore = "needs cuda.h in PINFLOW_CUDA_INCLUDE: run .ci/cuda-headers"]
+fn the_header_check_catches_a_wrong_type_a_wrong_value_and_an_old_export() {
+    let mut check = HeaderCheck::new("#include <cuda.h>");
+    check.constants(&[("CUDA_ERROR_NOT_READY", 601)]).types(&[("CUdevice", 8)]).functions(&[
+        Signature { name: "cuInit", parameters: &["usize"], result: "CUresult" },
+        Signature { name: "cuMemFree", parameters: &["CUdeviceptr"], result: "CUresult" },
+    ]);
+    let complaints = check.complaints(&path_in("PINFLOW_CUDA_INCLUDE"));
+    for name in ["CUDA_ERROR_NOT_READY", "CUdevice)", "cuInit", "cuMemFree"] {
+        assert!(complaints.contains(name), "{name} passed: {complaints}");
+    }
+}
+
+#[test]
+#[ignore = "needs NVRTC's wheel in PINFLOW_CUDA_VENV: run .ci/cuda-headers"]
+fn nvrtc_gives_machine_code_for_a_gpu_that_it_knows_and_ptx_for_a_newer_one() {
+    let compiler = compiler(99).unwrap();
+    let known = compiler.compile("scale", SOURCE, 90).unwrap();
+    assert!(known.image.starts_with(b"\x7fELF"));
+    assert_eq!(parameter_count(&known.ptx, "scale"), Some(2));
+    let newer = compiler.compile("scale", SOURCE, 990).unwrap();
+    assert!(
+        CString::from_vec_with_nul(newer.image)
+            .unwrap()
+            .to_string_lossy()
+            .contains(".entry scale(")
+    );
+}
+
+#[test]
+#[ignore = "needs NVRTC's wheel in PINFLOW_CUDA_VENV: run .ci/cuda-headers"]
+fn nvrtc_takes_a_file_as_windows_saves_it_and_finds_the_toolkits_headers() {
+    let text = "\u{feff}#include <cuda_fp16.h>\r\n// é\r\nextern \"C\" __global__ void k(__half *x) { *x = 1.0f; }\r\n";
+    let code = compiler(99).unwrap().compile("k", &c_text("k", text).unwrap(), 90).unwrap();
+    assert_eq!(parameter_count(&code.ptx, "k"), Some(1));
+}
+
+#[test]
+#[ignore = "needs NVRTC's wheel in PINFLOW_CUDA_VENV: run .ci/cuda-headers"]
+fn nvrtc_errors_carry_the_log_or_the_remedy() {
+    let broken = compiler(99).unwrap().compile("k", c"\n__global__ void k() { nonsense; }", 90);
+    assert_fails(broken, Compile, &["k.cu(2)", "nonsense"]);
+    assert_fails(compiler(11), Unavailable, &["this driver cannot run", "nvidia-cuda-nvrtc-cu11"]);
+}
+
+#[test]
+fn a_missing_nvrtc_says_how_to_get_it() {
+    let missing = Compiler::find_in(&["no-such-library"], &[], 12);
+    assert_fails(missing, Unavailable, &["CUDA_HOME", "pip install nvidia-cuda-nvrtc-cu12"]);
+}
