@@ -1,5 +1,5 @@
-//! Compares declarations from [`table`](super::table) with a vendor's header, by having the C compiler
-//! assert each one.
+//! Compares declarations from [`table`](super::table) with a vendor's header, by having the C
+//! compiler assert each one.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -1,4 +1,5 @@
-//! The checks that a GPU driver's launch needs first, because a mistake there is not always an error.
+//! The checks that a GPU driver's launch needs first, because a mistake there is not always an
+//! error.
 
 use std::ffi::CString;
 
@@ -38,7 +39,8 @@ pub(super) fn check_count(name: &str, parameters: usize, args: &[RawArg]) -> Res
     )))
 }
 
-/// `text` for a compiler, which would stop at a zero byte and trip over an editor's byte-order mark.
+/// `text` for a compiler, which would stop at a zero byte and trip over an editor's byte-order
+/// mark.
 pub(super) fn c_text(what: &str, text: &str) -> Result<CString> {
     CString::new(text.trim_start_matches('\u{feff}').trim_end_matches('\0')).map_err(|error| {
         let at = error.nul_position();

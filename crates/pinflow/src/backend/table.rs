@@ -1,7 +1,7 @@
 //! Declares a C library's functions, types and constants, for loading at run time.
 //!
-//! Everything keeps its C name, so that tests can compare each declaration with the vendor's header.
-//! A library is never unloaded: drivers leave threads and exit handlers behind.
+//! Everything keeps its C name, so that tests can compare each declaration with the vendor's
+//! header. A library is never unloaded: drivers leave threads and exit handlers behind.
 
 use std::ffi::{OsStr, c_void};
 use std::ptr::NonNull;
@@ -49,12 +49,13 @@ pub(super) struct Signature {
 
 /// Declares a struct of function pointers, with a method for each.
 ///
-/// An optional function's method gives `None` where the library lacks it. `fn new | old(..)` accepts
-/// an older export with the same signature.
+/// An optional function's method gives `None` where the library lacks it. `fn new | old(..)`
+/// accepts an older export with the same signature. What `$guard()` returns is held during each
+/// call.
 macro_rules! functions {
     (
         $(#[$meta:meta])*
-        struct $table:ident: extern $abi:literal;
+        struct $table:ident: extern $abi:literal, holding $guard:expr;
         required { $(fn $name:ident $(| $old:ident)? ($($arg:ident: $type:ty),* $(,)?) -> $result:ty;)* }
         optional { $(fn $opt:ident ($($opt_arg:ident: $opt_type:ty),* $(,)?) -> $opt_result:ty;)* }
     ) => {
@@ -86,12 +87,14 @@ macro_rules! functions {
 
             $(#[inline]
             pub unsafe fn $name(&self, $($arg: $type),*) -> $result {
+                let _held = $guard();
                 // SAFETY: the caller keeps the C function's contract.
                 unsafe { (self.$name)($($arg),*) }
             })*
 
             $(#[inline]
             pub unsafe fn $opt(&self, $($opt_arg: $opt_type),*) -> Option<$opt_result> {
+                let _held = $guard();
                 // SAFETY: the caller keeps the C function's contract.
                 self.$opt.map(|function| unsafe { function($($opt_arg),*) })
             })*
@@ -130,6 +133,9 @@ macro_rules! types {
         pub(super) const TYPES: &[(&str, usize)] = &[$((stringify!($name), size_of::<$name>())),*];
     };
 }
+
+/// The guard of a library that is thread-safe.
+pub(super) fn nothing() {}
 
 pub(super) use {constants, functions, types};
 

@@ -4,7 +4,7 @@
 
 use std::ffi::{c_char, c_int, c_uchar, c_uint, c_void};
 
-use crate::backend::table::{constants, functions, types};
+use crate::backend::table::{constants, functions, nothing, types};
 
 types! {
     CUresult = c_int;
@@ -145,7 +145,7 @@ constants! {
 
 functions! {
     /// The driver's functions.
-    struct Driver: extern "system";
+    struct Driver: extern "system", holding nothing;
     required {
         fn cuInit(flags: c_uint) -> CUresult;
         fn cuDriverGetVersion(version: *mut c_int) -> CUresult;
@@ -153,7 +153,9 @@ functions! {
         fn cuDeviceGet(device: *mut CUdevice, ordinal: c_int) -> CUresult;
         fn cuDeviceGetName(name: *mut c_char, len: c_int, device: CUdevice) -> CUresult;
         fn cuDeviceTotalMem_v2(bytes: *mut usize, device: CUdevice) -> CUresult;
-        fn cuDeviceGetAttribute(value: *mut c_int, which: CUdevice_attribute, device: CUdevice) -> CUresult;
+        fn cuDeviceGetAttribute(
+            value: *mut c_int, which: CUdevice_attribute, device: CUdevice,
+        ) -> CUresult;
 
         fn cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice) -> CUresult;
         fn cuDevicePrimaryCtxRelease_v2 | cuDevicePrimaryCtxRelease(device: CUdevice) -> CUresult;
@@ -169,16 +171,27 @@ functions! {
         fn cuMemFreeHost(host: *mut c_void) -> CUresult;
         fn cuMemHostRegister_v2(host: *mut c_void, bytes: usize, flags: c_uint) -> CUresult;
         fn cuMemHostUnregister(host: *mut c_void) -> CUresult;
-        fn cuMemHostGetDevicePointer_v2(memory: *mut CUdeviceptr, host: *mut c_void, flags: c_uint) -> CUresult;
+        fn cuMemHostGetDevicePointer_v2(
+            memory: *mut CUdeviceptr, host: *mut c_void, flags: c_uint,
+        ) -> CUresult;
         fn cuPointerGetAttributes(
-            count: c_uint, which: *mut CUpointer_attribute, values: *mut *mut c_void, address: CUdeviceptr,
+            count: c_uint, which: *mut CUpointer_attribute, values: *mut *mut c_void,
+            address: CUdeviceptr,
         ) -> CUresult;
 
-        fn cuMemcpyHtoDAsync_v2(to: CUdeviceptr, from: *const c_void, bytes: usize, stream: CUstream) -> CUresult;
-        fn cuMemcpyDtoHAsync_v2(to: *mut c_void, from: CUdeviceptr, bytes: usize, stream: CUstream) -> CUresult;
-        fn cuMemcpyDtoDAsync_v2(to: CUdeviceptr, from: CUdeviceptr, bytes: usize, stream: CUstream) -> CUresult;
+        fn cuMemcpyHtoDAsync_v2(
+            to: CUdeviceptr, from: *const c_void, bytes: usize, stream: CUstream,
+        ) -> CUresult;
+        fn cuMemcpyDtoHAsync_v2(
+            to: *mut c_void, from: CUdeviceptr, bytes: usize, stream: CUstream,
+        ) -> CUresult;
+        fn cuMemcpyDtoDAsync_v2(
+            to: CUdeviceptr, from: CUdeviceptr, bytes: usize, stream: CUstream,
+        ) -> CUresult;
         fn cuMemcpy2DAsync_v2(copy: *const CUDA_MEMCPY2D, stream: CUstream) -> CUresult;
-        fn cuMemsetD8Async(to: CUdeviceptr, value: c_uchar, bytes: usize, stream: CUstream) -> CUresult;
+        fn cuMemsetD8Async(
+            to: CUdeviceptr, value: c_uchar, bytes: usize, stream: CUstream,
+        ) -> CUresult;
 
         fn cuStreamCreate(stream: *mut CUstream, flags: c_uint) -> CUresult;
         fn cuStreamDestroy_v2(stream: CUstream) -> CUresult;
@@ -188,15 +201,21 @@ functions! {
         fn cuEventDestroy_v2(event: CUevent) -> CUresult;
         fn cuEventRecord(event: CUevent, stream: CUstream) -> CUresult;
         fn cuEventQuery(event: CUevent) -> CUresult;
-        fn cuEventElapsedTime_v2 | cuEventElapsedTime(milliseconds: *mut f32, from: CUevent, to: CUevent) -> CUresult;
+        fn cuEventElapsedTime_v2 | cuEventElapsedTime(
+            milliseconds: *mut f32, from: CUevent, to: CUevent,
+        ) -> CUresult;
 
         fn cuModuleLoadDataEx(
             module: *mut CUmodule, image: *const c_void,
             count: c_uint, options: *mut CUjit_option, values: *mut *mut c_void,
         ) -> CUresult;
         fn cuModuleUnload(module: CUmodule) -> CUresult;
-        fn cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char) -> CUresult;
-        fn cuFuncGetAttribute(value: *mut c_int, which: CUfunction_attribute, function: CUfunction) -> CUresult;
+        fn cuModuleGetFunction(
+            function: *mut CUfunction, module: CUmodule, name: *const c_char,
+        ) -> CUresult;
+        fn cuFuncGetAttribute(
+            value: *mut c_int, which: CUfunction_attribute, function: CUfunction,
+        ) -> CUresult;
         fn cuLaunchKernel(
             function: CUfunction,
             blocks_x: c_uint, blocks_y: c_uint, blocks_z: c_uint,
@@ -210,6 +229,8 @@ functions! {
         fn cuThreadExchangeStreamCaptureMode(mode: *mut CUstreamCaptureMode) -> CUresult;
         fn cuStreamIsCapturing(stream: CUstream, status: *mut CUstreamCaptureStatus) -> CUresult;
         fn cuStreamGetCtx(stream: CUstream, context: *mut CUcontext) -> CUresult;
-        fn cuFuncGetParamInfo(function: CUfunction, index: usize, offset: *mut usize, bytes: *mut usize) -> CUresult;
+        fn cuFuncGetParamInfo(
+            function: CUfunction, index: usize, offset: *mut usize, bytes: *mut usize,
+        ) -> CUresult;
     }
 }

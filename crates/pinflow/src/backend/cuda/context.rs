@@ -1,8 +1,8 @@
 //! A CUDA context, and the only way into it.
 //!
-//! Driver calls run inside an [`Entered`]: the context is current, and the capture mode is relaxed, so
-//! that another thread's graph capture neither forbids them nor is spoiled by them. Leaving restores
-//! both. The first fatal error is kept, and is the answer to every later call.
+//! Driver calls run inside an [`Entered`]: the context is current, and the capture mode is relaxed,
+//! so that another thread's graph capture neither forbids them nor is spoiled by them. Leaving
+//! restores both. The first fatal error is kept, and is the answer to every later call.
 
 use std::fmt;
 use std::marker::PhantomData;

@@ -184,7 +184,8 @@ impl Backend for CudaDevice {
             )));
         }
         cuda.check(status, "cuStreamIsCapturing", format_args!("inspect stream {stream:#x}"))?;
-        // SAFETY: as above. The default streams (0, 1 and 2) give the current context, which is ours.
+        // SAFETY: as above. The default streams (0, 1 and 2) give the current context, which is
+        // ours.
         let status = unsafe { cuda.cuStreamGetCtx(stream, &mut owner) }.unwrap_or(CUDA_SUCCESS);
         cuda.check(status, "cuStreamGetCtx", format_args!("inspect stream {stream:#x}"))?;
         if owner != self.context.handle {

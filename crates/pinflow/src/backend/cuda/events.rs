@@ -1,7 +1,7 @@
 //! A pool of events, so that recording one costs a single driver call.
 //!
-//! An idle event may still be pending. Recording it again is safe, because a stream that waits on an
-//! event has already taken what it needs from it.
+//! An idle event may still be pending. Recording it again is safe, because a stream that waits on
+//! an event has already taken what it needs from it.
 
 use std::collections::HashSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};

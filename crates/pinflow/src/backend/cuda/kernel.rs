@@ -1,7 +1,7 @@
 //! Loading and launching kernels.
 //!
-//! Unloading a module waits for the whole context, so each source is loaded once, and stays until the
-//! device and all its kernels are gone.
+//! Unloading a module waits for the whole context, so each source is loaded once, and stays until
+//! the device and all its kernels are gone.
 
 use std::collections::HashMap;
 use std::ffi::{c_int, c_uint, c_void};
@@ -166,8 +166,8 @@ impl Drop for Modules {
 
 /// Each parameter's size where the driver tells it, if their number is known.
 ///
-/// The driver shows the number only by refusing an index, which tools report as the program's fault.
-/// So `count`, from the PTX, comes first.
+/// The driver shows the number only by refusing an index, which tools report as the program's
+/// fault. So `count`, from the PTX, comes first.
 unsafe fn parameter_sizes(
     cuda: &Entered<'_>,
     function: CUfunction,

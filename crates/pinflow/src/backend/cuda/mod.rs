@@ -1,8 +1,8 @@
 //! The CUDA backend, over the driver API.
 //!
-//! The driver is loaded at first use, so building needs no toolkit, and a machine without one gets an
-//! ordinary error. pinflow is a guest in the process: it shares the primary context, and leaves each
-//! thread's current context and capture mode as it found them.
+//! The driver is loaded at first use, so building needs no toolkit, and a machine without one gets
+//! an ordinary error. pinflow is a guest in the process: it shares the primary context, and leaves
+//! each thread's current context and capture mode as it found them.
 
 mod api;
 mod context;

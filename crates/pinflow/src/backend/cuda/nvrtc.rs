@@ -6,7 +6,7 @@ use std::ptr::null;
 
 use super::toolkit;
 use crate::backend::launch::c_text;
-use crate::backend::table::{Library, constants, functions, name_of, text_in, types};
+use crate::backend::table::{Library, constants, functions, name_of, nothing, text_in, types};
 use crate::{Error, ErrorKind, Result};
 
 const NAMES: &[&str] = if cfg!(windows) {
@@ -37,7 +37,7 @@ constants! {
 
 functions! {
     /// NVRTC's functions.
-    struct Nvrtc: extern "C";
+    struct Nvrtc: extern "C", holding nothing;
     required {
         fn nvrtcVersion(major: *mut c_int, minor: *mut c_int) -> nvrtcResult;
         fn nvrtcCreateProgram(
@@ -45,7 +45,9 @@ functions! {
             header_count: c_int, headers: *const *const c_char, header_names: *const *const c_char,
         ) -> nvrtcResult;
         fn nvrtcDestroyProgram(program: *mut nvrtcProgram) -> nvrtcResult;
-        fn nvrtcCompileProgram(program: nvrtcProgram, count: c_int, options: *const *const c_char) -> nvrtcResult;
+        fn nvrtcCompileProgram(
+            program: nvrtcProgram, count: c_int, options: *const *const c_char,
+        ) -> nvrtcResult;
         fn nvrtcGetProgramLogSize(program: nvrtcProgram, bytes: *mut usize) -> nvrtcResult;
         fn nvrtcGetProgramLog(program: nvrtcProgram, log: *mut c_char) -> nvrtcResult;
         fn nvrtcGetPTXSize(program: nvrtcProgram, bytes: *mut usize) -> nvrtcResult;
@@ -114,8 +116,8 @@ impl Compiler {
         Err(Error::new(ErrorKind::Unavailable, message))
     }
 
-    /// Compiles for a GPU of `architecture`. Machine code is preferred, because a driver refuses the
-    /// PTX of any toolkit that is newer than itself.
+    /// Compiles for a GPU of `architecture`. Machine code is preferred, because a driver refuses
+    /// the PTX of any toolkit that is newer than itself.
     pub fn compile(&self, name: &str, source: &CStr, architecture: c_int) -> Result<Code> {
         let known = self.architectures();
         let target = match known.iter().copied().filter(|&known| known <= architecture).max() {

@@ -1,6 +1,6 @@
 //! What the driver knows about an address, whoever allocated it.
 
-use std::ffi::c_uint;
+use std::ffi::{c_uint, c_void};
 use std::ops::Range;
 
 use super::api::*;
@@ -18,34 +18,48 @@ pub(super) struct Pointer {
     extent: Option<Range<usize>>,
 }
 
+/// Reads attributes of `address`. Unlike `cuPointerGetAttribute`, this succeeds on ordinary memory.
+///
+/// # Safety
+/// Each slot points to a value of its attribute's type.
+unsafe fn read<const N: usize>(
+    cuda: &Entered<'_>,
+    address: usize,
+    slots: [(CUpointer_attribute, *mut c_void); N],
+) -> Result<()> {
+    let (mut which, mut values) = (slots.map(|slot| slot.0), slots.map(|slot| slot.1));
+    // SAFETY: the caller vouches for the slots, and the address is not dereferenced.
+    unsafe {
+        call!(
+            cuda,
+            cuPointerGetAttributes(N as c_uint, which.as_mut_ptr(), values.as_mut_ptr(), address),
+            "look up the address {address:#x}"
+        )
+    }
+}
+
 impl Pointer {
-    /// Unlike `cuPointerGetAttribute`, the plural call succeeds on ordinary memory.
     pub fn query(cuda: &Entered<'_>, address: usize) -> Result<Self> {
         let (mut memory_type, mut managed, mut ordinal) = (0_i32, 0_u32, 0_i32);
-        let (mut on_device, mut start, mut len) = (0_usize, 0_usize, 0_usize);
+        let (mut start, mut len) = (0_usize, 0_usize);
         let slots = [
             (CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (&raw mut memory_type).cast()),
             (CU_POINTER_ATTRIBUTE_IS_MANAGED, (&raw mut managed).cast()),
             (CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, (&raw mut ordinal).cast()),
-            (CU_POINTER_ATTRIBUTE_DEVICE_POINTER, (&raw mut on_device).cast()),
             (CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, (&raw mut start).cast()),
             (CU_POINTER_ATTRIBUTE_RANGE_SIZE, (&raw mut len).cast()),
         ];
-        let (mut which, mut values) = (slots.map(|slot| slot.0), slots.map(|slot| slot.1));
-        let count = slots.len() as c_uint;
-        // SAFETY: each slot has the type of its attribute. The address is not dereferenced.
-        unsafe {
-            call!(
-                cuda,
-                cuPointerGetAttributes(count, which.as_mut_ptr(), values.as_mut_ptr(), address),
-                "look up the address {address:#x}"
-            )?;
+        // SAFETY: each slot has the type of its attribute.
+        unsafe { read(cuda, address, slots)? };
+
+        // Where pinned memory has a second address on the device, the range may be given there.
+        let (range, mut inside) = (start..start.saturating_add(len), address);
+        if memory_type == CU_MEMORYTYPE_HOST && !range.is_empty() && !range.contains(&address) {
+            let slot = (CU_POINTER_ATTRIBUTE_DEVICE_POINTER, (&raw mut inside).cast());
+            // SAFETY: the slot is a device pointer.
+            unsafe { read(cuda, address, [slot])? };
         }
-        // Where registered memory has a second address on the device, the range may be given there.
-        let offset = [address, on_device]
-            .into_iter()
-            .find_map(|at| at.checked_sub(start).filter(|&offset| offset < len));
-        let first = offset.and_then(|offset| address.checked_sub(offset));
+        let first = range.contains(&inside).then(|| address.checked_sub(inside - start)).flatten();
         let extent = first.map(|first| first..first.saturating_add(len));
         Ok(Self { address, memory_type, managed: managed != 0, ordinal, extent })
     }

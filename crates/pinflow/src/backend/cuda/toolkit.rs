@@ -35,7 +35,8 @@ pub(super) fn compilers(root: &Path) -> Vec<PathBuf> {
     folders.iter().flat_map(|folder| children(&root.join(folder), stem)).collect()
 }
 
-/// The library that the NVRTC at `compiler` loads by name, from a folder that the loader may not search.
+/// The library that the NVRTC at `compiler` loads by name, from a folder that the loader may not
+/// search.
 pub(super) fn builtins(compiler: &Path) -> Vec<PathBuf> {
     let stem = if cfg!(windows) { "nvrtc-builtins64_" } else { "libnvrtc-builtins.so." };
     compiler.parent().map(|folder| children(folder, stem)).unwrap_or_default()

@@ -1,4 +1,5 @@
-//! The part of `cl.h` and `cl_ext.h` that pinflow uses. The required functions are all in OpenCL 1.2.
+//! The part of `cl.h` and `cl_ext.h` that pinflow uses. The required functions are all in OpenCL
+//! 1.2.
 //!
 //! Handles are declared as integers, which 64-bit calling conventions pass as they do pointers.
 
@@ -135,31 +136,54 @@ pub(super) type CreateBufferNv = unsafe extern "system" fn(
 
 functions! {
     /// The functions of the loader, which passes each call on to the handle's own driver.
-    struct Loader: extern "system";
+    struct Loader: extern "system", holding super::turns::take;
     required {
-        fn clGetPlatformIDs(len: cl_uint, platforms: *mut cl_platform_id, count: *mut cl_uint) -> cl_int;
+        fn clGetPlatformIDs(
+            len: cl_uint, platforms: *mut cl_platform_id, count: *mut cl_uint,
+        ) -> cl_int;
         fn clGetDeviceIDs(
             platform: cl_platform_id, kinds: cl_bitfield,
             len: cl_uint, devices: *mut cl_device_id, count: *mut cl_uint,
         ) -> cl_int;
-        fn clGetExtensionFunctionAddressForPlatform(platform: cl_platform_id, name: *const c_char) -> *mut c_void;
+        fn clGetExtensionFunctionAddressForPlatform(
+            platform: cl_platform_id, name: *const c_char,
+        ) -> *mut c_void;
 
-        fn clGetPlatformInfo(of: cl_platform_id, which: cl_uint, len: usize, to: *mut c_void, size: *mut usize) -> cl_int;
-        fn clGetDeviceInfo(of: cl_device_id, which: cl_uint, len: usize, to: *mut c_void, size: *mut usize) -> cl_int;
-        fn clGetContextInfo(of: cl_context, which: cl_uint, len: usize, to: *mut c_void, size: *mut usize) -> cl_int;
-        fn clGetCommandQueueInfo(of: cl_command_queue, which: cl_uint, len: usize, to: *mut c_void, size: *mut usize) -> cl_int;
-        fn clGetMemObjectInfo(of: cl_mem, which: cl_uint, len: usize, to: *mut c_void, size: *mut usize) -> cl_int;
-        fn clGetEventInfo(of: cl_event, which: cl_uint, len: usize, to: *mut c_void, size: *mut usize) -> cl_int;
-        fn clGetEventProfilingInfo(of: cl_event, which: cl_uint, len: usize, to: *mut c_void, size: *mut usize) -> cl_int;
-        fn clGetKernelInfo(of: cl_kernel, which: cl_uint, len: usize, to: *mut c_void, size: *mut usize) -> cl_int;
+        fn clGetPlatformInfo(
+            of: cl_platform_id, which: cl_uint, len: usize, to: *mut c_void, size: *mut usize,
+        ) -> cl_int;
+        fn clGetDeviceInfo(
+            of: cl_device_id, which: cl_uint, len: usize, to: *mut c_void, size: *mut usize,
+        ) -> cl_int;
+        fn clGetContextInfo(
+            of: cl_context, which: cl_uint, len: usize, to: *mut c_void, size: *mut usize,
+        ) -> cl_int;
+        fn clGetCommandQueueInfo(
+            of: cl_command_queue, which: cl_uint, len: usize, to: *mut c_void, size: *mut usize,
+        ) -> cl_int;
+        fn clGetMemObjectInfo(
+            of: cl_mem, which: cl_uint, len: usize, to: *mut c_void, size: *mut usize,
+        ) -> cl_int;
+        fn clGetEventInfo(
+            of: cl_event, which: cl_uint, len: usize, to: *mut c_void, size: *mut usize,
+        ) -> cl_int;
+        fn clGetEventProfilingInfo(
+            of: cl_event, which: cl_uint, len: usize, to: *mut c_void, size: *mut usize,
+        ) -> cl_int;
+        fn clGetKernelInfo(
+            of: cl_kernel, which: cl_uint, len: usize, to: *mut c_void, size: *mut usize,
+        ) -> cl_int;
         fn clGetKernelArgInfo(
-            of: cl_kernel, index: cl_uint, which: cl_uint, len: usize, to: *mut c_void, size: *mut usize,
+            of: cl_kernel, index: cl_uint, which: cl_uint, len: usize, to: *mut c_void,
+            size: *mut usize,
         ) -> cl_int;
         fn clGetKernelWorkGroupInfo(
-            of: cl_kernel, device: cl_device_id, which: cl_uint, len: usize, to: *mut c_void, size: *mut usize,
+            of: cl_kernel, device: cl_device_id, which: cl_uint, len: usize, to: *mut c_void,
+            size: *mut usize,
         ) -> cl_int;
         fn clGetProgramBuildInfo(
-            of: cl_program, device: cl_device_id, which: cl_uint, len: usize, to: *mut c_void, size: *mut usize,
+            of: cl_program, device: cl_device_id, which: cl_uint, len: usize, to: *mut c_void,
+            size: *mut usize,
         ) -> cl_int;
 
         fn clCreateContext(
@@ -184,19 +208,23 @@ functions! {
         ) -> cl_int;
 
         fn clCreateBuffer(
-            context: cl_context, flags: cl_bitfield, bytes: usize, host: *mut c_void, status: *mut cl_int,
+            context: cl_context, flags: cl_bitfield, bytes: usize, host: *mut c_void,
+            status: *mut cl_int,
         ) -> cl_mem;
         fn clReleaseMemObject(memory: cl_mem) -> cl_int;
         fn clEnqueueWriteBuffer(
-            queue: cl_command_queue, to: cl_mem, blocking: cl_bool, offset: usize, bytes: usize, from: *const c_void,
+            queue: cl_command_queue, to: cl_mem, blocking: cl_bool, offset: usize, bytes: usize,
+            from: *const c_void,
             waits: cl_uint, after: *const cl_event, event: *mut cl_event,
         ) -> cl_int;
         fn clEnqueueReadBuffer(
-            queue: cl_command_queue, from: cl_mem, blocking: cl_bool, offset: usize, bytes: usize, to: *mut c_void,
+            queue: cl_command_queue, from: cl_mem, blocking: cl_bool, offset: usize, bytes: usize,
+            to: *mut c_void,
             waits: cl_uint, after: *const cl_event, event: *mut cl_event,
         ) -> cl_int;
         fn clEnqueueCopyBuffer(
-            queue: cl_command_queue, from: cl_mem, to: cl_mem, from_offset: usize, to_offset: usize, bytes: usize,
+            queue: cl_command_queue, from: cl_mem, to: cl_mem, from_offset: usize, to_offset: usize,
+            bytes: usize,
             waits: cl_uint, after: *const cl_event, event: *mut cl_event,
         ) -> cl_int;
         fn clEnqueueCopyBufferRect(
@@ -206,11 +234,13 @@ functions! {
             waits: cl_uint, after: *const cl_event, event: *mut cl_event,
         ) -> cl_int;
         fn clEnqueueFillBuffer(
-            queue: cl_command_queue, to: cl_mem, pattern: *const c_void, pattern_bytes: usize, offset: usize, bytes: usize,
+            queue: cl_command_queue, to: cl_mem, pattern: *const c_void, pattern_bytes: usize,
+            offset: usize, bytes: usize,
             waits: cl_uint, after: *const cl_event, event: *mut cl_event,
         ) -> cl_int;
         fn clEnqueueMapBuffer(
-            queue: cl_command_queue, memory: cl_mem, blocking: cl_bool, flags: cl_bitfield, offset: usize, bytes: usize,
+            queue: cl_command_queue, memory: cl_mem, blocking: cl_bool, flags: cl_bitfield,
+            offset: usize, bytes: usize,
             waits: cl_uint, after: *const cl_event, event: *mut cl_event, status: *mut cl_int,
         ) -> *mut c_void;
         fn clEnqueueUnmapMemObject(
@@ -219,16 +249,22 @@ functions! {
         ) -> cl_int;
 
         fn clCreateProgramWithSource(
-            context: cl_context, count: cl_uint, texts: *mut *const c_char, lengths: *const usize, status: *mut cl_int,
+            context: cl_context, count: cl_uint, texts: *mut *const c_char, lengths: *const usize,
+            status: *mut cl_int,
         ) -> cl_program;
         fn clBuildProgram(
-            program: cl_program, count: cl_uint, devices: *const cl_device_id, options: *const c_char,
+            program: cl_program, count: cl_uint, devices: *const cl_device_id,
+            options: *const c_char,
             callback: BuildCallback, data: *mut c_void,
         ) -> cl_int;
         fn clReleaseProgram(program: cl_program) -> cl_int;
-        fn clCreateKernel(program: cl_program, name: *const c_char, status: *mut cl_int) -> cl_kernel;
+        fn clCreateKernel(
+            program: cl_program, name: *const c_char, status: *mut cl_int,
+        ) -> cl_kernel;
         fn clReleaseKernel(kernel: cl_kernel) -> cl_int;
-        fn clSetKernelArg(kernel: cl_kernel, index: cl_uint, bytes: usize, value: *const c_void) -> cl_int;
+        fn clSetKernelArg(
+            kernel: cl_kernel, index: cl_uint, bytes: usize, value: *const c_void,
+        ) -> cl_int;
         fn clEnqueueNDRangeKernel(
             queue: cl_command_queue, kernel: cl_kernel, axes: cl_uint,
             origin: *const usize, threads: *const usize, block: *const usize,

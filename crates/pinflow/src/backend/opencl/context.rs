@@ -10,6 +10,7 @@ use std::sync::OnceLock;
 use super::api::*;
 use super::properties::Properties;
 use super::status::{call, create, read_bytes};
+use super::turns;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Context {
@@ -21,6 +22,9 @@ pub(super) struct Context {
 
 impl Context {
     pub fn new(loader: &'static Loader, properties: Properties) -> Result<Self> {
+        if properties.is_oclgrind {
+            turns::require();
+        }
         let Properties { platform, device, ref info, .. } = properties;
         let options = [CL_CONTEXT_PLATFORM, platform as cl_context_properties, 0];
         // SAFETY: the options are terminated, and there is one device.
@@ -43,6 +47,9 @@ impl Context {
         handle: cl_context,
         properties: Properties,
     ) -> Result<Self> {
+        if properties.is_oclgrind {
+            turns::require();
+        }
         // SAFETY: the context is live.
         let devices = unsafe {
             read_bytes!(

@@ -187,7 +187,8 @@ impl Backend for OpenClDevice {
         // SAFETY: the caller's promise is passed on.
         unsafe {
             let result = copy::enqueue(self.context.live()?, queue.0, command, true);
-            // A blocking write need not have arrived. After a failure, this tells if the device is lost.
+            // A blocking write need not have arrived. After a failure, this tells if the device is
+            // lost.
             if result.is_err() || !matches!(command, Command::Download { .. }) {
                 self.finish(queue)?;
             }

@@ -1,6 +1,7 @@
 //! Building and launching kernels.
 //!
-//! Releasing a program can wait for the device, so each source is built once and kept for the device's life.
+//! Releasing a program can wait for the device, so each source is built once and kept for the
+//! device's life.
 
 use std::collections::HashMap;
 use std::ptr::{null, null_mut};
@@ -56,7 +57,8 @@ impl Programs {
         let (cl, device) = (&*self.context, self.context.properties.device);
         let text = c_text(&format!("the source of kernel `{name}`"), text)?;
         let options = c"-cl-kernel-arg-info".as_ptr();
-        // SAFETY: the strings are terminated, and with no callback the build ends before it returns.
+        // SAFETY: the strings are terminated, and with no callback the build ends before it
+        // returns.
         unsafe {
             let program = create!(
                 cl,
@@ -100,7 +102,8 @@ impl Drop for Programs {
 struct Limits {
     /// Each parameter's address space, where the driver tells.
     spaces: Vec<Option<cl_uint>>,
-    /// A safe size for a block. NVIDIA understates it, so it does not bind a block that the caller chose.
+    /// A safe size for a block. NVIDIA understates it, so it does not bind a block that the caller
+    /// chose.
     safe_block: usize,
     /// From `reqd_work_group_size`.
     required_block: Option<[usize; 3]>,

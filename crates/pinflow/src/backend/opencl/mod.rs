@@ -13,6 +13,7 @@ mod properties;
 mod status;
 #[cfg(test)]
 mod tests;
+mod turns;
 
 use std::sync::{Arc, OnceLock};
 

@@ -1,7 +1,7 @@
 //! Pinned host memory, which OpenCL offers only as the mapping of a buffer.
 //!
-//! Each buffer is mapped once, for life, and no command ever names it: its address is the host side of
-//! reads and writes of other buffers.
+//! Each buffer is mapped once, for life, and no command ever names it: its address is the host side
+//! of reads and writes of other buffers.
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;

@@ -13,11 +13,13 @@ pub(super) struct Properties {
     pub device: cl_device_id,
     pub info: DeviceInfo,
     pub max_block: usize,
+    pub is_oclgrind: bool,
     extensions: String,
 }
 
 impl Properties {
-    /// Every usable device, GPUs first, and at least one. A broken platform does not hide the others.
+    /// Every usable device, GPUs first, and at least one. A broken platform does not hide the
+    /// others.
     pub fn list(cl: &Loader) -> Result<Vec<Self>> {
         // SAFETY: each call writes at most `len` handles, and a count.
         let platforms = handles(|len, to, count| unsafe {
@@ -96,6 +98,7 @@ impl Properties {
             read_bytes!(cl, clGetPlatformInfo(platform, CL_PLATFORM_NAME), "name a platform")?
         };
         let vendor = text_in(&vendor);
+        let is_oclgrind = vendor == "Oclgrind";
         let kinds = property!(CL_DEVICE_TYPE as cl_bitfield)?;
         let unified = property!(CL_DEVICE_HOST_UNIFIED_MEMORY as cl_bool);
         let info = DeviceInfo {
@@ -104,7 +107,7 @@ impl Properties {
             name,
             driver: format!("OpenCL {major}.{minor}, {vendor} {}", text(CL_DRIVER_VERSION)?),
             // Oclgrind, an interpreter, claims to be every kind of device.
-            is_gpu: kinds & CL_DEVICE_TYPE_GPU != 0 && vendor != "Oclgrind",
+            is_gpu: kinds & CL_DEVICE_TYPE_GPU != 0 && !is_oclgrind,
             memory: property!(CL_DEVICE_GLOBAL_MEM_SIZE as usize)?,
             max_allocation: property!(CL_DEVICE_MAX_MEM_ALLOC_SIZE as usize)?,
             shares_memory: unified.map_or(kinds == CL_DEVICE_TYPE_CPU, |unified| unified != 0),
@@ -112,8 +115,14 @@ impl Properties {
             pci_address: None,
         };
         let max_block = property!(CL_DEVICE_MAX_WORK_GROUP_SIZE as usize)?;
-        let mut properties =
-            Self { platform, device, info, max_block, extensions: text(CL_DEVICE_EXTENSIONS)? };
+        let mut properties = Self {
+            platform,
+            device,
+            info,
+            max_block,
+            is_oclgrind,
+            extensions: text(CL_DEVICE_EXTENSIONS)?,
+        };
         if properties.has("cl_khr_pci_bus_info") {
             let address = property!(CL_DEVICE_PCI_BUS_INFO_KHR as [cl_uint; 4]).ok();
             properties.info.pci_address = address.map(|[domain, bus, slot, function]| {

@@ -12,8 +12,8 @@ const NVIDIA_FAULT: cl_int = -9999;
 const LOST: &str = "Queued work failed, most often because a kernel went out of bounds, and the \
                     device cannot be trusted any more. Oclgrind finds such kernels.";
 
-/// Calls a function that returns a status. The text completes "could not ...", and is formatted only
-/// on failure.
+/// Calls a function that returns a status. The text completes "could not ...", and is formatted
+/// only on failure.
 macro_rules! call {
     ($cl:expr, $function:ident($($arg:expr),* $(,)?), $($action:tt)+) => {
         $cl.check($cl.$function($($arg),*), stringify!($function), format_args!($($action)+))
@@ -71,8 +71,8 @@ impl Loader {
     }
 }
 
-/// The error for a command that was accepted and then failed, after which the specification promises
-/// nothing about its context.
+/// The error for a command that was accepted and then failed, after which the specification
+/// promises nothing about its context.
 pub(super) fn failed_command(status: cl_int) -> Error {
     error(status, "its event", format_args!("finish queued work"), (ErrorKind::DeviceLost, LOST))
 }
@@ -109,7 +109,8 @@ fn diagnose(status: cl_int, call: &str) -> (ErrorKind, &'static str) {
         CL_OUT_OF_RESOURCES if call == "clEnqueueNDRangeKernel" => {
             (Driver, "Use smaller blocks, or free some device memory.")
         }
-        // Drivers allocate a buffer at its first use, so any command may be the one to find no room.
+        // Drivers allocate a buffer at its first use, so any command may be the one to find no
+        // room.
         CL_MEM_OBJECT_ALLOCATION_FAILURE | CL_OUT_OF_RESOURCES => {
             (OutOfMemory, "Device memory is full: free some, or work in smaller pieces.")
         }

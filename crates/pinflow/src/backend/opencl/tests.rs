@@ -90,7 +90,8 @@ fn bytes_pass_through_pinned_memory_two_queues_and_a_kernel() {
         RawArg::Value([100][..].into()),
     ];
     let mut seen = [0_u8; 16];
-    // SAFETY: every range is in bounds, and the host looks only at memory whose copies are complete.
+    // SAFETY: every range is in bounds, and the host looks only at memory whose copies are
+    // complete.
     unsafe {
         (0..64).for_each(|index| *host.add(index) = index as u8);
         device.enqueue(up, Command::Upload { from: host, to: at(first, 0), bytes: 64 }).unwrap();
@@ -218,7 +219,8 @@ fn threads_share_a_queue_and_a_kernel() {
     let device = super::open(0).unwrap();
     let kernel = device.build(&KernelSource::new("add").opencl(ADD)).unwrap();
     let shared = device.create_queue(false).unwrap();
-    // SAFETY: each thread has its own buffer, and looks at `data` only once its copies are complete.
+    // SAFETY: each thread has its own buffer, and looks at `data` only once its copies are
+    // complete.
     let rounds = |amount: u8| unsafe {
         let (own, mut data) = (device.create_queue(false).unwrap(), vec![0_u8; LEN]);
         for _ in 0..50 {

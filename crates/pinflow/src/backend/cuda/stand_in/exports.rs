@@ -99,16 +99,24 @@ exports! {
     fn cuDeviceGetPCIBusId(address: *mut c_char, len: c_int, device: CUdevice) in Process => {
         write_text("0000:3B:00.0", address)
     }
-    fn cuDeviceTotalMem_v2(bytes: *mut usize, device: CUdevice) in Process => { *bytes = DEVICE_MEMORY }
-    fn cuDeviceGetAttribute(value: *mut c_int, which: CUdevice_attribute, device: CUdevice) in Process => {
+    fn cuDeviceTotalMem_v2(bytes: *mut usize, device: CUdevice) in Process => {
+        *bytes = DEVICE_MEMORY
+    }
+    fn cuDeviceGetAttribute(
+        value: *mut c_int, which: CUdevice_attribute, device: CUdevice,
+    ) in Process => {
         *value = *m.attributes.get(&which).ok_or(CUDA_ERROR_INVALID_VALUE)?
     }
 
-    fn cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice) in Handle(device as usize) => {
+    fn cuDevicePrimaryCtxRetain(
+        context: *mut CUcontext, device: CUdevice,
+    ) in Handle(device as usize) => {
         m.retained += 1;
         *context = device as CUcontext;
     }
-    fn cuDevicePrimaryCtxRelease_v2(device: CUdevice) in Handle(device as usize) => { m.retained -= 1 }
+    fn cuDevicePrimaryCtxRelease_v2(device: CUdevice) in Handle(device as usize) => {
+        m.retained -= 1
+    }
     fn cuDevicePrimaryCtxRelease(device: CUdevice) in Handle(device as usize) => { m.retained -= 1 }
     fn cuCtxGetCurrent(context: *mut CUcontext) in Thread => { *context = current() }
     fn cuCtxGetDevice(device: *mut CUdevice) in Context => {
@@ -121,7 +129,7 @@ exports! {
         *context = THREAD.with_borrow_mut(|thread| thread.contexts.pop()).ok_or(CUDA_ERROR_INVALID_CONTEXT)?
     }
     fn cuThreadExchangeStreamCaptureMode(mode: *mut CUstreamCaptureMode) in Thread => {
-        THREAD.with_borrow_mut(|thread| std::mem::swap(&mut thread.capture_mode, &mut *mode))
+        THREAD.with_borrow_mut(|thread| mode.swap(&mut thread.capture_mode))
     }
 
     fn cuMemAlloc_v2(memory: *mut CUdeviceptr, bytes: usize) in Context => {
@@ -142,36 +150,48 @@ exports! {
         m.regions.insert(start, Region { kind: Kind::Registered, len, ordinal: ordinal(current()) });
         m.register_flags = flags;
     }
-    fn cuMemHostUnregister(host: *mut c_void) in Context => { m.release(Kind::Registered, host as usize)? }
-    fn cuMemHostGetDevicePointer_v2(memory: *mut CUdeviceptr, host: *mut c_void, flags: c_uint) in Context => {
+    fn cuMemHostUnregister(host: *mut c_void) in Context => {
+        m.release(Kind::Registered, host as usize)?
+    }
+    fn cuMemHostGetDevicePointer_v2(
+        memory: *mut CUdeviceptr, host: *mut c_void, flags: c_uint,
+    ) in Context => {
         *memory = host as CUdeviceptr
     }
     fn cuPointerGetAttributes(
-        count: c_uint, which: *mut CUpointer_attribute, values: *mut *mut c_void, address: CUdeviceptr,
+        count: c_uint, which: *mut CUpointer_attribute, values: *mut *mut c_void,
+        address: CUdeviceptr,
     ) in Context => {
         let Some((start, Region { kind, len, ordinal })) = m.region(address) else { return Ok(()) };
         let memory_type = if kind == Kind::Device { CU_MEMORYTYPE_DEVICE } else { CU_MEMORYTYPE_HOST };
+        let offset = if kind == Kind::Registered { m.registered_offset } else { 0 };
         for slot in 0..count as usize {
             let value = *values.add(slot);
             match *which.add(slot) {
                 CU_POINTER_ATTRIBUTE_MEMORY_TYPE => *value.cast() = memory_type,
                 CU_POINTER_ATTRIBUTE_IS_MANAGED => *value.cast() = kind == Kind::Managed,
                 CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL => *value.cast() = ordinal as c_int,
-                CU_POINTER_ATTRIBUTE_DEVICE_POINTER => *value.cast() = address,
-                CU_POINTER_ATTRIBUTE_RANGE_START_ADDR => *value.cast() = start,
+                CU_POINTER_ATTRIBUTE_DEVICE_POINTER => *value.cast() = address + offset,
+                CU_POINTER_ATTRIBUTE_RANGE_START_ADDR => *value.cast() = start + offset,
                 CU_POINTER_ATTRIBUTE_RANGE_SIZE => *value.cast() = len,
                 _ => return Err(CUDA_ERROR_INVALID_VALUE),
             }
         }
     }
 
-    fn cuMemcpyHtoDAsync_v2(to: CUdeviceptr, from: *const c_void, bytes: usize, stream: CUstream) in Context => {
+    fn cuMemcpyHtoDAsync_v2(
+        to: CUdeviceptr, from: *const c_void, bytes: usize, stream: CUstream,
+    ) in Context => {
         m.submit(stream, Work::Copy { from: from as usize, to, bytes }, Some(from as usize))?
     }
-    fn cuMemcpyDtoHAsync_v2(to: *mut c_void, from: CUdeviceptr, bytes: usize, stream: CUstream) in Context => {
+    fn cuMemcpyDtoHAsync_v2(
+        to: *mut c_void, from: CUdeviceptr, bytes: usize, stream: CUstream,
+    ) in Context => {
         m.submit(stream, Work::Copy { from, to: to as usize, bytes }, Some(to as usize))?
     }
-    fn cuMemcpyDtoDAsync_v2(to: CUdeviceptr, from: CUdeviceptr, bytes: usize, stream: CUstream) in Context => {
+    fn cuMemcpyDtoDAsync_v2(
+        to: CUdeviceptr, from: CUdeviceptr, bytes: usize, stream: CUstream,
+    ) in Context => {
         m.submit(stream, Work::Copy { from, to, bytes }, None)?
     }
     fn cuMemcpy2DAsync_v2(copy: *const CUDA_MEMCPY2D, stream: CUstream) in Context => {
@@ -186,7 +206,9 @@ exports! {
             m.submit(stream, Work::Copy { from, to, bytes: copy.WidthInBytes }, None)?;
         }
     }
-    fn cuMemsetD8Async(to: CUdeviceptr, value: c_uchar, bytes: usize, stream: CUstream) in Context => {
+    fn cuMemsetD8Async(
+        to: CUdeviceptr, value: c_uchar, bytes: usize, stream: CUstream,
+    ) in Context => {
         m.submit(stream, Work::Fill { to, value, bytes }, None)?
     }
 
@@ -208,7 +230,9 @@ exports! {
     fn cuStreamIsCapturing(stream: CUstream, status: *mut CUstreamCaptureStatus) in Context => {
         *status = m.stream(stream)?.1.into()
     }
-    fn cuStreamGetCtx(stream: CUstream, context: *mut CUcontext) in Context => { *context = m.stream(stream)?.0 }
+    fn cuStreamGetCtx(stream: CUstream, context: *mut CUcontext) in Context => {
+        *context = m.stream(stream)?.0
+    }
     fn cuEventCreate(event: *mut CUevent, flags: c_uint) in Context => {
         *event = m.add(Object::Event { timed: flags & CU_EVENT_DISABLE_TIMING == 0, polled: true, at: 0 })
     }
@@ -247,7 +271,9 @@ exports! {
         *module = m.add(Object::Module { ptx });
     }
     fn cuModuleUnload(module: CUmodule) in Context => { m.remove(module)? }
-    fn cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char) in Context => {
+    fn cuModuleGetFunction(
+        function: *mut CUfunction, module: CUmodule, name: *const c_char,
+    ) in Context => {
         let Some(Object::Module { ptx }) = m.objects.get(&module) else { return Err(CUDA_ERROR_INVALID_HANDLE) };
         let entry = format!(".entry {}(", CStr::from_ptr(name).to_string_lossy());
         let (_, rest) = ptx.split_once(&entry).ok_or(CUDA_ERROR_NOT_FOUND)?;
@@ -256,10 +282,14 @@ exports! {
         *function = m.functions.len();
         m.functions.push(sizes);
     }
-    fn cuFuncGetAttribute(value: *mut c_int, which: CUfunction_attribute, function: CUfunction) in Context => {
+    fn cuFuncGetAttribute(
+        value: *mut c_int, which: CUfunction_attribute, function: CUfunction,
+    ) in Context => {
         *value = 1024
     }
-    fn cuFuncGetParamInfo(function: CUfunction, index: usize, offset: *mut usize, bytes: *mut usize) in Context => {
+    fn cuFuncGetParamInfo(
+        function: CUfunction, index: usize, offset: *mut usize, bytes: *mut usize,
+    ) in Context => {
         let size = m.functions[function].get(index).copied();
         *bytes = size.ok_or_else(|| m.misused("asked for a parameter past the last", CUDA_ERROR_INVALID_VALUE))?;
     }

@@ -1,6 +1,7 @@
 //! The stand-in driver's state.
 //!
-//! C functions carry no state of their own, so the handle of a device or context encodes its machine.
+//! C functions carry no state of their own, so the handle of a device or context encodes its
+//! machine.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
@@ -71,6 +72,8 @@ pub(crate) struct Machine {
     /// How often each function was called.
     pub calls: HashMap<&'static str, usize>,
     pub launches: Vec<Launch>,
+    /// How far above its host address the device sees registered memory.
+    pub registered_offset: usize,
     /// The flags of the latest registration.
     pub register_flags: u32,
     /// References to primary contexts.
@@ -238,7 +241,8 @@ impl Machine {
 
     pub(super) fn run(&mut self) {
         for work in self.pending.drain(..) {
-            // SAFETY: `submit` checked the driver's ranges, and the backend's caller vouches for the rest.
+            // SAFETY: `submit` checked the driver's ranges, and the backend's caller vouches for
+            // the rest.
             unsafe {
                 match work {
                     Work::Copy { from, to, bytes } => {

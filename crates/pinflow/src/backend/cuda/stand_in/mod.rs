@@ -1,8 +1,8 @@
 //! A stand-in for the CUDA driver, so that the real backend runs in tests without a GPU.
 //!
 //! It moves bytes, as late as it may: queued work runs when it is waited for, or when its event is
-//! polled a second time. It notes every call made outside a context, outside relaxed capture mode, or
-//! with a dead handle. Kernels are not run; their launches are kept for inspection.
+//! polled a second time. It notes every call made outside a context, outside relaxed capture mode,
+//! or with a dead handle. Kernels are not run; their launches are kept for inspection.
 
 mod exports;
 mod machine;
@@ -16,7 +16,8 @@ use super::api::*;
 use crate::backend::Backend;
 use crate::{DeviceInfo, Result};
 
-/// One imaginary computer, shared with no other test. It has two discrete GPUs unless told otherwise.
+/// One imaginary computer, shared with no other test. It has two discrete GPUs unless told
+/// otherwise.
 pub(crate) struct StandIn {
     id: usize,
     missing: Vec<&'static str>,

@@ -1,4 +1,5 @@
-//! The backend's own logic against the stand-in driver, and its declarations against NVIDIA's files.
+//! The backend's own logic against the stand-in driver, and its declarations against NVIDIA's
+//! files.
 
 mod guest;
 mod kernels;

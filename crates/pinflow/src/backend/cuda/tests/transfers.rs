@@ -91,7 +91,10 @@ fn only_page_locked_host_memory_has_a_pinned_extent() {
     unsafe {
         gpu.register(part, 100, false).unwrap();
         assert_fails(gpu.register(part.add(50), 100, false), InvalidInput, &["712", "already"]);
-        assert_eq!(gpu.pinned_extent(theirs + 99), Some(theirs..theirs + 100));
+        for offset in [0, 1 << 40] {
+            driver.machine().registered_offset = offset;
+            assert_eq!(gpu.pinned_extent(theirs + 99), Some(theirs..theirs + 100));
+        }
         assert_eq!(gpu.pinned_extent(theirs + 100), None);
         gpu.unregister(part).unwrap();
     }

@@ -1,4 +1,5 @@
-//! Checks against NVIDIA's own headers and compiler, which need no GPU. `.ci/cuda-headers` runs them.
+//! Checks against NVIDIA's own headers and compiler, which need no GPU. `.ci/cuda-headers` runs
+//! them.
 
 use std::ffi::{CStr, CString};
 use std::mem::offset_of;
