@@ -1,0 +1,75 @@
+//! Public files, compared with what each format's reference reader gives.
+//!
+//! They are not part of the repository. Each folder has an `expected.tsv` with a file, an item, a
+//! shape, a type and a SHA-256 on each line.
+
+use std::io::Write;
+use std::path::Path;
+
+use pinflow_formats::OpenOptions;
+use sha2::{Digest, Sha256};
+
+use crate::support::{assert_fails, bytes};
+
+fn check(folder: &str) {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/corpus").join(folder);
+    let Ok(table) = std::fs::read_to_string(folder.join("expected.tsv")) else {
+        // Unlike `eprintln!`, this is not captured by the test harness.
+        return writeln!(std::io::stderr(), "skipped: there is no {}", folder.display()).unwrap();
+    };
+    assert!(table.lines().count() > 1);
+    for line in table.lines().skip(1) {
+        let [file, item, shape, dtype, _, _, _, hash, ..] =
+            line.split('\t').collect::<Vec<_>>()[..]
+        else {
+            panic!("too few columns: {line}");
+        };
+        let mut options = OpenOptions::new();
+        if file.ends_with(".safetensors") {
+            options = options.tensor(item);
+        }
+        let opened = options.open(folder.join(file));
+        match file.rsplit('.').next() {
+            Some("gz") => assert_fails(opened, &[file, "gzip"]),
+            Some("bz2") => assert_fails(opened, &[file, "bzip2"]),
+            _ if table.contains(&format!("{file}\tseries0.level")) => {
+                assert_fails(opened, &[file, "different sizes"]);
+            }
+            _ => {
+                let dataset = opened.unwrap();
+                let shape = shape.replace('x', " x ");
+                assert_eq!(
+                    dataset.layout().to_string(),
+                    format!("{shape} {dtype}"),
+                    "{file} {item}"
+                );
+                assert_eq!(format!("{:x}", Sha256::digest(bytes(&dataset))), hash, "{file} {item}");
+            }
+        }
+    }
+}
+
+#[test]
+fn npy_files_match_numpy() {
+    check("npy");
+}
+
+#[test]
+fn safetensors_files_match_the_safetensors_package() {
+    check("safetensors");
+}
+
+#[test]
+fn tiff_files_match_tifffile() {
+    check("tiff");
+}
+
+#[test]
+fn mrc_files_match_mrcfile() {
+    check("mrc");
+}
+
+#[test]
+fn metaimage_files_match_simpleitk() {
+    check("metaimage");
+}

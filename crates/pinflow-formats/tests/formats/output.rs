@@ -1,0 +1,102 @@
+//! An output appears whole or not at all.
+
+use std::fs;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt, symlink};
+
+use pinflow::{DType, Layout};
+use pinflow_formats::{create, open};
+
+use crate::support::*;
+
+const NAMES: [&str; 5] = ["a.npy", "a.TIF", "a.mha", "a.mhd", "a.bin"];
+
+fn six() -> Layout {
+    layout(DType::U16, &[2, 3])
+}
+
+#[test]
+fn ranges_may_be_written_in_any_order_and_are_converted() {
+    let folder = Folder::new();
+    for name in &NAMES[..4] {
+        let output = create(folder.path(name), &six()).unwrap();
+        pinflow::write_from(&output, 4, &[4f32, 5.0]).unwrap();
+        pinflow::write_from(&output, 0, &ramp(0, 4)).unwrap();
+        output.commit().unwrap();
+        assert_holds(&open(folder.path(name)).unwrap(), &[2, 3], &ramp(0, 6));
+    }
+}
+
+#[test]
+fn an_output_that_is_dropped_or_incomplete_leaves_the_earlier_file_alone() {
+    for name in NAMES {
+        let folder = Folder::new();
+        let path = folder.put(name, "earlier");
+        let started = || {
+            let output = create(&path, &six()).unwrap();
+            pinflow::write_from(&output, 0, &ramp(0, 5)).map(|()| output).unwrap()
+        };
+        drop(started());
+        assert_fails(started().commit(), &[name, "5 of its 6"]);
+        assert_eq!(folder.names(), [name]);
+        assert_eq!(fs::read(path).unwrap(), b"earlier");
+    }
+}
+
+#[test]
+fn permissions_are_those_of_any_new_file_or_of_the_one_replaced() {
+    let folder = Folder::new();
+    let mode = |path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
+    assert_eq!(mode(folder.ramp("a.npy", &[1], 0)), mode(folder.put("plain", "")));
+    fs::set_permissions(folder.path("a.npy"), fs::Permissions::from_mode(0o604)).unwrap();
+    assert_eq!(mode(folder.ramp("a.npy", &[1], 0)), 0o604);
+}
+
+#[test]
+fn a_link_is_written_through_even_before_its_target_exists() {
+    let folder = Folder::new();
+    symlink("real.npy", folder.path("link.npy")).unwrap();
+    for first in [0, 9] {
+        assert!(folder.ramp("link.npy", &[2], first).is_symlink());
+        assert_holds(&open(folder.path("real.npy")).unwrap(), &[2], &ramp(first, 2));
+    }
+}
+
+#[test]
+fn a_special_file_is_never_replaced() {
+    let folder = Folder::new();
+    let _listener = std::os::unix::net::UnixListener::bind(folder.path("a.npy")).unwrap();
+    assert_fails(create(folder.path("a.npy"), &six()), &["a.npy", "socket"]);
+    assert!(fs::metadata(folder.path("a.npy")).unwrap().file_type().is_socket());
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_full_disk_is_reported_when_the_output_is_created() {
+    let folder = Folder::new();
+    symlink("/dev/full", folder.path("full.npy")).unwrap();
+    assert_fails(create(folder.path("full.npy"), &six()), &["full.npy", "disk is full"]);
+    let vast = layout(DType::U8, &[1 << 60]);
+    assert_fails(create(folder.path("a.npy"), &vast), &["a.npy", "1 EiB"]);
+    assert_eq!(folder.names(), ["full.npy"]);
+}
+
+#[test]
+fn a_target_that_cannot_work_is_refused_with_its_cause() {
+    let folder = Folder::new();
+    fs::create_dir(folder.path("dir.npy")).unwrap();
+    for (name, cause) in [
+        ("dir.npy", "is a folder"),
+        ("new.npy/", "is a folder"),
+        ("missing/a.npy", "does not exist"),
+        ("a.png", ".mhd"),
+        ("a", ".mhd"),
+        ("a\nb.mhd", "line break"),
+    ] {
+        assert_fails(create(folder.path(name), &six()), &[name, cause]);
+    }
+    assert_fails(
+        create(folder.path("a.npy"), &layout(DType::BF16, &[1])),
+        &["bfloat16", "--dtype"],
+    );
+    assert_eq!(folder.names(), ["dir.npy"]);
+}

@@ -1,0 +1,140 @@
+//! TIFF. What tifffile can write is checked by `.ci/formats`; these are the files that it cannot.
+
+use std::io::{Seek, SeekFrom, Write};
+
+use miniz_oxide::deflate::compress_to_vec_zlib;
+use pinflow::DType;
+use pinflow_formats::open;
+
+use crate::support::*;
+
+/// A 2 x 3 `u16` page unless `tags` say otherwise.
+#[derive(Clone, Default)]
+struct Page {
+    tags: Vec<(u16, u32)>,
+    description: &'static str,
+    strip: Vec<u8>,
+}
+
+fn page(tags: &[(u16, u32)], strip: Vec<u8>) -> Page {
+    Page { tags: tags.into(), description: "", strip }
+}
+
+/// A big-endian file in ImageJ's order: each directory, its description, then its one strip.
+fn tiff(pages: &[Page]) -> Vec<u8> {
+    let mut file = b"MM\0*\0\0\0\x08".to_vec();
+    for (number, Page { tags, description, strip }) in pages.iter().enumerate() {
+        let text = format!("{description:8}");
+        let defaults =
+            [(256, 3), (257, 2), (258, 16), (270, 0), (273, 0), (279, strip.len() as u32)];
+        let tags: std::collections::BTreeMap<_, _> = defaults.iter().chain(tags).copied().collect();
+        let end = (file.len() + 2 + 12 * tags.len() + 4) as u32;
+        let data = end + text.len() as u32;
+        file.extend((tags.len() as u16).to_be_bytes());
+        for (tag, value) in tags {
+            let (kind, count, value) = match tag {
+                270 => (2u16, text.len() as u32, end),
+                273 => (4, 1, data),
+                _ => (4, 1, value),
+            };
+            file.extend(
+                [big(&[tag, kind]), [count, value].map(u32::to_be_bytes).concat()].concat(),
+            );
+        }
+        let next = if number + 1 == pages.len() { 0 } else { data + strip.len() as u32 };
+        file.extend([&next.to_be_bytes()[..], text.as_bytes(), strip].concat());
+    }
+    file
+}
+
+#[test]
+fn pages_stack_even_when_each_has_its_own_compression() {
+    let deflated = compress_to_vec_zlib(&big(&[6, 1, 1, 9, 1, 1]), 6);
+    let packed = [&[0x80, 5][..], &big(&[12, 13, 14]), &[0xfb, 0]].concat();
+    let file = tiff(&[
+        page(&[], big(&ramp(0, 6))),
+        page(&[(259, 8), (317, 2)], deflated),
+        page(&[(259, 32773)], packed),
+    ]);
+    let folder = Folder::new();
+    let expected = [ramp(0, 15), vec![0; 3]].concat();
+    assert_holds(&open(folder.put("a.tif", &file)).unwrap(), &[3, 2, 3], &expected);
+    assert_no_cut_is_silent(&folder, "cut.tif", &file);
+}
+
+#[test]
+fn an_imagej_hyperstack_with_one_directory_has_all_its_images() {
+    let description = "ImageJ=1.54f\nimages=6\nchannels=2\nframes=3\nhyperstack=true\n";
+    let file = tiff(&[Page { description, ..page(&[(279, 12)], big(&ramp(0, 36))) }]);
+    let folder = Folder::new();
+    assert_holds(&open(folder.put("a.tif", &file)).unwrap(), &[3, 2, 2, 3], &ramp(0, 36));
+    assert_no_cut_is_silent(&folder, "cut.tif", &file);
+}
+
+#[test]
+fn an_imagej_stack_is_read_past_4_gib() {
+    let tags = [(256, 1024), (257, 1024), (279, 2 << 20)];
+    let head = tiff(&[Page { description: "ImageJ=1.54f\nimages=2100\n", ..page(&tags, vec![]) }]);
+    let folder = Folder::new();
+    let mut sparse = std::fs::File::options().write(true).open(folder.put("a.tif", &head)).unwrap();
+    sparse.seek(SeekFrom::Start(head.len() as u64 + (4200 << 20) - 2)).unwrap();
+    sparse.write_all(&[1, 2]).unwrap();
+    let stack = open(folder.path("a.tif")).unwrap();
+    assert_eq!(stack.layout().shape(), [2100, 1024, 1024]);
+    let mut last = [0u16];
+    pinflow::read_into(&stack, (2100 << 20) - 1, &mut last).unwrap();
+    assert_eq!(last, [0x102]);
+}
+
+#[test]
+fn twelve_bit_rows_are_widened_and_begin_on_whole_bytes() {
+    let strip = vec![0x12, 0x34, 0x56, 0x78, 0x90, 0xff, 0xf0, 0x00, 0xab, 0xc0];
+    let folder = Folder::new();
+    let image = open(folder.put("a.tif", tiff(&[page(&[(258, 12)], strip)]))).unwrap();
+    assert_holds(&image, &[2, 3], &[0x123, 0x456, 0x789, 0xfff, 0, 0xabc]);
+}
+
+#[test]
+fn a_smaller_page_is_left_out_only_if_it_is_marked_as_a_copy() {
+    let folder = Folder::new();
+    let file =
+        |kind| tiff(&[page(&[], big(&ramp(0, 6))), page(&[(254, kind), (256, 1)], vec![0; 4])]);
+    assert_fails(open(folder.put("a.tif", file(0))), &["a.tif", "different sizes", "page 2"]);
+    let image = open(folder.put("a.tif", file(1))).unwrap();
+    assert_holds(&image, &[2, 3], &ramp(0, 6));
+    assert!(image.notices()[0].contains("smaller copies"));
+}
+
+#[test]
+fn tags_that_lie_or_cannot_be_followed_are_refused_by_name() {
+    let folder = Folder::new();
+    for (tags, cause) in [
+        (&[(257, 3)][..], "12 bytes for a strip"),
+        (&[(257, 4), (278, 2)], "needs 2"),
+        (&[(256, 0)], "width"),
+        (&[(256, u32::MAX), (257, u32::MAX)], "overflows"),
+        (&[(256, 20_000), (257, 20_000), (259, 8)], "12 bytes for a strip"),
+        (&[(256, 90_000), (257, 90_000), (259, 5)], "limit"),
+        (&[(259, 7)], "JPEG"),
+        (&[(258, 24)], "24-bit"),
+        (&[(259, 5)], "damaged compressed data"),
+        (&[(259, 50000)], "damaged compressed data"),
+    ] {
+        let path = folder.put("a.tif", tiff(&[page(tags, vec![0xff; 12])]));
+        assert_fails(open(path).and_then(|image| try_bytes(&image)), &["a.tif", cause]);
+    }
+    let mut circle = tiff(&[page(&[], vec![0; 12])]);
+    circle[8 + 2 + 6 * 12 + 3] = 8;
+    assert_fails(open(folder.put("a.tif", circle)), &["a.tif", "loop"]);
+}
+
+#[test]
+fn any_number_of_axes_survives_writing() {
+    let folder = Folder::new();
+    for shape in [&[][..], &[5], &[2, 3], &[1, 2, 3], &[4, 5, 3], &[2, 1, 700, 2, 3]] {
+        let len = shape.iter().product();
+        assert_holds(&open(folder.ramp("a.tif", shape, 1)).unwrap(), shape, &ramp(1, len));
+    }
+    let refused = pinflow_formats::create(folder.path("a.tif"), &layout(DType::U8, &[0, 2, 2]));
+    assert_fails(refused, &["a.tif", "write .npy"]);
+}
