@@ -5,12 +5,23 @@ compile_error!("pinflow needs a 64-bit target: sizes and file offsets are `usize
 
 mod error;
 mod platform;
+mod sync;
 
 mod layout;
 
 mod backend;
 
 mod copy;
+
+mod memory;
+
+mod transfer;
+
+mod array;
+mod device;
+mod queue;
+
+mod pipeline;
 
 pub use error::{Error, ErrorKind, Result};
 
@@ -23,3 +34,22 @@ pub use copy::{Destination, Drain, Sink, ViewMut, write_bytes_from, write_from};
 
 pub use backend::sim;
 pub use backend::{Api, DeviceInfo, Grid, HostArgs, KernelSource};
+
+pub use memory::{Pinned, Usage, pinned_usage, set_pinned_budget};
+
+pub use transfer::{Bottleneck, Report, Route, Traffic};
+
+pub use array::{Array, Buffer, HostBuffer, HostBufferMut, Pending, TransferError};
+pub use device::{Device, DeviceBuilder};
+pub use queue::{Access, Arg, DevicePtr, Kernel, Queue, Region, Stream, Use};
+
+pub use pipeline::{Frames, Pipeline, Step};
+
+#[doc(hidden)]
+pub fn set_knob(index: usize, value: usize) {
+    use std::sync::atomic::Ordering::Relaxed;
+    match index {
+        100 => copy::LINGER.store(value as u64, Relaxed),
+        _ => transfer::KNOBS[index].store(value, Relaxed),
+    }
+}

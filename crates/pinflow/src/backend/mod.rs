@@ -10,6 +10,7 @@
 
 mod command;
 pub(crate) mod cuda;
+mod driver;
 #[cfg(test)]
 mod header_check;
 pub(crate) mod host;
@@ -25,6 +26,7 @@ use std::ptr::NonNull;
 use std::time::Duration;
 
 pub(crate) use command::{Command, Place};
+pub(crate) use driver::{Driver, Event, QueueHandle};
 pub use info::{Api, DeviceInfo};
 pub use kernel::{Grid, HostArgs, KernelSource};
 pub(crate) use kernel::{RawArg, RawKernel};

@@ -26,6 +26,7 @@ mod tests;
 mod transpose;
 mod view;
 mod view_mut;
+mod workers;
 
 pub use concat::Concat;
 pub use destination::Destination;
@@ -41,3 +42,4 @@ pub use source::{Source, read_bytes_into, read_into};
 pub(crate) use store::Store;
 pub use view::View;
 pub use view_mut::ViewMut;
+pub(crate) use workers::{LINGER, Work, default_threads, workers};

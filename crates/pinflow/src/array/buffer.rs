@@ -1,0 +1,92 @@
+//! An array whose element type the compiler knows.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+
+use crate::memory::fault_in;
+use crate::{Array, Device, Element, Error, ErrorKind, Layout, Pinned, Result};
+
+/// An [`Array`] of `T`. It has all of an array's methods.
+pub struct Buffer<T: Element> {
+    array: Array,
+    elements: PhantomData<T>,
+}
+
+impl Device {
+    /// `len` elements of unspecified value, to be overwritten.
+    pub fn buffer<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
+        self.array(Layout::new(T::DTYPE, &[len])?)?.typed()
+    }
+
+    /// `len` zeros.
+    pub fn zeros<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
+        let mut buffer = self.buffer(len)?;
+        // A reused block may still be busy, and that must not hold up the shared queue.
+        buffer.wait()?;
+        self.own_queue().submit(buffer.overwrite(), |stream, all| stream.zero(all))?;
+        Ok(buffer)
+    }
+
+    /// Copies `values` to a new buffer. They are free to change as soon as it returns.
+    pub fn upload<T: Element>(&self, values: &[T]) -> Result<Buffer<T>> {
+        self.load(values)?.typed()
+    }
+}
+
+impl<T: Element> Buffer<T> {
+    pub(super) fn new(array: Array) -> Result<Self> {
+        if array.layout().dtype() != T::DTYPE {
+            return Err(Error::invalid(format!(
+                "a {} array is not of {}",
+                array.layout(),
+                T::DTYPE
+            )));
+        }
+        Ok(Self { array, elements: PhantomData })
+    }
+
+    /// Downloads it into a new vector.
+    pub fn to_vec(&self) -> Result<Vec<T>> {
+        self.device().driver().check()?;
+        let mut values = bytemuck::try_zeroed_vec(self.len()).map_err(|()| {
+            Error::new(ErrorKind::OutOfMemory, format!("no host memory for {}", self.layout()))
+        })?;
+        fault_in(bytemuck::cast_slice_mut(&mut values));
+        self.download(&mut values)?;
+        Ok(values)
+    }
+
+    /// Downloads it into pinned memory, which is quicker than a new vector once the pool has some.
+    pub fn to_pinned(&self) -> Result<Pinned<T>> {
+        let mut values = Pinned::new(self.device().host_pool(), self.len(), false)?;
+        self.download(&mut values)?;
+        Ok(values)
+    }
+}
+
+impl<T: Element> Deref for Buffer<T> {
+    type Target = Array;
+
+    fn deref(&self) -> &Array {
+        &self.array
+    }
+}
+
+impl<T: Element> DerefMut for Buffer<T> {
+    fn deref_mut(&mut self) -> &mut Array {
+        &mut self.array
+    }
+}
+
+impl<T: Element> From<Buffer<T>> for Array {
+    fn from(buffer: Buffer<T>) -> Self {
+        buffer.array
+    }
+}
+
+impl<T: Element> fmt::Debug for Buffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.array.fmt(f)
+    }
+}

@@ -1,0 +1,187 @@
+//! Device memory as users hold it, and its transfers.
+#![allow(unsafe_code)]
+
+mod buffer;
+mod pending;
+mod transfers;
+
+use std::ffi::c_void;
+use std::fmt;
+use std::mem::ManuallyDrop;
+use std::time::{Duration, Instant};
+
+pub use buffer::Buffer;
+pub use pending::{HostBuffer, HostBufferMut, Pending, TransferError};
+
+use crate::backend::RawMemory;
+use crate::memory::{Block, Mode};
+use crate::{Device, Element, Error, Layout, Queue, Result, Use};
+
+/// Device memory with a [`Layout`].
+///
+/// It remembers its last writer and its readers, so a use on any queue waits for exactly those.
+/// Reading takes `&self` and writing `&mut self`. It may be dropped while work on it is queued:
+/// its memory is not reused before that work is done.
+pub struct Array {
+    device: Device,
+    block: ManuallyDrop<Block>,
+    layout: Layout,
+}
+
+impl Device {
+    /// An array of unspecified contents, to be overwritten.
+    pub fn array(&self, layout: Layout) -> Result<Array> {
+        Array::allocate(self, layout, false)
+    }
+
+    /// Wraps the caller's own device memory, which it never frees.
+    ///
+    /// Dropping the array waits for its uses. [`Array::hand_over`] does not.
+    ///
+    /// # Safety
+    /// `memory` is a `CUdeviceptr` or `cl_mem` of this device (on `host`, an address) that holds
+    /// `layout`, and stays valid until the array's uses are over. Work on it that pinflow did not
+    /// see has finished, or is in a queue on which the array is [submitted](Queue::submit) for
+    /// writing before any other use.
+    pub unsafe fn borrow_array(&self, memory: *mut c_void, layout: Layout) -> Result<Array> {
+        let (memory, bytes) = (RawMemory(memory as usize), layout.bytes());
+        self.driver().check()?;
+        if bytes > 0 {
+            if memory.0 == 0 {
+                return Err(Error::invalid(format!("the memory of a {layout} array is null")));
+            }
+            // SAFETY: the caller vouches for the handle.
+            self.driver().call(|backend| unsafe { backend.check_memory(memory, bytes) })?;
+        }
+        Ok(Array::wrap(self, Block::borrowed(self.driver(), memory, bytes), layout))
+    }
+}
+
+impl Array {
+    /// If `mappable`, transfers work in place, which needs a backend with a mapping.
+    pub(crate) fn allocate(device: &Device, layout: Layout, mappable: bool) -> Result<Self> {
+        Ok(Self::wrap(device, device.pool().take(layout.bytes(), mappable)?, layout))
+    }
+
+    fn wrap(device: &Device, block: Block, layout: Layout) -> Self {
+        Self { device: device.clone(), block: ManuallyDrop::new(block), layout }
+    }
+
+    /// Its element type and shape.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.layout.len()
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.layout.is_empty()
+    }
+
+    /// The device that it lives on.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Gives the same elements another shape.
+    pub fn reshape(&mut self, shape: &[usize]) -> Result<()> {
+        let layout = Layout::new(self.layout.dtype(), shape)?;
+        if layout.len() != self.len() {
+            return Err(Error::invalid(format!("cannot reshape {} to {layout}", self.layout)));
+        }
+        self.set_layout(layout)
+    }
+
+    /// The same array as a [`Buffer`], if its elements are `T`.
+    pub fn typed<T: Element>(self) -> Result<Buffer<T>> {
+        Buffer::new(self)
+    }
+
+    /// Asks [`Queue::submit`] for access that only reads.
+    pub fn read(&self) -> Use<'_> {
+        Use::new(self, Mode::Read)
+    }
+
+    /// Asks [`Queue::submit`] for access that reads and writes.
+    pub fn write(&mut self) -> Use<'_> {
+        Use::new(self, Mode::Write)
+    }
+
+    /// Asks [`Queue::submit`] for access that replaces every element. It is the one kind that an
+    /// array allows after a write to it has failed.
+    pub fn overwrite(&mut self) -> Use<'_> {
+        Use::new(self, Mode::Overwrite)
+    }
+
+    /// Waits until every transfer and kernel that uses the array is done, and fails if the last
+    /// write did. Only timing needs it: uses are ordered without.
+    pub fn wait(&self) -> Result<()> {
+        self.wait_until(None).map(drop)
+    }
+
+    /// Like [`wait`](Self::wait), but gives `false` if the uses take longer than `limit`.
+    pub fn wait_timeout(&self, limit: Duration) -> Result<bool> {
+        self.wait_until(Instant::now().checked_add(limit))
+    }
+
+    fn wait_until(&self, deadline: Option<Instant>) -> Result<bool> {
+        self.device.driver().check()?;
+        let uses = self.block.dependencies(Mode::Write);
+        for earlier in &uses {
+            if !self.device.engine().wait_done(&earlier.fence, deadline)? {
+                return Ok(false);
+            }
+        }
+        uses.iter().try_for_each(|earlier| earlier.check()).map(|()| true)
+    }
+
+    /// Ends a [borrow](Device::borrow_array) without waiting: later work in `queue` follows every
+    /// use of the array.
+    pub fn hand_over(mut self, queue: &Queue) -> Result<()> {
+        queue.submit(self.write(), |_, _| Ok(()))?;
+        if !self.block.is_ours() {
+            *self.block = Block::borrowed(self.device.driver(), RawMemory(0), 0);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn block(&self) -> &Block {
+        &self.block
+    }
+
+    /// Uses the start of the same memory for another layout.
+    pub(crate) fn set_layout(&mut self, layout: Layout) -> Result<()> {
+        if layout.bytes() > self.block.capacity() {
+            return Err(Error::invalid(format!("{layout} does not fit a {} array", self.layout)));
+        }
+        self.layout = layout;
+        Ok(())
+    }
+}
+
+impl Drop for Array {
+    fn drop(&mut self) {
+        if self.device.driver().is_forked() {
+            return;
+        }
+        if !self.block.is_ours() {
+            // The owner may free the memory next. An error here concerns only the contents.
+            drop(self.wait());
+        }
+        // SAFETY: the field is not used again.
+        let block = unsafe { ManuallyDrop::take(&mut self.block) };
+        if block.is_ours() {
+            self.device.pool().give_back(block);
+        }
+    }
+}
+
+impl fmt::Debug for Array {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Array({} on {})", self.layout, self.device.info().id())
+    }
+}

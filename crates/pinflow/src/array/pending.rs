@@ -1,0 +1,214 @@
+//! Transfers that run in the background, and own their host buffer meanwhile.
+//!
+//! The engine has a share in the buffer until it has let go, so dropping or forgetting a
+//! [`Pending`] frees nothing early, and no destructor has to wait.
+
+use std::cell::UnsafeCell;
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use crate::transfer::{HostEnd, Job, Pace, Port, Request, Transfer};
+use crate::{Array, Destination, Device, Element, Error, Pinned, Report, Result, View};
+
+/// A host buffer that a background upload can own: `Vec`, `Box<[T]>`, `Arc<[T]>` or [`Pinned`].
+pub trait HostBuffer: sealed::Readable {}
+
+/// A host buffer that a background download can own: `Vec`, `Box<[T]>` or [`Pinned`].
+pub trait HostBufferMut: HostBuffer + sealed::Writable {}
+
+mod sealed {
+    /// The elements stay where they are, unchanged, while nobody calls the buffer.
+    pub trait Readable: Send + Sync + 'static {
+        type Element: crate::Element;
+        fn elements(&self) -> &[Self::Element];
+    }
+
+    pub trait Writable: Readable {
+        fn elements_mut(&mut self) -> &mut [Self::Element];
+    }
+}
+
+macro_rules! host_buffers {
+    ($($buffer:ty),*; mutable $($mutable:ty),*) => {
+        $(impl<T: Element> HostBuffer for $buffer {}
+        impl<T: Element> sealed::Readable for $buffer {
+            type Element = T;
+            fn elements(&self) -> &[T] {
+                self
+            }
+        })*
+        $(impl<T: Element> HostBufferMut for $mutable {}
+        impl<T: Element> sealed::Writable for $mutable {
+            fn elements_mut(&mut self) -> &mut [T] {
+                self
+            }
+        })*
+    };
+}
+
+host_buffers!(Vec<T>, Box<[T]>, Arc<[T]>, Pinned<T>; mutable Vec<T>, Box<[T]>, Pinned<T>);
+
+/// The buffer, and the engine's view of it.
+struct Loan<B> {
+    view: std::sync::OnceLock<Lent>,
+    buffer: UnsafeCell<B>,
+}
+
+enum Lent {
+    Source(View<'static>),
+    Destination(Destination<'static>),
+}
+
+// SAFETY: after `Pending::start`, `buffer` is reached only through `view`, or by a sole owner.
+unsafe impl<B: Send + Sync> Sync for Loan<B> {}
+
+/// A transfer in the background, which gives its host buffer back when it is done.
+///
+/// Ask [`is_done`](Self::is_done), [`wait`](Self::wait), or `.await` it on any runtime. If it is
+/// dropped, the transfer goes on and the buffer is freed afterwards.
+///
+/// ```
+/// # let gpu = pinflow::Device::best()?;
+/// let mut frame = gpu.buffer::<f32>(1000)?;
+/// let upload = frame.start_upload(vec![1.0f32; 1000]);
+/// // Here the vector is out of reach, and `frame` can be submitted to a queue already.
+/// let mut values = upload.wait()?;
+/// values.fill(2.0);
+/// assert_eq!(frame.start_download(values).wait()?, [1.0; 1000]);
+/// # Ok::<(), pinflow::Error>(())
+/// ```
+#[must_use = "the buffer, and any error, come back only through this"]
+pub struct Pending<B> {
+    device: Device,
+    job: Arc<Job>,
+    records: usize,
+    transfer: Result<Arc<Transfer>>,
+    /// Absent once a finished future has given it away.
+    loan: Option<Arc<Loan<B>>>,
+}
+
+impl Array {
+    /// Starts to replace the contents by those of `buffer`, and returns at once.
+    pub fn start_upload<B: HostBuffer>(&mut self, buffer: B) -> Pending<B> {
+        // SAFETY: the view is dropped before the buffer, which nothing else touches meanwhile.
+        Pending::start(self, buffer, |buffer| {
+            Lent::Source(View::new(unsafe { &*buffer }.elements()))
+        })
+    }
+
+    /// Starts to copy the contents to `buffer` after the last write, and returns at once.
+    pub fn start_download<B: HostBufferMut>(&self, buffer: B) -> Pending<B> {
+        // SAFETY: as in `start_upload`.
+        Pending::start(self, buffer, |b| {
+            Lent::Destination(unsafe { &mut *b }.elements_mut().into())
+        })
+    }
+}
+
+impl<B: HostBuffer> Pending<B> {
+    fn start(array: &Array, buffer: B, lend: impl FnOnce(*mut B) -> Lent) -> Self {
+        let loan = Arc::new(Loan { view: Default::default(), buffer: UnsafeCell::new(buffer) });
+        // SAFETY: the transfer keeps `loan`, and with it the view, until it is released.
+        let end = unsafe {
+            match loan.view.get_or_init(|| lend(loan.buffer.get())) {
+                Lent::Source(view) => HostEnd::source(view),
+                Lent::Destination(destination) => HostEnd::destination(destination),
+            }
+        };
+        let (device, job) = (array.device().clone(), Arc::new(Job::new()));
+        let transfer = array.check_len(end.len()).and_then(|()| {
+            let request = Request { keep: Some(loan.clone()), ..array.request(end, 0) };
+            device.engine().start(request, &Arc::new(Port::new(job.clone(), Pace::Owned, &end)))
+        });
+        Self { device, job, records: array.layout().records(), transfer, loan: Some(loan) }
+    }
+
+    /// Whether [`wait`](Self::wait) would return at once.
+    pub fn is_done(&self) -> bool {
+        self.transfer.as_ref().map_or(true, |t| t.is_released()) || self.device.driver().is_forked()
+    }
+
+    /// Waits until the transfer is done or `limit` has passed, and tells whether it is done.
+    pub fn wait_timeout(&self, limit: Duration) -> bool {
+        self.wait_until(Instant::now().checked_add(limit))
+    }
+
+    /// Waits until the transfer is done, and gives the buffer back.
+    pub fn wait(mut self) -> Result<B, TransferError<B>> {
+        self.wait_until(None);
+        self.conclude()
+    }
+
+    /// What the transfer moves, by which route, and its time so far.
+    pub fn report(&self) -> Result<Report> {
+        self.device.driver().check_process()?;
+        Ok(self.device.report(&self.job, self.records))
+    }
+
+    fn wait_until(&self, deadline: Option<Instant>) -> bool {
+        self.is_done() || self.device.engine().wait(self.job.id(), deadline, || self.is_done())
+    }
+
+    fn conclude(&mut self) -> Result<B, TransferError<B>> {
+        let outcome = self.transfer.clone().and_then(|transfer| transfer.result());
+        let outcome = self.device.driver().check_process().and(outcome);
+        let loan = self.loan.take().and_then(Arc::into_inner);
+        match (outcome, loan.map(|loan| loan.buffer.into_inner())) {
+            (Ok(()), Some(buffer)) => Ok(buffer),
+            (Err(error), buffer) => Err(TransferError { error, buffer }),
+            (Ok(()), None) => {
+                let error = Error::invalid("the transfer has already given its buffer back");
+                Err(TransferError { error, buffer: None })
+            }
+        }
+    }
+}
+
+impl<B: HostBuffer> Future for Pending<B> {
+    type Output = Result<B, TransferError<B>>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        if let (Ok(transfer), false) = (&self.transfer, self.is_done()) {
+            transfer.wake_on_release(context.waker());
+        }
+        if self.is_done() { Poll::Ready(self.conclude()) } else { Poll::Pending }
+    }
+}
+
+impl<B: HostBuffer> fmt::Debug for Pending<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pending").field("done", &self.is_done()).finish_non_exhaustive()
+    }
+}
+
+/// A failed background transfer, with its buffer. `?` turns it into an [`Error`].
+#[non_exhaustive]
+pub struct TransferError<B> {
+    /// What went wrong.
+    pub error: Error,
+    /// The buffer, unless a lost device may still be using it. Then it is leaked.
+    pub buffer: Option<B>,
+}
+
+impl<B> From<TransferError<B>> for Error {
+    fn from(failure: TransferError<B>) -> Self {
+        failure.error
+    }
+}
+
+impl<B> fmt::Debug for TransferError<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.error, f)
+    }
+}
+
+impl<B> fmt::Display for TransferError<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.error, f)
+    }
+}
+
+impl<B> std::error::Error for TransferError<B> {}

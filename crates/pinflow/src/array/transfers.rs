@@ -1,0 +1,82 @@
+//! Blocking transfers. They borrow the host's side, and are done with it when they return.
+
+use std::sync::Arc;
+
+use crate::transfer::{HostEnd, Job, Request};
+use crate::{Array, DType, Destination, Device, Error, Report, Result, Source};
+
+impl Device {
+    /// Copies a source to a new array of the same layout.
+    pub fn load(&self, source: impl Source) -> Result<Array> {
+        let dtype = source.layout().dtype();
+        self.load_as(source, dtype)
+    }
+
+    /// Copies a source to a new array of the same shape, converting to `dtype` on the way.
+    pub fn load_as(&self, source: impl Source, dtype: DType) -> Result<Array> {
+        let layout = source.layout();
+        layout.dtype().check_conversion(dtype)?;
+        let mut array = self.array(layout.with_dtype(dtype)?)?;
+        array.upload(source)?;
+        Ok(array)
+    }
+}
+
+impl Array {
+    /// Replaces the contents by those of `source`, which has as many elements, converting them to
+    /// this array's type.
+    ///
+    /// It returns once the source has been read, so that may change at once. The last bytes may
+    /// still be on their way, and every later use waits for them.
+    pub fn upload(&mut self, source: impl Source) -> Result<Report> {
+        // SAFETY: `transfer` returns only once the source is no longer used.
+        let end = unsafe { HostEnd::source(&source) };
+        self.check_len(end.len())?;
+        self.transfer(end, 0)
+    }
+
+    /// Like [`upload`](Self::upload), for as many elements as `source` has, from position `first`.
+    pub fn upload_at(&mut self, first: usize, source: impl Source) -> Result<Report> {
+        // SAFETY: as in `upload`.
+        self.transfer(unsafe { HostEnd::source(&source) }, first)
+    }
+
+    /// Copies the contents to a slice, a [`ViewMut`](crate::ViewMut) or a [`Sink`](crate::Sink)
+    /// with as many elements, converting them to its type. It first waits for the last write.
+    pub fn download<'a>(&self, to: impl Into<Destination<'a>>) -> Result<Report> {
+        let to = to.into();
+        self.check_len(to.layout().len())?;
+        self.download_at(0, to)
+    }
+
+    /// Like [`download`](Self::download), for as many elements as `to` has, from position `first`.
+    pub fn download_at<'a>(&self, first: usize, to: impl Into<Destination<'a>>) -> Result<Report> {
+        let to = to.into();
+        // SAFETY: this is its only transfer, and `transfer` returns only once that has let go of it.
+        self.transfer(unsafe { HostEnd::destination(&to) }, first)
+    }
+
+    pub(super) fn check_len(&self, len: usize) -> Result<()> {
+        if len == self.len() {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "the host's side has {len} elements, but the {} array has {}",
+            self.layout,
+            self.len()
+        )))
+    }
+
+    /// A request for all of `end`, and this array's elements from `first`.
+    pub(crate) fn request(&self, end: HostEnd, first: usize) -> Request<'_> {
+        let (block, layout) = (self.block(), &self.layout);
+        Request { end, range: 0..end.len(), block, layout, first, keep: None }
+    }
+
+    fn transfer(&self, end: HostEnd, first: usize) -> Result<Report> {
+        let job = Arc::new(Job::new());
+        self.device.engine().run(self.request(end, first), &job)?;
+        let record_len = self.layout.shape().iter().skip(1).product::<usize>();
+        Ok(self.device.report(&job, end.len() / record_len.max(1)))
+    }
+}

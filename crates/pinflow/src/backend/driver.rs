@@ -1,0 +1,295 @@
+//! The one gate to a backend, and owners for its queues and events.
+//!
+//! It keeps this invariant for the layers above: whatever was enqueued is either proved complete
+//! in the end, or the device is marked lost. Memory that a lost device may hold is leaked.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Instant;
+
+use super::{Api, Backend, DeviceInfo, RawEvent, RawQueue};
+use crate::platform::{self, ExitGuard};
+use crate::sync::{lock, unique_id};
+use crate::{Bytes, Error, ErrorKind, Result};
+
+/// How often a call that proves completion may fail before the device is given up.
+const ATTEMPTS: usize = 3;
+
+/// A backend that is called only while that is safe: not after a fork, a loss, or the start of exit.
+pub(crate) struct Driver {
+    backend: Arc<dyn Backend>,
+    generation: u32,
+    lost: OnceLock<Error>,
+    leaked: AtomicUsize,
+    notices: Mutex<Vec<(&'static str, String)>>,
+}
+
+impl Driver {
+    pub(crate) fn new(backend: Arc<dyn Backend>) -> Arc<Self> {
+        if matches!(backend.info().api, Api::Cuda | Api::OpenCl) {
+            platform::watch_exit();
+        }
+        Arc::new(Self {
+            backend,
+            generation: platform::generation(),
+            lost: OnceLock::new(),
+            leaked: AtomicUsize::new(0),
+            notices: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn info(&self) -> &DeviceInfo {
+        self.backend.info()
+    }
+
+    /// The backend, for what makes no driver call.
+    pub(crate) fn backend(&self) -> &dyn Backend {
+        &*self.backend
+    }
+
+    /// Whether this process is a forked child, which must not even take the device's locks.
+    pub(crate) fn is_forked(&self) -> bool {
+        self.generation != platform::generation()
+    }
+
+    pub(crate) fn check_process(&self) -> Result<()> {
+        if !self.is_forked() {
+            return Ok(());
+        }
+        let message = format!(
+            "{} was opened before this process forked, and cannot be used in the child. Start \
+             workers with spawn instead of fork, or open the device only after forking",
+            self.info().id()
+        );
+        Err(Error::new(ErrorKind::DeviceLost, message))
+    }
+
+    /// Fails if the device cannot be used. Every public operation starts here.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.check_process()?;
+        self.lost().map_or(Ok(()), |error| Err(error.clone()))
+    }
+
+    pub(crate) fn lost(&self) -> Option<&Error> {
+        self.lost.get()
+    }
+
+    pub(crate) fn call<T>(&self, call: impl FnOnce(&dyn Backend) -> Result<T>) -> Result<T> {
+        self.check()?;
+        self.clean_up(call)
+    }
+
+    /// Like `call`, but on a lost device too, which still has handles to give back.
+    pub(crate) fn clean_up<T>(&self, call: impl FnOnce(&dyn Backend) -> Result<T>) -> Result<T> {
+        self.check_process()?;
+        let Some(_guard) = ExitGuard::enter() else {
+            return Err(self.lose(Error::new(ErrorKind::DeviceLost, "the process is exiting")));
+        };
+        call(&*self.backend).map_err(|error| match error.kind() {
+            ErrorKind::DeviceLost => self.lose(error),
+            _ => error,
+        })
+    }
+
+    /// Makes a call that must succeed for completion to be proved. An error means a lost device.
+    pub(crate) fn insist<T>(&self, call: impl Fn(&dyn Backend) -> Result<T>) -> Result<T> {
+        self.check()?;
+        let retry = |result: Result<T>, _| result.or_else(|_| self.call(&call));
+        (1..ATTEMPTS).fold(self.call(&call), retry).map_err(|error| self.lose(error))
+    }
+
+    fn lose(&self, cause: Error) -> Error {
+        self.lost.get_or_init(|| cause.with_kind(ErrorKind::DeviceLost)).clone()
+    }
+
+    /// Records that `bytes` are never freed, because the device may still be using them.
+    pub(crate) fn leak(&self, bytes: usize) {
+        if !self.is_forked() {
+            self.leaked.fetch_add(bytes, Relaxed);
+            self.notice("leak", || {
+                format!(
+                    "{} and perhaps more stay allocated until the process ends, because {} did \
+                     not confirm that it had let go of them",
+                    Bytes(bytes),
+                    self.info().id()
+                )
+            });
+        }
+    }
+
+    pub(crate) fn leaked(&self) -> usize {
+        self.leaked.load(Relaxed)
+    }
+
+    /// Tells the user something, once for each `topic`.
+    pub(crate) fn notice(&self, topic: &'static str, text: impl FnOnce() -> String) {
+        let mut notices = lock(&self.notices);
+        if notices.iter().all(|(said, _)| *said != topic) {
+            let text = text();
+            notices.push((topic, text.clone()));
+            drop(notices);
+            tracing::warn!("{text}");
+        }
+    }
+
+    pub(crate) fn notices(&self) -> Vec<String> {
+        if self.is_forked() {
+            return Vec::new();
+        }
+        lock(&self.notices).iter().map(|(_, text)| text.clone()).collect()
+    }
+}
+
+/// A backend queue, destroyed on drop unless it is borrowed.
+pub(crate) struct QueueHandle {
+    driver: Arc<Driver>,
+    raw: RawQueue,
+    borrowed: bool,
+    id: u64,
+    marks: AtomicU64,
+}
+
+impl QueueHandle {
+    /// CUDA's name for a stream that is a different one on every thread.
+    const PER_THREAD: RawQueue = RawQueue(2);
+
+    pub(crate) fn new(driver: &Arc<Driver>) -> Result<Self> {
+        Ok(Self::wrap(driver, driver.call(|backend| backend.create_queue(false))?, false))
+    }
+
+    /// # Safety
+    /// `raw` is a queue of the driver's interface that outlives the handle.
+    pub(crate) unsafe fn borrow(driver: &Arc<Driver>, raw: RawQueue) -> Result<Self> {
+        let queue = Self::wrap(driver, raw, true);
+        queue.check()?;
+        Ok(queue)
+    }
+
+    fn wrap(driver: &Arc<Driver>, raw: RawQueue, borrowed: bool) -> Self {
+        Self { driver: driver.clone(), raw, borrowed, id: unique_id(), marks: AtomicU64::new(0) }
+    }
+
+    pub(crate) fn raw(&self) -> RawQueue {
+        self.raw
+    }
+
+    /// Fails if the queue cannot take work now. The owner of a borrowed one may be capturing it.
+    pub(crate) fn check(&self) -> Result<()> {
+        if !self.borrowed {
+            return self.driver.check();
+        }
+        // SAFETY: the queue is live.
+        self.driver.call(|backend| unsafe { backend.check_queue(self.raw) })
+    }
+
+    /// Whether later work in this queue follows `event` with no wait.
+    pub(crate) fn follows(&self, event: &Event) -> bool {
+        event.queue == self.id
+    }
+
+    /// An event behind all work so far. If none can be recorded, waits for that work instead.
+    ///
+    /// An error means that the device is lost.
+    pub(crate) fn mark(&self) -> Result<Arc<Event>> {
+        // Taken after the caller's work and before the record, so a higher mark covers a lower one.
+        let mark = self.marks.fetch_add(1, AcqRel);
+        let moving = self.driver.info().api == Api::Cuda && self.raw == Self::PER_THREAD;
+        let queue = if moving { unique_id() } else { self.id };
+        // SAFETY: the queue is live.
+        let raw = self.driver.call(|backend| unsafe { backend.record(self.raw, false) }).ok();
+        let event = Event { driver: self.driver.clone(), raw, queue, mark, done: OnceLock::new() };
+        if raw.is_none() {
+            self.finish()?;
+            event.done.get_or_init(Instant::now);
+        }
+        Ok(Arc::new(event))
+    }
+
+    /// Holds back later work until `event` is complete.
+    pub(crate) fn wait_for(&self, event: &Event) -> Result<()> {
+        match event.raw {
+            Some(raw) if !event.is_done() && !self.follows(event) => {
+                // SAFETY: both handles are live.
+                self.driver.call(|backend| unsafe { backend.enqueue_wait(self.raw, raw) })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Waits for all work so far. An error means that the device is lost.
+    pub(crate) fn finish(&self) -> Result<()> {
+        // SAFETY: the queue is live.
+        self.driver.insist(|backend| unsafe { backend.finish(self.raw) })
+    }
+}
+
+impl Drop for QueueHandle {
+    fn drop(&mut self) {
+        if !self.borrowed {
+            // SAFETY: the queue is ours, and this is its last use.
+            let destroy =
+                || self.driver.clean_up(|backend| unsafe { backend.destroy_queue(self.raw) });
+            if let Err(error) = destroy().or_else(|_| destroy()) {
+                tracing::debug!("a queue was not destroyed: {error}");
+            }
+        }
+    }
+}
+
+/// A recorded point in a queue. Once seen complete, it answers without the driver.
+pub(crate) struct Event {
+    driver: Arc<Driver>,
+    raw: Option<RawEvent>,
+    queue: u64,
+    mark: u64,
+    done: OnceLock<Instant>,
+}
+
+impl Event {
+    /// The native handle, which a point that was complete from the start does not have.
+    pub(crate) fn raw(&self) -> Option<RawEvent> {
+        self.raw
+    }
+
+    /// Asks the driver. An error means that the device is lost.
+    pub(crate) fn poll(&self) -> Result<bool> {
+        if let Some(raw) = self.raw.filter(|_| !self.is_done()) {
+            // SAFETY: the event is live.
+            if !self.driver.insist(|backend| unsafe { backend.query(raw) })? {
+                return Ok(false);
+            }
+            self.done.get_or_init(Instant::now);
+        }
+        Ok(true)
+    }
+
+    /// Whether some `poll` has seen it complete.
+    pub(crate) fn is_done(&self) -> bool {
+        self.done.get().is_some()
+    }
+
+    /// When it was first seen complete.
+    pub(crate) fn done_at(&self) -> Option<Instant> {
+        self.done.get().copied()
+    }
+
+    /// Whether this event's completion proves that of the work which `other` stands for.
+    pub(crate) fn covers(&self, other: &Event) -> bool {
+        self.queue == other.queue && self.mark >= other.mark
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        if let Some(raw) = self.raw {
+            // Only a fork or exit prevents the release, and then the handle no longer matters.
+            let _ = self.driver.clean_up(|backend| {
+                // SAFETY: the event is ours, and this is its last use.
+                unsafe { backend.release_event(raw) };
+                Ok(())
+            });
+        }
+    }
+}

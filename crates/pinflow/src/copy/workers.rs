@@ -1,0 +1,233 @@
+//! The worker pool that all devices of the process share.
+//!
+//! Work arrives as batches of pieces that are ready to run, so a worker never waits for anything
+//! but work. A thread that waits for a job may run that job's pieces too, and no others: a pool
+//! that lent it foreign tasks could re-enter pinflow while the thread holds staging memory.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use crate::platform::{self, PerProcess};
+use crate::sync::{Signal, lock, unique_id};
+
+/// More threads than this only contend for memory bandwidth.
+const MAX_THREADS: usize = 32;
+/// How long a worker looks for more work before it sleeps: about what waking it would cost.
+pub(crate) static LINGER: AtomicU64 = AtomicU64::new(100);
+/// Waking costs microseconds, so each thread wakes only a few, and they wake the rest.
+const FAN_OUT: usize = 2;
+
+/// Something to do in numbered pieces. Neither method may panic.
+pub(crate) trait Work: Send + Sync {
+    /// Runs once for each piece, on any thread.
+    fn run(&self, piece: usize);
+    /// Runs once, after every piece, on the thread that ran the last.
+    fn finish(&self);
+}
+
+struct Batch<W: ?Sized> {
+    unfinished: AtomicUsize,
+    work: W,
+}
+
+struct Queued {
+    batch: Arc<Batch<dyn Work>>,
+    unclaimed: std::ops::Range<usize>,
+    owner: u64,
+    /// Only workers with a lower index take it, so that narrow jobs keep to the same warm threads.
+    workers: usize,
+}
+
+struct State {
+    queue: VecDeque<Queued>,
+    /// One bit a worker that is asleep or not started.
+    asleep: u64,
+    /// One bit a worker that is awake and has no piece.
+    searching: u64,
+    threads: [Option<Thread>; MAX_THREADS],
+}
+
+pub(crate) struct Workers {
+    state: Mutex<State>,
+    arrivals: AtomicU64,
+}
+
+/// How many threads a job may keep busy, the caller's included.
+pub(crate) fn default_threads() -> usize {
+    platform::limits().cpus.min(MAX_THREADS)
+}
+
+pub(crate) fn workers() -> &'static Workers {
+    static POOL: PerProcess<Workers> = PerProcess::new(|| Workers {
+        state: Mutex::new(State {
+            queue: VecDeque::new(),
+            asleep: first_bits(MAX_THREADS),
+            searching: 0,
+            threads: [const { None }; MAX_THREADS],
+        }),
+        arrivals: AtomicU64::new(0),
+    });
+    POOL.get()
+}
+
+fn first_bits(count: usize) -> u64 {
+    (1 << count.min(MAX_THREADS)) - 1
+}
+
+impl Workers {
+    /// Queues at least one piece for `owner` and up to `workers` workers. Call `wake` afterwards.
+    pub(crate) fn push(
+        &self,
+        work: impl Work + 'static,
+        pieces: usize,
+        owner: u64,
+        workers: usize,
+    ) {
+        let batch = Arc::new(Batch { unfinished: AtomicUsize::new(pieces), work });
+        lock(&self.state).queue.push_back(Queued { batch, unclaimed: 0..pieces, owner, workers });
+        if workers > 0 {
+            self.arrivals.fetch_add(1, Release);
+        }
+    }
+
+    /// Wakes workers if queued pieces outnumber those that are looking for one.
+    pub(crate) fn wake(&'static self) {
+        self.wake_and_unlock(lock(&self.state));
+    }
+
+    /// Runs the oldest queued piece of `owner`, if there is one.
+    pub(crate) fn help(&'static self, owner: u64) -> bool {
+        let mut state = lock(&self.state);
+        let Some(claim) = state.claim(|queued| queued.owner == owner) else { return false };
+        self.wake_and_unlock(state);
+        claim.run();
+        true
+    }
+
+    /// Calls `body` with each number below `count`, on many threads, and waits for them all.
+    pub(crate) fn for_each(
+        &'static self,
+        count: usize,
+        body: impl Fn(usize) + Send + Sync + 'static,
+    ) {
+        struct Loop<F>(F, Arc<Signal>);
+        impl<F: Fn(usize) + Send + Sync> Work for Loop<F> {
+            fn run(&self, piece: usize) {
+                self.0(piece);
+            }
+            fn finish(&self) {
+                self.1.notify();
+            }
+        }
+
+        if count < 2 {
+            return (0..count).for_each(body);
+        }
+        let (owner, finished) = (unique_id(), Arc::new(Signal::default()));
+        self.push(Loop(body, finished.clone()), count, owner, default_threads() - 1);
+        while self.help(owner) {}
+        while finished.epoch() == 0 {
+            finished.sleep(0, None);
+        }
+    }
+
+    fn wake_and_unlock(&'static self, mut state: MutexGuard<'_, State>) {
+        let (mut pieces, mut eligible) = (0, 0);
+        for queued in state.queue.iter().filter(|queued| queued.workers > 0) {
+            pieces += queued.unclaimed.len();
+            eligible |= first_bits(queued.workers);
+        }
+        let wanted = pieces.saturating_sub((state.searching & eligible).count_ones() as usize);
+        let mut chosen = [const { None }; FAN_OUT];
+        for choice in chosen.iter_mut().take(wanted) {
+            if state.asleep & eligible != 0 {
+                let index = (state.asleep & eligible).trailing_zeros() as usize;
+                state.asleep &= !(1 << index);
+                state.searching |= 1 << index;
+                *choice = Some((index, state.threads[index].clone()));
+            }
+        }
+        drop(state);
+        for (index, thread) in chosen.into_iter().flatten() {
+            match thread {
+                Some(thread) => thread.unpark(),
+                None => self.spawn(index),
+            }
+        }
+    }
+
+    fn spawn(&'static self, index: usize) {
+        let builder = thread::Builder::new().name(format!("pinflow-copy-{index}"));
+        if let Err(error) = builder.spawn(move || self.serve(index)) {
+            // Whoever waits for a job runs its pieces too, and the next wake tries again.
+            tracing::debug!("could not start a worker: {error}");
+            lock(&self.state).put_to_sleep(index);
+        }
+    }
+
+    fn serve(&'static self, index: usize) {
+        lock(&self.state).threads[index] = Some(thread::current());
+        let mut idle_since = Instant::now();
+        loop {
+            let seen = self.arrivals.load(Acquire);
+            let linger = Duration::from_micros(LINGER.load(Acquire));
+            let mut state = lock(&self.state);
+            if let Some(claim) = state.claim(|queued| index < queued.workers) {
+                state.searching &= !(1 << index);
+                self.wake_and_unlock(state);
+                claim.run();
+                idle_since = Instant::now();
+            } else if idle_since.elapsed() < linger {
+                state.searching |= 1 << index;
+                drop(state);
+                while self.arrivals.load(Acquire) == seen && idle_since.elapsed() < linger {
+                    thread::yield_now();
+                }
+            } else {
+                state.put_to_sleep(index);
+                drop(state);
+                while lock(&self.state).asleep & 1 << index != 0 {
+                    thread::park();
+                }
+                idle_since = Instant::now();
+            }
+        }
+    }
+}
+
+impl State {
+    fn claim(&mut self, suits: impl Fn(&Queued) -> bool) -> Option<Claim> {
+        let position = self.queue.iter().position(suits)?;
+        let queued = &mut self.queue[position];
+        let claim = Claim { piece: queued.unclaimed.next()?, batch: queued.batch.clone() };
+        if queued.unclaimed.is_empty() {
+            self.queue.remove(position);
+        }
+        Some(claim)
+    }
+
+    fn put_to_sleep(&mut self, index: usize) {
+        self.searching &= !(1 << index);
+        self.asleep |= 1 << index;
+    }
+}
+
+/// The right and the duty to run one piece.
+struct Claim {
+    batch: Arc<Batch<dyn Work>>,
+    piece: usize,
+}
+
+impl Claim {
+    fn run(self) {
+        self.batch.work.run(self.piece);
+        // Each piece releases its writes here, and the last one acquires them all.
+        if self.batch.unfinished.fetch_sub(1, AcqRel) == 1 {
+            self.batch.work.finish();
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! A device's budgets, and opening it by name or on a caller's context.
+
+use std::ffi::c_void;
+
+use super::{Device, select};
+use crate::backend::{cuda, opencl};
+use crate::copy::default_threads;
+use crate::transfer::Options;
+use crate::{DeviceInfo, Error, Result};
+
+const DEFAULT_STAGING: usize = 64 << 20;
+
+/// Opens a [`Device`] with other than the default budgets.
+///
+/// ```
+/// let gpu = pinflow::Device::builder().memory(1 << 30).threads(4).best()?;
+/// assert_eq!(gpu.usage().limit, gpu.info().memory.min(1 << 30));
+/// # Ok::<(), pinflow::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct DeviceBuilder {
+    memory: Option<usize>,
+    staging: Option<usize>,
+    threads: Option<usize>,
+    chunk: Option<usize>,
+}
+
+impl DeviceBuilder {
+    /// The most device memory that pinflow may hold. By default, all that the device has.
+    pub fn memory(mut self, bytes: usize) -> Self {
+        self.memory = Some(bytes);
+        self
+    }
+
+    /// The most pinned memory for staging, both directions together: 64 MiB by default, and at
+    /// least 32 KiB. Each half is allocated when it is first needed.
+    pub fn staging(mut self, bytes: usize) -> Self {
+        self.staging = Some(bytes);
+        self
+    }
+
+    /// The most threads that a transfer keeps busy, the caller's included. By default
+    /// `PINFLOW_THREADS`, or else the CPUs that the process may use, up to 32.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.threads = Some(threads);
+        self
+    }
+
+    /// The largest staged copy, up to an eighth of the staging memory. By default it is measured.
+    pub fn staging_chunk(mut self, bytes: usize) -> Self {
+        self.chunk = Some(bytes);
+        self
+    }
+
+    /// Like [`Device::best`].
+    pub fn best(&self) -> Result<Device> {
+        match variable("PINFLOW_DEVICE") {
+            Some(name) => self.open(&name).map_err(|error| error.context("PINFLOW_DEVICE")),
+            None => self.open("auto"),
+        }
+    }
+
+    /// Like [`Device::open`].
+    pub fn open(&self, name: &str) -> Result<Device> {
+        select::open(name, |backend| Device::with_backend(backend, self))
+    }
+
+    /// Works in the caller's CUDA context, which it never destroys.
+    ///
+    /// Not needed for the primary context, which the CUDA runtime, PyTorch and [`Device::open`] share.
+    ///
+    /// # Safety
+    /// `context` is a `CUcontext` that outlives the device and everything made from it.
+    #[allow(unsafe_code)]
+    pub unsafe fn borrow_cuda(&self, context: *mut c_void) -> Result<Device> {
+        // SAFETY: the caller's promise is passed on.
+        Device::with_backend(unsafe { cuda::borrow(context as usize) }?, self)
+    }
+
+    /// Works in the caller's OpenCL context, which it never destroys.
+    ///
+    /// # Safety
+    /// `context` is a `cl_context` that outlives the device and everything made from it, and
+    /// `device` is one of its `cl_device_id`s.
+    #[allow(unsafe_code)]
+    pub unsafe fn borrow_opencl(
+        &self,
+        context: *mut c_void,
+        device: *mut c_void,
+    ) -> Result<Device> {
+        // SAFETY: the caller's promise is passed on.
+        Device::with_backend(unsafe { opencl::borrow(context as usize, device as usize) }?, self)
+    }
+
+    pub(super) fn memory_budget(&self, info: &DeviceInfo) -> usize {
+        self.memory.unwrap_or(usize::MAX).min(info.memory)
+    }
+
+    pub(super) fn options(&self) -> Result<Options> {
+        let threads = match (self.threads, variable("PINFLOW_THREADS")) {
+            (Some(threads), _) => threads,
+            (None, None) => default_threads(),
+            (None, Some(text)) => text.parse().map_err(|_| {
+                Error::invalid(format!("PINFLOW_THREADS is {text:?}, but should be a whole number"))
+            })?,
+        };
+        if threads == 0 || self.chunk == Some(0) {
+            return Err(Error::invalid("a device needs at least one thread, and chunks of a byte"));
+        }
+        Ok(Options { threads, chunk: self.chunk, staging: self.staging.unwrap_or(DEFAULT_STAGING) })
+    }
+}
+
+/// An environment variable, unless it is unset or blank.
+fn variable(name: &str) -> Option<String> {
+    let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
+    (!value.is_empty()).then_some(value)
+}

@@ -1,0 +1,149 @@
+//! Device memory that arrays have given back, kept for the next array of that size.
+//!
+//! Freeing waits for the whole device, so it happens only at a trim, at teardown, or under
+//! pressure. A block comes back with its fences, and is never freed before they are over.
+
+use std::sync::{Arc, Mutex};
+
+use super::budget::{Budget, fits};
+use super::{Block, Usage};
+use crate::backend::{Driver, RawMemory};
+use crate::sync::{Backoff, lock};
+use crate::{Bytes, Error, ErrorKind, Result};
+
+/// Drivers align allocations to this anyway, and it lets near sizes share blocks.
+const GRAIN: usize = 512;
+/// A caller that runs ahead of its kernels gets new blocks until this many of one size are busy...
+const RUN_AHEAD_BLOCKS: usize = 3;
+/// ...and they hold this much. Then it reuses the oldest, and its next write waits.
+const RUN_AHEAD_BYTES: usize = 256 << 20;
+
+pub(crate) struct DevicePool {
+    driver: Arc<Driver>,
+    budget: Arc<Budget>,
+    /// Oldest first.
+    idle: Mutex<Vec<Block>>,
+}
+
+impl DevicePool {
+    pub(crate) fn new(driver: &Arc<Driver>, budget: usize) -> Self {
+        Self { driver: driver.clone(), budget: Budget::new(budget), idle: Mutex::default() }
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        self.budget.usage()
+    }
+
+    /// The part of the budget that no live array holds.
+    pub(crate) fn available(&self) -> usize {
+        let Usage { limit, used, .. } = self.usage();
+        (limit + self.idle_bytes()).saturating_sub(used)
+    }
+
+    /// What a block for `bytes` takes from the budget.
+    pub(crate) fn footprint(bytes: usize) -> usize {
+        bytes.next_multiple_of(GRAIN)
+    }
+
+    pub(crate) fn take(&self, bytes: usize, mappable: bool) -> Result<Block> {
+        self.driver.check()?;
+        if bytes == 0 {
+            return Ok(Block::borrowed(&self.driver, RawMemory(0), 0));
+        }
+        let info = self.driver.info();
+        if bytes > info.max_allocation {
+            let (wanted, most) = (Bytes(bytes), Bytes(info.max_allocation));
+            let message = format!(
+                "cannot allocate {wanted} on {}: its largest allocation is {most}. Stream the \
+                 data in smaller parts",
+                info.id()
+            );
+            return Err(Error::new(ErrorKind::OutOfMemory, message));
+        }
+        let bytes = Self::footprint(bytes).min(info.max_allocation);
+        if let Some(block) = self.reuse(bytes, mappable, false) {
+            return Ok(block);
+        }
+        // Other libraries share the device, so a large idle hoard counts as pressure too.
+        if self.idle_bytes() > self.usage().limit / 4 {
+            self.trim();
+        }
+        self.allocate(bytes, mappable).or_else(|error| {
+            if error.kind() != ErrorKind::OutOfMemory {
+                return Err(error);
+            }
+            self.reuse(bytes, mappable, true).map_or_else(|| self.squeeze(bytes, mappable), Ok)
+        })
+    }
+
+    pub(crate) fn give_back(&self, block: Block) {
+        block.discard_contents();
+        lock(&self.idle).push(block);
+    }
+
+    /// Frees the blocks whose uses are over, and tells whether none remains.
+    pub(crate) fn trim(&self) -> bool {
+        let mut idle = lock(&self.idle);
+        let over: Vec<_> = idle.extract_if(.., |block| block.poll_idle().unwrap_or(true)).collect();
+        let emptied = idle.is_empty();
+        drop(idle);
+        drop(over);
+        emptied
+    }
+
+    /// Waits for the uses of every idle block, and frees them all.
+    pub(crate) fn drain(&self) {
+        let backoff = Backoff::new();
+        while !self.trim() {
+            std::thread::sleep(backoff.nap());
+        }
+    }
+
+    fn idle_bytes(&self) -> usize {
+        lock(&self.idle).iter().map(Block::capacity).sum()
+    }
+
+    /// Prefers a block that nothing uses, since a busy one would tie its new owner to an old queue.
+    fn reuse(&self, bytes: usize, mappable: bool, even_if_busy: bool) -> Option<Block> {
+        let mut idle = lock(&self.idle);
+        let suits =
+            |block: &Block| block.is_mappable() == mappable && fits(block.capacity(), bytes);
+        let unused = idle.iter().position(|b| suits(b) && b.poll_idle().unwrap_or(false));
+        let position = unused.or_else(|| {
+            let busy = idle.iter().filter(|block| suits(block)).count();
+            let far_ahead = busy >= RUN_AHEAD_BLOCKS && busy * bytes >= RUN_AHEAD_BYTES;
+            idle.iter().position(suits).filter(|_| even_if_busy || far_ahead)
+        })?;
+        Some(idle.remove(position))
+    }
+
+    /// Frees idle blocks as their uses end, until there is room or none is left.
+    fn squeeze(&self, bytes: usize, mappable: bool) -> Result<Block> {
+        let backoff = Backoff::new();
+        loop {
+            let hopeless = self.trim() || self.available() < bytes;
+            match self.allocate(bytes, mappable) {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory && !hopeless => {
+                    std::thread::sleep(backoff.nap());
+                }
+                result => return result,
+            }
+        }
+    }
+
+    fn allocate(&self, bytes: usize, mappable: bool) -> Result<Block> {
+        let charge = self.budget.charge(bytes).ok_or_else(|| {
+            let Usage { limit, used, .. } = self.usage();
+            let message = format!(
+                "cannot allocate {} on {}: {} of its {} device memory budget is in use. Drop \
+                 arrays that are no longer needed, or raise the budget",
+                Bytes(bytes),
+                self.driver.info().id(),
+                Bytes(used),
+                Bytes(limit)
+            );
+            Error::new(ErrorKind::OutOfMemory, message)
+        })?;
+        Block::allocate(&self.driver, bytes, mappable, charge)
+    }
+}

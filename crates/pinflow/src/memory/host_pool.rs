@@ -1,0 +1,147 @@
+//! The process's budget of pinned memory, and each device's idle pinned blocks.
+//!
+//! Unpinning stalls every thread of the process until the GPU is idle, so a dropped block waits
+//! here for reuse, a trim, teardown, or pressure on the budget.
+
+use std::sync::{Arc, Mutex, Weak};
+
+use super::budget::{Budget, Charge, fits};
+use super::{HostBlock, Usage};
+use crate::backend::Driver;
+use crate::platform::{self, PAGE, PerProcess};
+use crate::sync::lock;
+use crate::{Bytes, Error, ErrorKind, Result};
+
+/// A caller's memory is registered in pieces of this size, as many as the budget allows.
+const REGISTRATION_PIECE: usize = 256 << 20;
+
+struct Process {
+    budget: Arc<Budget>,
+    pools: Mutex<Vec<Weak<HostPool>>>,
+}
+
+static PROCESS: PerProcess<Process> = PerProcess::new(|| Process {
+    budget: Budget::new(platform::limits().memory / 4),
+    pools: Mutex::default(),
+});
+
+/// Limits the page-locked memory of the whole process: staging, [`Pinned`](super::Pinned) and
+/// registrations, on every device.
+///
+/// The default is a quarter of the smaller of RAM and the cgroup's limit. Memory that is already
+/// pinned stays so. With a small budget, staging shrinks to fit.
+pub fn set_pinned_budget(bytes: usize) {
+    PROCESS.get().budget.set_limit(bytes);
+}
+
+/// How much page-locked memory the process holds through pinflow.
+pub fn pinned_usage() -> Usage {
+    PROCESS.get().budget.usage()
+}
+
+/// Takes `bytes` from the budget, freeing every device's idle blocks if that is what it takes.
+pub(super) fn charge(bytes: usize) -> Result<Charge> {
+    let Process { budget, pools } = PROCESS.get();
+    let under_pressure = || {
+        let pools: Vec<_> = lock(pools).iter().filter_map(Weak::upgrade).collect();
+        pools.iter().for_each(|pool| pool.trim());
+        budget.charge(bytes)
+    };
+    budget.charge(bytes).or_else(under_pressure).ok_or_else(|| {
+        let Usage { limit, used, .. } = budget.usage();
+        let message = format!(
+            "cannot pin {} of host memory: {} of the {} pinned budget is in use. Drop pinned \
+             buffers that are no longer needed, or raise the budget",
+            Bytes(bytes),
+            Bytes(used),
+            Bytes(limit)
+        );
+        Error::new(ErrorKind::OutOfMemory, message)
+    })
+}
+
+pub(crate) struct HostPool {
+    driver: Arc<Driver>,
+    idle: Mutex<Vec<HostBlock>>,
+}
+
+impl HostPool {
+    pub(crate) fn new(driver: &Arc<Driver>) -> Arc<Self> {
+        let pool = Arc::new(Self { driver: driver.clone(), idle: Mutex::default() });
+        let mut pools = lock(&PROCESS.get().pools);
+        pools.retain(|pool| pool.strong_count() > 0);
+        pools.push(Arc::downgrade(&pool));
+        pool
+    }
+
+    pub(crate) fn driver(&self) -> &Arc<Driver> {
+        &self.driver
+    }
+
+    /// A block of at least `bytes`, with old contents unless `zeroed`.
+    ///
+    /// A full budget is an error. If the driver refuses to pin, the block is pageable.
+    pub(crate) fn take(&self, bytes: usize, zeroed: bool) -> Result<HostBlock> {
+        self.driver.check()?;
+        let bytes = bytes.max(1).next_multiple_of(PAGE);
+        let mut idle = lock(&self.idle);
+        let suits = |block: &HostBlock| block.is_reusable() && fits(block.len(), bytes);
+        let reused = idle.iter().rposition(suits).map(|position| idle.remove(position));
+        drop(idle);
+        if let Some(mut block) = reused {
+            if zeroed {
+                block.zero();
+            }
+            return Ok(block);
+        }
+        HostBlock::pinned(&self.driver, bytes, charge(bytes)?).or_else(|refusal| {
+            self.driver.check()?;
+            self.note_refusal(&refusal);
+            HostBlock::pageable(&self.driver, bytes)
+        })
+    }
+
+    /// Registers as much of an adopted block as the budget allows, or if the driver refuses, none.
+    pub(super) fn register(&self, block: &mut HostBlock) {
+        if !self.driver.info().can_register || self.driver.is_forked() {
+            return;
+        }
+        for start in (0..block.len()).step_by(REGISTRATION_PIECE) {
+            let piece = start..block.len().min(start + REGISTRATION_PIECE);
+            let charge = match charge(piece.len()) {
+                Ok(charge) => charge,
+                Err(full) => return self.note_refusal(&full),
+            };
+            if let Err(refusal) = block.register(piece, charge) {
+                block.unregister();
+                return self.note_refusal(&refusal);
+            }
+        }
+    }
+
+    pub(crate) fn note_refusal(&self, cause: &Error) {
+        self.driver.notice("pinning", || {
+            format!(
+                "pinned host memory is not to be had, so transfers take a slower route with the \
+                 same results ({cause})"
+            )
+        });
+    }
+
+    /// Takes back a block that no transfer uses, unless the device is lost and one still might.
+    pub(super) fn give_back(&self, block: HostBlock) {
+        if block.pinned_bytes() == 0 {
+            drop(block);
+        } else if self.driver.check().is_ok() {
+            lock(&self.idle).push(block);
+        } else {
+            self.driver.leak(block.len());
+            std::mem::forget(block);
+        }
+    }
+
+    pub(crate) fn trim(&self) {
+        let idle = std::mem::take(&mut *lock(&self.idle));
+        drop(idle);
+    }
+}

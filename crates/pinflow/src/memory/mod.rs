@@ -1,0 +1,20 @@
+//! Who owns which memory, who is still using it, and how much of it there may be.
+#![allow(unsafe_code)]
+
+mod block;
+mod budget;
+mod device_pool;
+mod fence;
+mod host_block;
+mod host_pool;
+mod pinned;
+mod registration;
+
+pub(crate) use block::{Block, Dependency, Mode};
+pub use budget::Usage;
+pub(crate) use device_pool::DevicePool;
+pub(crate) use fence::Fence;
+pub(crate) use host_block::{HostBlock, fault_in};
+pub(crate) use host_pool::HostPool;
+pub use host_pool::{pinned_usage, set_pinned_budget};
+pub use pinned::Pinned;

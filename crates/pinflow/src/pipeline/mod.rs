@@ -1,0 +1,180 @@
+//! Fill, upload, the caller's step, download and drain, all at once and in bounded memory.
+//!
+//! Each input and output has a few device slots that chunks pass through in turn. A slot is an
+//! ordinary [`Array`], so the fences that guard any array also guard its reuse: an upload waits for
+//! the step that last read the slot, and a step for the download that last drained it.
+#![allow(unsafe_code)]
+
+mod frames;
+mod running;
+mod sizing;
+
+use std::fmt;
+use std::ops::Range;
+
+pub use frames::Frames;
+use running::{Input, Output, Running};
+
+use crate::{Array, DType, Destination, Device, Error, Layout, Queue, Report, Result, Source};
+
+/// Streams any amount of data through a step that runs on the device.
+///
+/// Inputs and outputs are cut along their first axis into chunks of whole records. The step is
+/// called on the caller's thread, once a chunk and in order, and only enqueues work. Arrays that it
+/// captures stay on the device between chunks.
+///
+/// ```
+/// # let gpu = pinflow::Device::best()?;
+/// let input: Vec<u16> = (0..=60_000).collect();
+/// let mut output = vec![0.0f32; input.len()];
+/// let report = gpu
+///     .pipeline()
+///     .input_as(&input, pinflow::DType::F32)
+///     .output(&mut output)
+///     .chunk(25_000)
+///     .run(|step| step.queue.copy(&step.inputs[0], &mut step.outputs[0]))?;
+/// assert_eq!((output[60_000], report.records), (60_000.0, 60_001));
+/// # Ok::<(), pinflow::Error>(())
+/// ```
+#[must_use = "a pipeline does nothing until it is run"]
+pub struct Pipeline<'a> {
+    device: Device,
+    queue: Option<Queue>,
+    inputs: Vec<Input<'a>>,
+    outputs: Vec<Output<'a>>,
+    chunk: Option<usize>,
+    always_stage: bool,
+}
+
+/// One chunk, as the step sees it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Step<'s> {
+    /// The queue to submit the step's work to.
+    pub queue: &'s Queue,
+    /// The chunk of each input, in the order they were added. The step may change them.
+    pub inputs: &'s mut [Array],
+    /// The chunk of each output, for the step to overwrite.
+    pub outputs: &'s mut [Array],
+    /// The chunk's number, from zero.
+    pub index: usize,
+    /// The records that it holds. The last chunk may have fewer than the others.
+    pub records: Range<usize>,
+}
+
+impl Device {
+    /// A pipeline with no inputs or outputs yet.
+    pub fn pipeline<'a>(&self) -> Pipeline<'a> {
+        let (inputs, outputs) = (Vec::new(), Vec::new());
+        Pipeline {
+            device: self.clone(),
+            queue: None,
+            inputs,
+            outputs,
+            chunk: None,
+            always_stage: false,
+        }
+    }
+}
+
+impl<'a> Pipeline<'a> {
+    /// Adds an input. All inputs and outputs have the same number of records.
+    pub fn input(self, source: impl Source + 'a) -> Self {
+        let dtype = source.layout().dtype();
+        self.input_as(source, dtype)
+    }
+
+    /// Adds an input that is converted to `dtype` on the way in.
+    pub fn input_as(mut self, source: impl Source + 'a, dtype: DType) -> Self {
+        self.inputs.push(Input::Pulled(Box::new(source), dtype));
+        self
+    }
+
+    /// Adds an output: a slice, a [`ViewMut`](crate::ViewMut) or a [`Sink`](crate::Sink).
+    pub fn output(self, to: impl Into<Destination<'a>>) -> Self {
+        let to = to.into();
+        let dtype = to.layout().dtype();
+        self.output_as(to, dtype)
+    }
+
+    /// Adds an output that the step writes as `dtype`, and that is converted on the way out.
+    pub fn output_as(mut self, to: impl Into<Destination<'a>>, dtype: DType) -> Self {
+        self.outputs.push(Output(Box::new(to.into()), dtype));
+        self
+    }
+
+    /// Sets the records in a chunk. By default a chunk is some megabytes, or less if the device's
+    /// memory budget asks for it.
+    pub fn chunk(mut self, records: usize) -> Self {
+        self.chunk = Some(records);
+        self
+    }
+
+    /// Gives the step this queue instead of a new one.
+    pub fn queue(mut self, queue: &Queue) -> Self {
+        self.queue = Some(queue.clone());
+        self
+    }
+
+    /// Stages everything, even where memory is pinned or the device shares the host's.
+    pub fn always_stage(mut self, always: bool) -> Self {
+        self.always_stage = always;
+        self
+    }
+
+    /// Runs `step` on every chunk, and returns when its work is done and the outputs are complete.
+    pub fn run(self, mut step: impl FnMut(Step<'_>) -> Result<()>) -> Result<Report> {
+        if self.inputs.is_empty() && self.outputs.is_empty() {
+            return Err(Error::invalid("a pipeline needs an input or an output"));
+        }
+        // SAFETY: `running` is a local, dropped before `self`.
+        let mut running = unsafe { Running::new(&self) }?;
+        while let Some(records) = running.records_left() {
+            running.step(records, &mut step)?;
+        }
+        running.finish()
+    }
+
+    /// Runs `step` on frames that `produce` pushes one at a time, each a record of layout `frame`.
+    ///
+    /// The frames are the step's first input. Pushing fewer frames than the other inputs and the
+    /// outputs have records leaves the rest of those untouched.
+    pub fn run_pushed(
+        self,
+        frame: Layout,
+        step: impl FnMut(Step<'_>) -> Result<()>,
+        produce: impl FnOnce(&mut Frames<'_>) -> Result<()>,
+    ) -> Result<Report> {
+        let pipeline = self.with_frames(frame);
+        // SAFETY: `running` is a local, dropped before `pipeline`. `produce` can only borrow it.
+        let mut running = unsafe { Running::new(&pipeline) }?;
+        let mut frames = Frames::lent(&mut running, Box::new(step));
+        produce(&mut frames)?;
+        frames.finish()
+    }
+
+    fn with_frames(mut self, frame: Layout) -> Self {
+        self.inputs.insert(0, Input::Pushed(frame));
+        self
+    }
+}
+
+impl Pipeline<'static> {
+    /// Like [`run_pushed`](Self::run_pushed), for frames that arrive over many calls.
+    ///
+    /// The result can be stored, so the pipeline cannot borrow its inputs and outputs. The step
+    /// can: it runs only inside [`Frames::push`] and [`Frames::finish`].
+    pub fn start<'s>(
+        self,
+        frame: Layout,
+        step: impl FnMut(Step<'_>) -> Result<()> + 's,
+    ) -> Result<Frames<'s>> {
+        Ok(Frames::owned(Running::owning(self.with_frames(frame))?, Box::new(step)))
+    }
+}
+
+impl fmt::Debug for Pipeline<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Pipeline({} in, {} out)", self.inputs.len(), self.outputs.len())
+    }
+}

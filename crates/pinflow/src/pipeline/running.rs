@@ -1,0 +1,274 @@
+//! A pipeline while it runs.
+//!
+//! Its channels wait for their transfers when dropped, so the sources and destinations need only
+//! outlive it. One with borrowed ends stays in a frame of ours, where nobody can leak it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::sizing::{Needs, Sizing};
+use super::{Pipeline, Step};
+use crate::memory::Fence;
+use crate::transfer::{Channel, HostEnd, Job, KernelClock, Pace, Port, Request};
+use crate::{Array, DType, Destination, Device, Error, ErrorKind, Layout, Queue};
+use crate::{Report, Result, Source};
+
+/// Large enough that a step's fixed costs do not show, small enough to fill the pipeline quickly.
+const CHUNK: usize = 32 << 20;
+/// Where the step works in host memory, a chunk that stays in the CPU's cache is better.
+const CHUNK_IN_PLACE: usize = 8 << 20;
+
+pub(super) enum Input<'a> {
+    Pulled(Box<dyn Source + 'a>, DType),
+    Pushed(Layout),
+}
+
+pub(super) struct Output<'a>(pub Box<Destination<'a>>, pub DType);
+
+/// One input or output.
+struct Side {
+    /// One record on the device.
+    record: Layout,
+    /// Absent for pushed frames.
+    link: Option<(Channel, HostEnd)>,
+}
+
+/// The arrays of one chunk: its inputs, then its outputs.
+struct Slot {
+    arrays: Vec<Array>,
+    /// The transfers that fill it or drain it.
+    fences: Vec<Fence>,
+}
+
+pub(super) struct Running {
+    sides: Vec<Side>,
+    input_count: usize,
+    slots: Vec<Slot>,
+    chunk: usize,
+    total: Option<usize>,
+    /// Chunks whose uploads have started, chunks that were stepped, and the records in those.
+    started: usize,
+    stepped: usize,
+    records: usize,
+    kernel_clock: KernelClock,
+    job: Arc<Job>,
+    queue: Queue,
+    /// Declared last, so that it is dropped after the channels.
+    owner: Option<Pipeline<'static>>,
+}
+
+impl Running {
+    pub(super) fn owning(pipeline: Pipeline<'static>) -> Result<Self> {
+        // SAFETY: the ends are boxed and borrow nothing, and the result keeps them.
+        let mut running = unsafe { Self::new(&pipeline) }?;
+        running.owner = Some(pipeline);
+        Ok(running)
+    }
+
+    /// # Safety
+    /// The result is dropped before the pipeline's ends are, and is their only user.
+    pub(super) unsafe fn new(pipeline: &Pipeline<'_>) -> Result<Self> {
+        let Pipeline { ref device, ref queue, ref inputs, ref outputs, chunk, always_stage } =
+            *pipeline;
+        device.driver().check()?;
+        let queue = queue.clone().map_or_else(|| device.queue(), Ok)?;
+        device.check_owns(queue.device(), "queue")?;
+        let (job, two_way) = (Arc::new(Job::new()), !inputs.is_empty() && !outputs.is_empty());
+
+        let mut total = None;
+        let mut side = |name: String, host: Layout, dtype: DType, end: HostEnd| {
+            let expected = *total.get_or_insert(host.records());
+            if host.records() != expected || host.len() != end.len() {
+                let message =
+                    format!("{name} is {host}, but those before it have {expected} records");
+                return Err(Error::invalid(message));
+            }
+            host.dtype().check_conversion(dtype).map_err(|error| error.context(name))?;
+            let mut port = Port::new(job.clone(), Pace::Streaming, &end);
+            (port.two_way, port.always_stage) = (two_way, always_stage);
+            let link = Some((Channel::open(device.engine(), port)?, end));
+            Ok(Side { record: host.record().with_dtype(dtype)?, link })
+        };
+        let mut sides = Vec::new();
+        for (index, input) in inputs.iter().enumerate() {
+            sides.push(match input {
+                Input::Pushed(frame) => Side { record: frame.clone(), link: None },
+                Input::Pulled(source, dtype) => {
+                    // SAFETY: the source outlives the channel, as the caller promises.
+                    let end = unsafe { HostEnd::source(&**source) };
+                    side(format!("input {index}"), source.layout(), *dtype, end)?
+                }
+            });
+        }
+        for (index, Output(to, dtype)) in outputs.iter().enumerate() {
+            // SAFETY: as for a source, and each chunk has records of its own.
+            let end = unsafe { HostEnd::destination(to) };
+            sides.push(side(format!("output {index}"), to.layout(), *dtype, end)?);
+        }
+
+        let in_place = !always_stage && device.driver().backend().mapping().is_some();
+        let Sizing { chunk, depth } = size(device, &sides, total, chunk, in_place)?;
+        let slot = |_| {
+            let array =
+                |side: &Side| Array::allocate(device, side.record.stacked(chunk)?, in_place);
+            Ok(Slot { arrays: sides.iter().map(array).collect::<Result<_>>()?, fences: Vec::new() })
+        };
+        Ok(Self {
+            slots: (0..depth).map(slot).collect::<Result<_>>()?,
+            sides,
+            input_count: inputs.len(),
+            chunk,
+            total,
+            started: 0,
+            stepped: 0,
+            records: 0,
+            kernel_clock: KernelClock::default(),
+            job,
+            queue,
+            owner: None,
+        })
+    }
+
+    /// The records of the next chunk, if the inputs have one.
+    pub(super) fn records_left(&self) -> Option<usize> {
+        Some(self.chunk_at(self.stepped).len()).filter(|&records| records > 0)
+    }
+
+    fn chunk_at(&self, index: usize) -> Range<usize> {
+        let total = self.total.unwrap_or(usize::MAX);
+        let clamp = |index: usize| index.saturating_mul(self.chunk).min(total);
+        clamp(index)..clamp(index + 1)
+    }
+
+    /// Starts the uploads of every chunk whose slot the step has finished with.
+    fn prefetch(&mut self) -> Result<()> {
+        while self.started < self.stepped + self.slots.len() {
+            let records = self.chunk_at(self.started);
+            if records.is_empty() {
+                break;
+            }
+            let slot = self.started % self.slots.len();
+            for side in 0..self.input_count {
+                self.slots[slot].arrays[side]
+                    .set_layout(self.sides[side].record.stacked(records.len())?)?;
+                self.transfer(slot, side, &records)?;
+            }
+            self.started += 1;
+        }
+        Ok(())
+    }
+
+    fn transfer(&mut self, slot: usize, side: usize, records: &Range<usize>) -> Result<()> {
+        let (Side { record, link }, slot) = (&mut self.sides[side], &mut self.slots[slot]);
+        if let Some((channel, end)) = link {
+            let range = records.start * record.len()..records.end * record.len();
+            let transfer =
+                channel.start(Request { range, ..slot.arrays[side].request(*end, 0) })?;
+            slot.fences.push(transfer.fence().clone());
+        }
+        Ok(())
+    }
+
+    /// Copies `frame` into the next chunk, as its record number `position`.
+    pub(super) fn push(&mut self, position: usize, frame: &dyn Source) -> Result<()> {
+        self.prefetch()?;
+        let array = &self.slots[self.stepped % self.slots.len()].arrays[0];
+        // SAFETY: `run` returns only once the frame is no longer used.
+        let end = unsafe { HostEnd::source(frame) };
+        self.queue.device().engine().run(array.request(end, position * end.len()), &self.job)
+    }
+
+    /// Fails unless a frame of this layout can be pushed as record `position` of the next chunk.
+    pub(super) fn check_frame(&self, position: usize, frame: &Layout) -> Result<()> {
+        let record = &self.sides[0].record;
+        frame.dtype().check_conversion(record.dtype())?;
+        let flat = frame.shape().len() == 1 || record.shape().len() <= 1;
+        if frame.len() != record.len() || !(flat || frame.shape() == record.shape()) {
+            return Err(Error::invalid(format!(
+                "the frame is {frame}, but the pipeline takes {record}"
+            )));
+        }
+        if position >= self.chunk_at(self.stepped).len() {
+            let message =
+                format!("the pipeline has room for only {} frames", self.records + position);
+            return Err(Error::new(ErrorKind::OutOfRange, message));
+        }
+        Ok(())
+    }
+
+    /// Runs `step` on the next chunk, which has `count` records, and starts its downloads.
+    pub(super) fn step(
+        &mut self,
+        count: usize,
+        step: &mut dyn FnMut(Step<'_>) -> Result<()>,
+    ) -> Result<()> {
+        self.prefetch()?;
+        let (index, records) = (self.stepped, self.records..self.records + count);
+        let (engine, depth) = (self.queue.device().engine(), self.slots.len());
+        let slot = &mut self.slots[index % depth];
+        let transfers = std::mem::take(&mut slot.fences);
+        for fence in &transfers {
+            engine.wait_settled(fence, None);
+            fence.error().map_or(Ok(()), |error| Err(error.clone()))?;
+        }
+        self.sides[self.input_count..]
+            .iter()
+            .flat_map(|side| &side.link)
+            .try_for_each(|l| l.0.check())?;
+
+        let layouts = self.sides.iter().map(|side| side.record.stacked(count));
+        let layouts = layouts.collect::<Result<Vec<_>>>()?;
+        for (array, layout) in slot.arrays.iter_mut().zip(&layouts) {
+            array.set_layout(layout.clone())?;
+        }
+        let stamp = |array: &Array| (array.block().memory(), array.block().writes());
+        let before: Vec<_> = slot.arrays.iter().map(stamp).collect();
+        let (inputs, outputs) = slot.arrays.split_at_mut(self.input_count);
+        let called = std::time::Instant::now();
+        step(Step { queue: &self.queue, inputs, outputs, index, records: records.clone() })?;
+        let done = self.queue.mark()?;
+        self.kernel_clock.add(&self.job, called, transfers, done);
+
+        for (side, (array, layout)) in slot.arrays.iter().zip(&layouts).enumerate() {
+            self.queue.device().check_owns(array.device(), "array")?;
+            if (array.len(), array.layout().dtype()) != (layout.len(), layout.dtype()) {
+                return Err(Error::invalid(format!(
+                    "the step replaced a {layout} chunk by {array:?}"
+                )));
+            }
+            if side >= self.input_count && stamp(array) == before[side] && !array.is_empty() {
+                let output = side - self.input_count;
+                return Err(Error::invalid(format!("the step did not write output {output}")));
+            }
+        }
+        for side in self.input_count..self.sides.len() {
+            self.transfer(index % depth, side, &records)?;
+        }
+        (self.stepped, self.records) = (index + 1, records.end);
+        Ok(())
+    }
+
+    /// Waits for the steps' work and the downloads.
+    pub(super) fn finish(&mut self) -> Result<Report> {
+        let device = self.queue.device();
+        device.driver().check()?;
+        for side in &self.sides[self.input_count..] {
+            side.link.iter().try_for_each(|(channel, _)| channel.finish())?;
+        }
+        self.kernel_clock.finish(device.engine(), &self.job)?;
+        Ok(device.report(&self.job, self.records))
+    }
+}
+
+fn size(
+    device: &Device,
+    sides: &[Side],
+    total: Option<usize>,
+    chunk: Option<usize>,
+    in_place: bool,
+) -> Result<Sizing> {
+    let records: Vec<_> = sides.iter().map(|side| side.record.bytes()).collect();
+    let target = if in_place { CHUNK_IN_PLACE } else { CHUNK };
+    let (available, max_allocation) = (device.pool().available(), device.info().max_allocation);
+    Needs { records: &records, total, chunk, target, available, max_allocation }.size()
+}

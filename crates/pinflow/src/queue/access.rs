@@ -1,0 +1,165 @@
+//! What a submission asks for, and the pointers that it gets.
+
+use std::ffi::c_void;
+use std::fmt;
+
+use smallvec::SmallVec;
+
+use super::Stream;
+use crate::backend::{Place, RawMemory};
+use crate::memory::Mode;
+use crate::{Array, Layout};
+
+/// A request to read, write or overwrite one array, for [`Queue::submit`](crate::Queue::submit).
+#[derive(Debug)]
+#[must_use = "a use does nothing until it is submitted"]
+pub struct Use<'a> {
+    array: &'a Array,
+    mode: Mode,
+}
+
+impl<'a> Use<'a> {
+    /// Unless `mode` only reads, the caller has borrowed the array mutably for `'a`.
+    pub(crate) fn new(array: &'a Array, mode: Mode) -> Self {
+        Self { array, mode }
+    }
+}
+
+/// An array's native pointer, for work that is enqueued before the submission's closure returns.
+#[derive(Clone, Copy)]
+pub struct DevicePtr<'s> {
+    pub(super) memory: RawMemory,
+    pub(super) layout: &'s Layout,
+    pub(super) writable: bool,
+    pub(super) stream: &'s Stream<'s>,
+}
+
+impl<'s> DevicePtr<'s> {
+    /// The `CUdeviceptr` or `cl_mem`; on `host`, an address. Null for an empty array.
+    pub fn native(self) -> *mut c_void {
+        self.memory.0 as _
+    }
+
+    /// The array's element type and shape.
+    pub fn layout(self) -> &'s Layout {
+        self.layout
+    }
+
+    /// The number of elements.
+    pub fn len(self) -> usize {
+        self.layout.len()
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(self) -> bool {
+        self.layout.is_empty()
+    }
+
+    pub(super) fn place(self, element: usize) -> Place {
+        Place { memory: self.memory, offset: element * self.layout.dtype().size() }
+    }
+}
+
+impl fmt::Debug for DevicePtr<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "DevicePtr({} at {:#x})", self.layout, self.memory.0)
+    }
+}
+
+/// What a submission uses: a [`Use`], or a tuple, array or vector of these, nested at will.
+pub trait Access: sealed::Sealed {
+    /// The same shape, with a [`DevicePtr`] in the place of each [`Use`].
+    type Pointers<'s>;
+
+    #[doc(hidden)]
+    fn list<'a>(&'a self, uses: &mut List<'a>);
+
+    #[doc(hidden)]
+    fn pointers<'s>(&self, grant: &mut Grant<'s>) -> Self::Pointers<'s>;
+}
+
+/// The uses of one submission.
+pub struct List<'a>(pub(super) SmallVec<[(&'a Array, Mode); 4]>);
+
+/// Proof that `submit` has ordered the stream. Users cannot make one, so they cannot call `pointers`.
+pub struct Grant<'s> {
+    pub(super) stream: &'s Stream<'s>,
+    /// The uses that have no pointer yet, in the order that they were listed.
+    pub(super) uses: &'s [(&'s Array, Mode)],
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+impl sealed::Sealed for Use<'_> {}
+impl Access for Use<'_> {
+    type Pointers<'s> = DevicePtr<'s>;
+
+    fn list<'a>(&'a self, uses: &mut List<'a>) {
+        uses.0.push((self.array, self.mode));
+    }
+
+    fn pointers<'s>(&self, grant: &mut Grant<'s>) -> DevicePtr<'s> {
+        let (array, mode) = grant.uses[0];
+        grant.uses = &grant.uses[1..];
+        let (memory, layout) = (array.block().memory(), array.layout());
+        DevicePtr { memory, layout, writable: mode != Mode::Read, stream: grant.stream }
+    }
+}
+
+impl<A: Access> sealed::Sealed for Vec<A> {}
+impl<A: Access> Access for Vec<A> {
+    type Pointers<'s> = Vec<A::Pointers<'s>>;
+
+    fn list<'a>(&'a self, uses: &mut List<'a>) {
+        self.iter().for_each(|access| access.list(uses));
+    }
+
+    fn pointers<'s>(&self, grant: &mut Grant<'s>) -> Self::Pointers<'s> {
+        self.iter().map(|access| access.pointers(grant)).collect()
+    }
+}
+
+impl<A: Access, const N: usize> sealed::Sealed for [A; N] {}
+impl<A: Access, const N: usize> Access for [A; N] {
+    type Pointers<'s> = [A::Pointers<'s>; N];
+
+    fn list<'a>(&'a self, uses: &mut List<'a>) {
+        self.iter().for_each(|access| access.list(uses));
+    }
+
+    fn pointers<'s>(&self, grant: &mut Grant<'s>) -> Self::Pointers<'s> {
+        self.each_ref().map(|access| access.pointers(grant))
+    }
+}
+
+macro_rules! tuples {
+    ($(($($access:ident $field:tt),*))*) => {$(
+        impl<$($access: Access),*> sealed::Sealed for ($($access,)*) {}
+        #[allow(unused_variables, clippy::unused_unit)]
+        impl<$($access: Access),*> Access for ($($access,)*) {
+            type Pointers<'s> = ($($access::Pointers<'s>,)*);
+
+            fn list<'a>(&'a self, uses: &mut List<'a>) {
+                $(self.$field.list(uses);)*
+            }
+
+            fn pointers<'s>(&self, grant: &mut Grant<'s>) -> Self::Pointers<'s> {
+                ($(self.$field.pointers(grant),)*)
+            }
+        }
+    )*};
+}
+
+tuples! {
+    ()
+    (A 0)
+    (A 0, B 1)
+    (A 0, B 1, C 2)
+    (A 0, B 1, C 2, D 3)
+    (A 0, B 1, C 2, D 3, E 4)
+    (A 0, B 1, C 2, D 3, E 4, F 5)
+    (A 0, B 1, C 2, D 3, E 4, F 5, G 6)
+    (A 0, B 1, C 2, D 3, E 4, F 5, G 6, H 7)
+}

@@ -1,0 +1,114 @@
+//! A small launcher for CUDA C, PTX, OpenCL C and Rust closures.
+
+use std::fmt;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{DevicePtr, Stream};
+use crate::backend::{RawArg, RawKernel};
+use crate::{Device, Element, Error, Grid, KernelSource, Result};
+
+/// A kernel that was built for one device. Cheap to clone.
+#[derive(Clone)]
+pub struct Kernel {
+    raw: Arc<dyn RawKernel>,
+    name: Arc<str>,
+    device: Device,
+}
+
+impl Device {
+    /// Compiles or loads the form of `source` that suits this device.
+    pub fn kernel(&self, source: &KernelSource) -> Result<Kernel> {
+        let raw = self.driver().call(|backend| backend.build(source))?.into();
+        Ok(Kernel { raw, name: source.name.as_str().into(), device: self.clone() })
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Kernel({} on {})", self.name, self.device.info().id())
+    }
+}
+
+/// One argument of a launch: a [`DevicePtr`] or a number, by `into()`, or [any plain value](Self::value).
+#[derive(Clone, Debug)]
+pub struct Arg<'s>(Kind<'s>);
+
+#[derive(Clone, Debug)]
+enum Kind<'s> {
+    Array(DevicePtr<'s>),
+    Value(SmallVec<[u8; 16]>),
+}
+
+impl Arg<'_> {
+    /// A value that is passed by copy, such as a `#[repr(C)]` struct.
+    pub fn value(value: &impl bytemuck::Pod) -> Self {
+        Self(Kind::Value(bytemuck::bytes_of(value).into()))
+    }
+}
+
+impl<'s> From<DevicePtr<'s>> for Arg<'s> {
+    fn from(array: DevicePtr<'s>) -> Self {
+        Self(Kind::Array(array))
+    }
+}
+
+impl<T: Element> From<T> for Arg<'_> {
+    fn from(value: T) -> Self {
+        Self::value(&value)
+    }
+}
+
+impl Stream<'_> {
+    /// Enqueues one launch of `kernel`. An empty grid launches nothing.
+    ///
+    /// ```
+    /// use pinflow::{Device, Grid, KernelSource};
+    ///
+    /// let gpu = Device::best()?;
+    /// let double = gpu.kernel(
+    ///     &KernelSource::new("twice")
+    ///         .cuda(r#"extern "C" __global__ void twice(float *x, unsigned n) {
+    ///                      unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+    ///                      if (i < n) x[i] *= 2; }"#)
+    ///         .opencl("kernel void twice(global float *x, uint n) {
+    ///                      if (get_global_id(0) < n) x[get_global_id(0)] *= 2; }")
+    ///         .host(|args| Ok(args.output::<f32>(0)?.iter_mut().for_each(|x| *x *= 2.0))),
+    /// )?;
+    /// let mut x = gpu.upload(&[1.0f32, 2.0])?;
+    /// gpu.queue()?.submit(x.write(), |stream, x| unsafe {
+    ///     stream.launch(&double, Grid::linear(2), &[x.into(), 2u32.into()])
+    /// })?;
+    /// assert_eq!(x.to_vec()?, [2.0, 4.0]);
+    /// # Ok::<(), pinflow::Error>(())
+    /// ```
+    ///
+    /// # Safety
+    /// The arguments match the kernel's parameters. The kernel stays inside its arrays, and writes
+    /// none that was submitted only for reading.
+    pub unsafe fn launch(&self, kernel: &Kernel, grid: Grid, args: &[Arg<'_>]) -> Result<()> {
+        let device = &self.queue.device;
+        device.check_owns(&kernel.device, "kernel")?;
+        if grid.block.is_some_and(|block| block.contains(&0)) {
+            return Err(Error::invalid(format!(
+                "{}: a block needs threads on each axis",
+                kernel.name
+            )));
+        }
+        let raw = args.iter().map(|arg| match &arg.0 {
+            Kind::Value(bytes) => Ok(RawArg::Value(bytes.clone())),
+            &Kind::Array(array) => self.check(array, false).map(|()| RawArg::Memory {
+                memory: array.memory,
+                bytes: array.layout.bytes(),
+                writable: array.writable,
+            }),
+        });
+        let raw = raw.collect::<Result<SmallVec<[RawArg; 8]>>>()?;
+        if grid.threads.contains(&0) {
+            return Ok(());
+        }
+        // SAFETY: the caller vouches for the kernel, and the submission orders and keeps the arrays.
+        device.driver().call(|_| unsafe { kernel.raw.launch(self.queue.handle.raw(), grid, &raw) })
+    }
+}

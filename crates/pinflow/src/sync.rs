@@ -1,0 +1,86 @@
+//! Locking and waiting, without burning CPU.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::time::{Duration, Instant};
+
+/// Locks `mutex`. No user code runs under our locks, so poisoning carries no information.
+///
+/// They are held for well under a microsecond, and sleeping on one costs fifty, so it tries a while.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    for _ in 0..64 {
+        match mutex.try_lock() {
+            Ok(guard) => return guard,
+            Err(TryLockError::Poisoned(poisoned)) => return poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => (0..8).for_each(|_| std::hint::spin_loop()),
+        }
+    }
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A number that no other call in this process returns. Never zero.
+pub(crate) fn unique_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Relaxed)
+}
+
+/// Tells sleepers that something changed. Costs no system call when nobody sleeps.
+#[derive(Default)]
+pub(crate) struct Signal {
+    epoch: AtomicU64,
+    sleepers: AtomicUsize,
+    mutex: Mutex<()>,
+    changed: Condvar,
+}
+
+impl Signal {
+    /// Read before checking a condition, and passed to `sleep`, so that no change is missed.
+    pub(crate) fn epoch(&self) -> u64 {
+        self.epoch.load(SeqCst)
+    }
+
+    pub(crate) fn notify(&self) {
+        self.epoch.fetch_add(1, SeqCst);
+        if self.sleepers.load(SeqCst) > 0 {
+            drop(lock(&self.mutex));
+            self.changed.notify_all();
+        }
+    }
+
+    /// Sleeps until the epoch is no longer `seen`, or for `limit`. May return early.
+    pub(crate) fn sleep(&self, seen: u64, limit: Option<Duration>) {
+        let guard = lock(&self.mutex);
+        self.sleepers.fetch_add(1, SeqCst);
+        if self.epoch() == seen {
+            match limit {
+                Some(limit) => drop(self.changed.wait_timeout(guard, limit)),
+                None => drop(self.changed.wait(guard)),
+            }
+        }
+        self.sleepers.fetch_sub(1, SeqCst);
+    }
+}
+
+/// Paces the polling of device events: the longer a wait has lasted, the less often it looks.
+pub(crate) struct Backoff(Instant);
+
+impl Backoff {
+    /// Waits this short end sooner than a sleeping thread could wake.
+    const BRIEF: Duration = Duration::from_micros(200);
+    pub(crate) const SHORTEST: Duration = Duration::from_micros(20);
+    const LONGEST: Duration = Duration::from_millis(1);
+
+    pub(crate) fn new() -> Self {
+        Self(Instant::now())
+    }
+
+    pub(crate) fn is_brief(&self) -> bool {
+        self.0.elapsed() < Self::BRIEF
+    }
+
+    /// How long to sleep now: a small share of the wait so far.
+    pub(crate) fn nap(&self) -> Duration {
+        (self.0.elapsed() / 64).clamp(Self::SHORTEST, Self::LONGEST)
+    }
+}

@@ -1,0 +1,159 @@
+//! One chunk of a transfer, and the host's and the device's work on it.
+//!
+//! A chunk is a value that moves: whoever holds it alone may touch the memory it names.
+
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::{Arc, Mutex};
+
+use super::plan::Pieces;
+use super::ring::Slot;
+use super::{Direction, Engine, Transfer};
+use crate::Result;
+use crate::backend::{Backend, MapAccess, RawQueue};
+use crate::copy::{Store, Work};
+use crate::sync::lock;
+
+pub(super) struct Chunk {
+    pub transfer: Arc<Transfer>,
+    /// The number that the schedule knows the transfer by.
+    pub serial: u64,
+    pub range: Range<usize>,
+    pub via: Via,
+    /// Whether its transfer's fence still waits for it.
+    pub unsent: bool,
+    /// Whether its transfer's release still waits for it.
+    pub holding: bool,
+}
+
+/// Where the host's copy of the chunk is, and so what the device does next.
+pub(super) enum Via {
+    Slot(Slot),
+    /// The host end's own pinned memory, at this address.
+    Direct(usize),
+    /// Device memory that is still to be mapped.
+    Unmapped,
+    /// Device memory that is mapped at this address, or about to be.
+    Mapped(usize),
+    /// Device memory whose unmapping is in the queue.
+    Unmapping,
+}
+
+impl Chunk {
+    pub(super) fn bytes(&self) -> usize {
+        self.transfer.span.bytes(&self.range)
+    }
+
+    pub(super) fn direction(&self) -> Direction {
+        self.transfer.span.end.direction()
+    }
+
+    /// Whether it crosses the link, which mapping does not.
+    pub(super) fn is_copied(&self) -> bool {
+        matches!(self.via, Via::Slot(_) | Via::Direct(_))
+    }
+
+    /// Where workers fill or drain it.
+    pub(super) fn window(&self) -> Option<usize> {
+        match &self.via {
+            Via::Slot(slot) => Some(slot.ptr().as_ptr() as usize),
+            Via::Mapped(address) => Some(*address),
+            _ => None,
+        }
+    }
+
+    /// Enqueues its next device operation, and returns the state that this leads to, if another.
+    ///
+    /// # Safety
+    /// The transfer's dependencies are complete or ahead in `queue`, and the chunk is kept until
+    /// the operation is.
+    pub(super) unsafe fn enqueue(
+        &self,
+        backend: &dyn Backend,
+        queue: RawQueue,
+    ) -> Result<Option<Via>> {
+        let span = &self.transfer.span;
+        let place = span.place(&self.range);
+        let access = match self.direction() {
+            Direction::Up => MapAccess::Overwrite,
+            Direction::Down => MapAccess::Read,
+        };
+        // SAFETY: the block outlives the transfer's fence. A slot is the chunk's own, and direct
+        // memory stays lent until the transfer is released, which waits for this chunk.
+        unsafe {
+            let copy =
+                |host| backend.enqueue(queue, span.command(&self.range, host)).map(|()| None);
+            match (&self.via, backend.mapping()) {
+                (Via::Slot(slot), _) => copy(slot.ptr().as_ptr()),
+                (Via::Direct(address), _) => copy(*address as *mut u8),
+                (Via::Unmapped, Some(mapping)) => {
+                    let window = mapping.map(queue, place, self.bytes(), access)?;
+                    Ok(Some(Via::Mapped(window.as_ptr() as usize)))
+                }
+                (Via::Mapped(address), Some(mapping)) => {
+                    mapping.unmap(
+                        queue,
+                        place.memory,
+                        NonNull::new_unchecked(*address as *mut u8),
+                    )?;
+                    Ok(Some(Via::Unmapping))
+                }
+                _ => unreachable!("only mappable blocks are mapped, and each chunk once"),
+            }
+        }
+    }
+}
+
+/// A chunk while the workers fill or drain it. The last of them hands it back to the engine.
+pub(super) struct HostWork {
+    engine: Arc<Engine>,
+    transfer: Arc<Transfer>,
+    pieces: Pieces,
+    first: usize,
+    window: usize,
+    store: Store,
+    chunk: Mutex<Option<Chunk>>,
+}
+
+impl HostWork {
+    /// `window` is the chunk's, and the device is not using it.
+    pub(super) fn new(
+        engine: Arc<Engine>,
+        chunk: Chunk,
+        window: usize,
+        pieces: Pieces,
+        store: Store,
+    ) -> Self {
+        let (transfer, first) = (chunk.transfer.clone(), chunk.range.start);
+        Self { engine, transfer, pieces, first, window, store, chunk: Mutex::new(Some(chunk)) }
+    }
+}
+
+impl Work for HostWork {
+    fn run(&self, piece: usize) {
+        if self.transfer.error().is_some() {
+            return;
+        }
+        let (span, range) = (&self.transfer.span, self.pieces.get(piece));
+        let window = self.window + span.bytes(&(self.first..range.start));
+        // SAFETY: the pieces are disjoint parts of the window, which `self.chunk` keeps for us.
+        let result = unsafe {
+            span.end.exchange(
+                range,
+                NonNull::new_unchecked(window as *mut u8),
+                span.dtype,
+                self.store,
+            )
+        };
+        if let Err(error) = result {
+            self.transfer.fail(error);
+        }
+    }
+
+    fn finish(&self) {
+        let chunk = lock(&self.chunk).take();
+        if let Some(chunk) = chunk {
+            self.engine.host_work_done(chunk);
+        }
+    }
+}

@@ -1,0 +1,326 @@
+//! Carries out the schedule: starts transfers, makes the driver calls and hands out host work.
+//!
+//! No driver call and no user code runs under the schedule's lock.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use super::chunk::{Chunk, HostWork, Via};
+use super::entry::Entry;
+use super::job::Choice;
+use super::plan::{self, Pieces, Segment, Way};
+use super::progress::Progress;
+use super::ring::Ring;
+use super::schedule::{Effects, Schedule};
+use super::ticket::Span;
+use super::tuner::{Setting, Workload};
+use super::{Direction, Job, Pace, Port, Request, Route, Traffic, Transfer, bounce};
+use crate::Result;
+use crate::backend::{Driver, QueueHandle};
+use crate::copy::workers;
+use crate::memory::{Dependency, HostPool};
+use crate::sync::{Signal, lock};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Options {
+    /// The most threads that a transfer keeps busy, the caller's included.
+    pub threads: usize,
+    /// A fixed size for staged chunks, in place of the measured one.
+    pub chunk: Option<usize>,
+    /// The size of both rings together.
+    pub staging: usize,
+}
+
+pub(crate) struct Engine {
+    pool: Arc<HostPool>,
+    options: Options,
+    queues: [QueueHandle; 2],
+    small_queue: Arc<QueueHandle>,
+    rings: [Mutex<Option<Arc<Ring>>>; 2],
+    pub(super) schedule: Mutex<Schedule>,
+    /// Notified when a fence settles, a transfer is released, or there are pieces to help with.
+    pub(super) changed: Signal,
+    pub(super) progress: Progress,
+    traffic: [AtomicUsize; 2],
+    pub(super) this: std::sync::Weak<Self>,
+}
+
+impl Engine {
+    pub(crate) fn new(pool: &Arc<HostPool>, options: Options) -> Result<Arc<Self>> {
+        let queue = || QueueHandle::new(pool.driver());
+        let (queues, small_queue) = ([queue()?, queue()?], Arc::new(queue()?));
+        Ok(Arc::new_cyclic(|this| Self {
+            pool: pool.clone(),
+            options,
+            queues,
+            small_queue,
+            rings: Default::default(),
+            schedule: Mutex::new(Schedule::new(options)),
+            changed: Signal::default(),
+            progress: Progress::default(),
+            traffic: Default::default(),
+            this: this.clone(),
+        }))
+    }
+
+    pub(crate) fn driver(&self) -> &Arc<Driver> {
+        self.pool.driver()
+    }
+
+    /// The queue for short work that depends on nothing.
+    pub(crate) fn small_queue(&self) -> &Arc<QueueHandle> {
+        &self.small_queue
+    }
+
+    pub(crate) fn traffic(&self) -> Traffic {
+        let [uploaded, downloaded] = self.traffic.each_ref().map(|bytes| bytes.load(Relaxed));
+        Traffic { uploaded, downloaded }
+    }
+
+    /// Moves what `request` asks, and returns once its host end is no longer needed.
+    pub(crate) fn run(&self, request: Request<'_>, job: &Arc<Job>) -> Result<()> {
+        self.driver().check()?;
+        request.validate()?;
+        if request.range.is_empty() {
+            return Ok(());
+        }
+        if let Some(choice) = bounce::choose(&request) {
+            return self.bounce(&request, choice, job);
+        }
+        let port = Arc::new(Port::new(job.clone(), Pace::Blocking, &request.end));
+        let transfer = self.start(request, &port)?;
+        self.wait(port.owner(), None, || transfer.is_released());
+        transfer.result()
+    }
+
+    /// Starts a transfer. After an error nothing has started.
+    pub(crate) fn start(&self, request: Request<'_>, port: &Arc<Port>) -> Result<Arc<Transfer>> {
+        self.driver().check()?;
+        request.validate()?;
+        let (block, mode, span) = (request.block, request.mode(), request.span());
+        let direction = span.end.direction();
+        if span.range.is_empty() {
+            let transfer = Transfer::new(request, port);
+            transfer.fence.settle(None, None);
+            transfer.release();
+            return Ok(transfer);
+        }
+        let segments = self.segments(&span, port, block.is_mappable());
+        let staged = segments.iter().any(|segment| segment.way == Way::Staged);
+        let ring = staged.then(|| self.ring(direction)).transpose()?;
+        let workload = workload(&span, port, &segments);
+        if port.pace != Pace::Blocking {
+            self.progress.start(self)?;
+        }
+
+        let mut dependencies = block.dependencies(mode);
+        dependencies.iter().try_for_each(Dependency::check)?;
+        // What is ahead in the same queue needs no wait, so parts of one array stream back to back.
+        let queue = &self.queues[direction as usize];
+        dependencies.retain(|earlier| {
+            let ahead = earlier.fence.event().is_some_and(|event| queue.follows(event));
+            !ahead || earlier.fence.error().is_some()
+        });
+        for segment in &segments {
+            self.count(
+                &port.job,
+                &span,
+                &segment.range,
+                choice(segment.way, &span, ring.as_deref()),
+            );
+        }
+        let transfer = Transfer::new(request, port);
+        block.record(mode, transfer.fence.clone());
+        let entry = Entry::new(&transfer, dependencies, segments, ring, workload);
+        self.update(|schedule| schedule.add(entry));
+        Ok(transfer)
+    }
+
+    fn segments(&self, span: &Span, port: &Port, mappable: bool) -> VecDeque<Segment> {
+        let range = span.range.clone();
+        if mappable {
+            return [Segment { range, way: Way::InPlace }].into();
+        }
+        if port.always_stage || span.dtype != span.end.dtype {
+            return [Segment { range, way: Way::Staged }].into();
+        }
+        let pinned = |address| self.driver().call(|b| Ok(b.pinned_extent(address))).ok().flatten();
+        plan::segments(range, span.dtype.size(), |first| span.end.memory(first), pinned)
+    }
+
+    pub(super) fn count(&self, job: &Job, span: &Span, part: &Range<usize>, choice: Choice) {
+        let direction = span.end.direction();
+        job.count(direction, choice, span.bytes(part), span.bytes_read(part));
+        self.traffic[direction as usize].fetch_add(span.bytes(part), Relaxed);
+    }
+
+    fn ring(&self, direction: Direction) -> Result<Arc<Ring>> {
+        let mut ring = lock(&self.rings[direction as usize]);
+        match &*ring {
+            Some(ring) => Ok(ring.clone()),
+            None => Ok(ring.insert(Ring::new(&self.pool, self.options.staging / 2)?).clone()),
+        }
+    }
+
+    /// Frees each ring that no transfer is using.
+    pub(crate) fn trim(&self) {
+        self.poll();
+        for ring in &self.rings {
+            let unused = lock(ring).take_if(|ring| Arc::strong_count(ring) == 1);
+            drop(unused);
+        }
+    }
+
+    pub(super) fn host_work_done(&self, chunk: Chunk) {
+        self.update(|schedule| schedule.host_work_done(chunk));
+        // A worker is awake anyway, and may free a slot sooner than any sleeper would.
+        self.poll();
+    }
+
+    /// Applies `change` to the schedule, and does everything that this makes possible.
+    pub(super) fn update(&self, change: impl FnOnce(&mut Schedule)) {
+        let mut released = Vec::new();
+        let mut next = self.step(change, &mut released);
+        while let Some(mut chunk) = next {
+            next = if self.send(&mut chunk) {
+                let event = self.queues[chunk.direction() as usize].mark().ok();
+                self.step(|schedule| schedule.sent(chunk, event), &mut released)
+            } else {
+                self.step(|schedule| schedule.not_sent(chunk), &mut released)
+            };
+        }
+        // Releasing runs user code, so it waits until this thread has no turn at a queue.
+        if !released.is_empty() {
+            released.iter().for_each(|transfer| transfer.release());
+            self.changed.notify();
+        }
+    }
+
+    fn step(
+        &self,
+        change: impl FnOnce(&mut Schedule),
+        released: &mut Vec<Arc<Transfer>>,
+    ) -> Option<Chunk> {
+        let now = Instant::now();
+        let mut schedule = lock(&self.schedule);
+        change(schedule.at(now));
+        let Effects { host_work, released: done, settled, abandoned } =
+            schedule.advance(self.driver().lost());
+        let shared_out = !host_work.is_empty();
+        // Pushed under the lock, so that a serial source or sink gets its chunks in order.
+        host_work.into_iter().for_each(|(chunk, setting)| self.share_out(chunk, setting));
+        let (next, background) = (schedule.next_to_send(), schedule.has_background());
+        drop(schedule);
+
+        if shared_out {
+            workers().wake();
+        }
+        if shared_out || settled {
+            self.changed.notify();
+        }
+        if background {
+            self.progress.wake();
+        }
+        if let Some(leaked) = abandoned {
+            self.give_up_on_queues(leaked);
+        }
+        released.extend(done);
+        next
+    }
+
+    fn share_out(&self, chunk: Chunk, setting: Setting) {
+        let (Some(engine), Some(window)) = (self.this.upgrade(), chunk.window()) else {
+            unreachable!("a running engine is alive, and only chunks with a window need workers");
+        };
+        let (span, port) = (&chunk.transfer.span, &chunk.transfer.port);
+        let helpers = match port.pace {
+            _ if port.serial => 0,
+            Pace::Blocking => setting.threads - 1,
+            Pace::Owned | Pace::Streaming => (setting.threads - 1).max(1),
+        };
+        let (range, granule) = (chunk.range.clone(), span.end.hints.granule());
+        let pieces = match helpers {
+            0 => Pieces::whole(range),
+            _ => Pieces::new(range, span.dtype.size(), granule, helpers + 1),
+        };
+        let (count, owner) = (pieces.count(), port.owner());
+        workers().push(
+            HostWork::new(engine, chunk, window, pieces, setting.store),
+            count,
+            owner,
+            helpers,
+        );
+    }
+
+    /// Enqueues the chunk's next operation, and tells whether it did.
+    fn send(&self, chunk: &mut Chunk) -> bool {
+        let queue = self.queues[chunk.direction() as usize].raw();
+        // SAFETY: the schedule cuts chunks only from admitted transfers, and keeps each in flight.
+        let enqueue = |backend: &_| unsafe { chunk.enqueue(backend, queue) };
+        let sent = match chunk.transfer.error() {
+            // What was mapped is unmapped, whatever happened in between.
+            _ if matches!(chunk.via, Via::Mapped(_)) => self.driver().insist(|b| enqueue(b)),
+            Some(_) => return false,
+            None => self.driver().call(|b| enqueue(b)),
+        };
+        match sent {
+            Ok(Some(via)) => chunk.via = via,
+            Ok(None) => {}
+            Err(error) => {
+                chunk.transfer.fail(error);
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Borrowed memory cannot be leaked, so a lost device is asked once more to finish with it.
+    fn give_up_on_queues(&self, leaked: usize) {
+        for queue in &self.queues {
+            // SAFETY: the queue is live.
+            drop(self.driver().clean_up(|backend| unsafe { backend.finish(queue.raw()) }));
+        }
+        if leaked > 0 {
+            self.driver().leak(leaked);
+        }
+    }
+}
+
+/// The kind of host work in a transfer, if there is enough of it to share out.
+fn workload(span: &Span, port: &Port, segments: &VecDeque<Segment>) -> Option<Workload> {
+    let by_workers = segments.iter().filter(|segment| !matches!(segment.way, Way::Direct(_)));
+    let bytes: usize = by_workers.map(|segment| span.bytes(&segment.range)).sum();
+    let in_memory = span.end.hints.is_in_memory();
+    let alone = if port.pace == Pace::Blocking && in_memory { plan::knob(5) } else { 0 };
+    (bytes > alone).then(|| Workload {
+        direction: span.end.direction(),
+        in_memory,
+        contiguous: span
+            .end
+            .memory(span.range.start)
+            .is_some_and(|run| run.len() >= bytes.min(1 << 20)),
+        converting: span.dtype != span.end.dtype,
+        two_way: port.two_way,
+    })
+}
+
+fn choice(way: Way, span: &Span, ring: Option<&Ring>) -> Choice {
+    match way {
+        Way::InPlace => Choice(Route::InPlace, "the device shares the host's memory"),
+        Way::Direct(_) => Choice(Route::Direct, "the host memory is pinned"),
+        Way::Staged if ring.is_some_and(|ring| !ring.is_pinned()) => {
+            Choice(Route::Pageable, "no pinned host memory was to be had")
+        }
+        Way::Staged if span.dtype != span.end.dtype => {
+            Choice(Route::Staged, "the elements are converted on the way")
+        }
+        Way::Staged if span.end.hints.is_in_memory() => {
+            Choice(Route::Staged, "the host memory is pageable or scattered")
+        }
+        Way::Staged => Choice(Route::Staged, "the data is in a file, or made as it is needed"),
+    }
+}

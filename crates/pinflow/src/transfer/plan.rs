@@ -1,0 +1,176 @@
+//! Which route each part of a transfer takes, and where it is cut. Pure functions.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::ptr::NonNull;
+
+/// A shorter pinned run is packed with its neighbours, because each DMA costs microseconds.
+const SHORTEST_DIRECT_RUN: usize = 256 << 10;
+
+/// Elements that all take one route.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Segment {
+    pub range: Range<usize>,
+    pub way: Way,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Way {
+    Staged,
+    /// The elements lie in one pinned allocation, from this address.
+    Direct(usize),
+    InPlace,
+}
+
+/// Splits `range` into runs that can be copied directly, and the rest.
+///
+/// `memory` gives the contiguous bytes that start at an element, and `pinned` the pinned extent
+/// around an address. A direct run never crosses a seam between two extents, which CUDA refuses.
+pub(super) fn segments(
+    range: Range<usize>,
+    size: usize,
+    memory: impl Fn(usize) -> Option<NonNull<[u8]>>,
+    pinned: impl Fn(usize) -> Option<Range<usize>>,
+) -> VecDeque<Segment> {
+    let mut segments = VecDeque::<Segment>::new();
+    let worthwhile = range.len().min(SHORTEST_DIRECT_RUN.div_ceil(size));
+    let mut at = range.start;
+    while at < range.end {
+        let left = range.end - at;
+        let run = memory(at).map(|run| (run.cast::<u8>().as_ptr() as usize, run.len() / size));
+        let (count, way) = match run {
+            Some((address, count)) if count >= worthwhile.min(left) => match pinned(address) {
+                Some(extent) => match (extent.end - address) / size {
+                    // One element straddles the seam.
+                    0 => (1, Way::Staged),
+                    inside => (inside.min(count), Way::Direct(address)),
+                },
+                None => (count, Way::Staged),
+            },
+            _ => (left, Way::Staged),
+        };
+        let end = at + count.min(left);
+        match segments.back_mut() {
+            Some(last) if (last.way, way) == (Way::Staged, Way::Staged) => last.range.end = end,
+            _ => segments.push_back(Segment { range: at..end, way }),
+        }
+        at = end;
+    }
+    segments
+}
+
+/// The size of the next staged chunk of a transfer that someone is waiting for.
+///
+/// The link is idle until the first chunk is filled, and the workers until the first has arrived,
+/// and likewise after the last. So chunks start small, grow to `largest`, and shrink again.
+pub(super) fn tapered(done: usize, left: usize, largest: usize, shrink: bool) -> usize {
+    let smallest = ((done + left) / 4).next_power_of_two().clamp(knob(0), knob(1));
+    let limit = if shrink { done.min(left / 2) } else { done };
+    let size = 1 << limit.max(smallest).ilog2();
+    largest.min(if left < size + smallest / 2 { left } else { size })
+}
+
+pub(crate) static KNOBS: [std::sync::atomic::AtomicUsize; 8] = [
+    std::sync::atomic::AtomicUsize::new(64 << 10),
+    std::sync::atomic::AtomicUsize::new(1 << 20),
+    std::sync::atomic::AtomicUsize::new(32 << 10),
+    std::sync::atomic::AtomicUsize::new(256 << 10),
+    std::sync::atomic::AtomicUsize::new(16 << 10),
+    std::sync::atomic::AtomicUsize::new(128 << 10),
+    std::sync::atomic::AtomicUsize::new(1),
+    std::sync::atomic::AtomicUsize::new(0),
+];
+pub(crate) fn knob(i: usize) -> usize {
+    KNOBS[i].load(std::sync::atomic::Ordering::Relaxed)
+}
+
+/// Where a chunk of at most `most` elements from the start of `range` ends: at a multiple of
+/// `granule`, if one is in reach.
+pub(super) fn cut(range: &Range<usize>, most: usize, granule: usize) -> usize {
+    if range.len() <= most {
+        return range.end;
+    }
+    let end = range.start + most;
+    Some(end - end % granule).filter(|&aligned| aligned > range.start).unwrap_or(end)
+}
+
+/// A chunk's elements, cut at the multiples of one length for the workers to share.
+#[derive(Clone, Debug)]
+pub(super) struct Pieces {
+    range: Range<usize>,
+    len: usize,
+}
+
+impl Pieces {
+    pub(super) fn new(range: Range<usize>, size: usize, granule: usize, threads: usize) -> Self {
+        // Large enough to hide the cost of claiming one, small enough to end at about the same time.
+        let bytes = (range.len() * size / threads).next_power_of_two().clamp(knob(2), knob(3));
+        Self { range, len: (bytes / size / granule).max(1) * granule }
+    }
+
+    pub(super) fn whole(range: Range<usize>) -> Self {
+        Self { len: range.end, range }
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.range.end.div_ceil(self.len) - self.range.start / self.len
+    }
+
+    pub(super) fn get(&self, piece: usize) -> Range<usize> {
+        let start = (self.range.start / self.len + piece) * self.len;
+        start.max(self.range.start)..start.saturating_add(self.len).min(self.range.end)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const BASE: usize = 1 << 30;
+    const MIB: usize = 1 << 20;
+
+    fn plan(elements: usize, size: usize, extents: &[Range<usize>]) -> Vec<(Range<usize>, Way)> {
+        let memory = |at: usize| {
+            let start = NonNull::new((BASE + at * size) as *mut u8)?;
+            Some(NonNull::slice_from_raw_parts(start, (elements - at) * size))
+        };
+        let pinned = |address| extents.iter().find(|extent| extent.contains(&address)).cloned();
+        segments(0..elements, size, memory, pinned).into_iter().map(|s| (s.range, s.way)).collect()
+    }
+
+    #[test]
+    fn direct_copies_are_split_at_seams_and_a_straddling_element_is_staged() {
+        let seam = BASE + MIB + 2;
+        let expected = [
+            (0..MIB / 4, Way::Direct(BASE)),
+            (MIB / 4..MIB / 4 + 1, Way::Staged),
+            (MIB / 4 + 1..MIB / 2, Way::Direct(seam + 2)),
+            (MIB / 2..MIB, Way::Staged),
+        ];
+        assert_eq!(plan(MIB, 4, &[BASE..seam, seam..BASE + 2 * MIB]), expected);
+    }
+
+    #[test]
+    fn memory_pinned_only_in_its_middle_is_staged_whole() {
+        let middle = BASE + 4 * MIB..BASE + 12 * MIB;
+        assert_eq!(plan(16 * MIB, 1, &[middle]), [(0..16 * MIB, Way::Staged)]);
+    }
+
+    proptest! {
+        #[test]
+        fn pieces_tile_their_chunk_and_meet_at_granules(
+            start in 0..10 * MIB, len in 1..4 * MIB, granule in 1..MIB, threads in 1..32usize,
+        ) {
+            let pieces = Pieces::new(start..start + len, 4, granule, threads);
+            let mut at = start;
+            for piece in (0..pieces.count()).map(|piece| pieces.get(piece)) {
+                prop_assert!(piece.start == at && piece.end > at);
+                prop_assert!(at == start || at % granule == 0);
+                at = piece.end;
+            }
+            prop_assert_eq!(at, start + len);
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! What a job did, and why.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::Bytes;
+
+/// How bytes travelled between host and device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Route {
+    /// Workers copied them through a small ring of pinned memory, while the link moved the rest.
+    Staged,
+    /// The link moved them straight from or to memory that was already pinned.
+    Direct,
+    /// Workers read or wrote the kernel's own buffer, on a device that shares the host's memory.
+    InPlace,
+    /// The driver copied them from or to ordinary memory.
+    Pageable,
+}
+
+impl Route {
+    pub(super) const ALL: [Self; 4] = [Self::Staged, Self::Direct, Self::InPlace, Self::Pageable];
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Staged => "staged",
+            Self::Direct => "direct",
+            Self::InPlace => "in-place",
+            Self::Pageable => "pageable",
+        })
+    }
+}
+
+/// The stage that was busy for the largest share of a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Bottleneck {
+    /// Reading, decoding or producing the input.
+    Source,
+    /// Copying or converting in host memory.
+    CpuCopy,
+    /// The link between host and device.
+    Link,
+    /// The caller's step and its kernels.
+    Kernel,
+    /// Writing or consuming the output.
+    Sink,
+}
+
+impl Bottleneck {
+    /// What would make the job faster.
+    pub fn advice(self) -> &'static str {
+        match self {
+            Self::Source => "a faster disk, a warm page cache or uncompressed input would help",
+            Self::CpuCopy => "more cores, or data kept in pinned memory, would help",
+            Self::Link => "only moving fewer bytes would help: a narrower type, or a device cache",
+            Self::Kernel => "the transfers are hidden, so only a faster step would help",
+            Self::Sink => "a faster disk, or a smaller output, would help",
+        }
+    }
+}
+
+impl fmt::Display for Bottleneck {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Source => "source",
+            Self::CpuCopy => "cpu-copy",
+            Self::Link => "link",
+            Self::Kernel => "kernel",
+            Self::Sink => "sink",
+        })
+    }
+}
+
+/// What a transfer or a longer job did.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// How many records it handled.
+    pub records: usize,
+    /// The time from its start until this report.
+    pub elapsed: Duration,
+    /// Bytes taken from sources, before conversion.
+    pub bytes_read: usize,
+    /// Bytes delivered to device memory.
+    pub bytes_uploaded: usize,
+    /// Bytes taken from device memory.
+    pub bytes_downloaded: usize,
+    /// Of those two, the bytes that passed through a staging buffer of ours.
+    pub bytes_staged: usize,
+    /// Records that a device cache served, so that they crossed no link.
+    pub cache_hits: usize,
+    /// The most pinned memory that the process has held so far.
+    pub peak_pinned_bytes: usize,
+    /// The most memory that the device has held so far.
+    pub peak_device_bytes: usize,
+    /// The route that most bytes took.
+    pub route: Route,
+    /// Why they took it.
+    pub reason: &'static str,
+    /// What set the pace.
+    pub bottleneck: Bottleneck,
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (up, down) = (Bytes(self.bytes_uploaded), Bytes(self.bytes_downloaded));
+        let rate = (up.0 + down.0) as f64 / 1e9 / self.elapsed.as_secs_f64().max(1e-9);
+        write!(f, "{up} up and {down} down in {:.1?} ({rate:.1} GB/s). ", self.elapsed)?;
+        write!(f, "Route: {} ({}). Bottleneck: {}.", self.route, self.reason, self.bottleneck)
+    }
+}
+
+/// The bytes that a device has moved since it was opened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Traffic {
+    /// Bytes delivered to device memory.
+    pub uploaded: usize,
+    /// Bytes taken from device memory.
+    pub downloaded: usize,
+}

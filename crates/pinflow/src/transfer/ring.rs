@@ -1,0 +1,159 @@
+//! The staging ring: one direction's pinned memory, lent out in slots.
+//!
+//! It is cut into 64 units, and a slot is a run of them, so the chunk size can change while a job
+//! runs. Owning a [`Slot`] is the only right to its bytes: it passes from the workers to the queue
+//! and back, and frees its units when dropped. The slots of a lost device are leaked instead.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use crate::Result;
+use crate::memory::{HostBlock, HostPool, pinned_usage};
+use crate::platform::PAGE;
+
+const UNITS: usize = 64;
+/// The least memory that a ring can work in.
+pub(super) const SMALLEST: usize = UNITS * 256;
+
+/// Which units a request may have. The last two are held back, so that a job which is stalled with
+/// all the slots it could get still leaves a way through for others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Claim {
+    /// The taker has slots already, so it waits for one of the full size.
+    More,
+    /// A background job's only slot: a smaller one will do, or the first unit held back.
+    First,
+    /// A blocking call's only slot: the last unit too.
+    FirstBlocking,
+}
+
+/// Which units are free, one bit each.
+pub(super) struct Units(AtomicU64);
+
+impl Units {
+    pub(super) fn new() -> Self {
+        Self(AtomicU64::new(u64::MAX))
+    }
+
+    /// The lowest free run, since the memory used last is the likeliest to be cached.
+    pub(super) fn take(&self, wanted: usize, claim: Claim) -> Option<u64> {
+        let (allowed, least) = match claim {
+            Claim::More => (u64::MAX >> 2, wanted),
+            Claim::First => (u64::MAX >> 1, 1),
+            Claim::FirstBlocking => (u64::MAX, 1),
+        };
+        let find = |free: u64| {
+            (least..=wanted).rev().find_map(|len| {
+                // A held-back unit is never part of a longer run.
+                let free = free & if len == 1 { allowed } else { u64::MAX >> 2 };
+                let starts = (1..len).fold(free, |starts, shift| starts & free >> shift);
+                (starts != 0).then(|| ((1 << len) - 1) << starts.trailing_zeros())
+            })
+        };
+        let before =
+            self.0.fetch_update(Acquire, Relaxed, |free| Some(free & !find(free)?)).ok()?;
+        find(before)
+    }
+
+    pub(super) fn give_back(&self, units: u64) {
+        self.0.fetch_or(units, Release);
+    }
+}
+
+pub(super) struct Ring {
+    block: HostBlock,
+    unit: usize,
+    units: Units,
+    leaked: AtomicBool,
+}
+
+impl Ring {
+    /// A ring of `bytes`, or as much as the pinned budget leaves, or else in pageable memory.
+    pub(super) fn new(pool: &HostPool, bytes: usize) -> Result<Arc<Self>> {
+        let whole_pages = |bytes: usize| bytes.max(SMALLEST) / PAGE * PAGE;
+        let mut size = whole_pages(bytes.min(pinned_usage().limit / 2));
+        let block = loop {
+            match pool.take(size, false) {
+                Ok(block) => break block,
+                Err(_) if size > SMALLEST => size = whole_pages(size / 2),
+                Err(refusal) => {
+                    pool.driver().check()?;
+                    pool.note_refusal(&refusal);
+                    size = whole_pages(bytes);
+                    break HostBlock::pageable(pool.driver(), size)?;
+                }
+            }
+        };
+        Ok(Arc::new(Self { block, unit: size / UNITS, units: Units::new(), leaked: false.into() }))
+    }
+
+    pub(super) fn is_pinned(&self) -> bool {
+        self.block.pinned_bytes() > 0
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.unit * UNITS
+    }
+
+    /// A slot for up to `bytes`. It may be smaller, and is never over a quarter of the ring.
+    pub(super) fn take(self: &Arc<Self>, bytes: usize, claim: Claim) -> Option<Slot> {
+        let units = self.units.take(bytes.div_ceil(self.unit).clamp(1, UNITS / 4), claim)?;
+        Some(Slot { ring: self.clone(), units })
+    }
+}
+
+pub(super) struct Slot {
+    ring: Arc<Ring>,
+    units: u64,
+}
+
+impl Slot {
+    /// Its first byte, aligned to 64.
+    pub(super) fn ptr(&self) -> NonNull<u8> {
+        // SAFETY: every unit lies inside the block.
+        unsafe { self.ring.block.ptr().add(self.units.trailing_zeros() as usize * self.ring.unit) }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.units.count_ones() as usize * self.ring.unit
+    }
+
+    /// Keeps the whole ring allocated for ever. Returns its size if no earlier slot did so.
+    pub(super) fn leak(self) -> usize {
+        let bytes = if self.ring.leaked.swap(true, Relaxed) { 0 } else { self.ring.bytes() };
+        std::mem::forget(self);
+        bytes
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.ring.units.give_back(self.units);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn runs_never_overlap_and_come_back() {
+        let units = Units::new();
+        let runs: Vec<u64> = std::iter::from_fn(|| units.take(8, Claim::More)).collect();
+        assert_eq!(runs, (0..7).map(|run| 0xff << (8 * run)).collect::<Vec<u64>>());
+        units.give_back(runs[3]);
+        assert_eq!(units.take(9, Claim::More), None);
+        assert_eq!(units.take(8, Claim::More), Some(runs[3]));
+    }
+
+    #[test]
+    fn a_job_that_takes_all_it_can_leaves_a_unit_for_another_and_one_for_a_blocking_call() {
+        let units = Units::new();
+        while units.take(1, Claim::More).is_some() {}
+        assert_eq!(units.take(8, Claim::First), Some(1 << 62));
+        assert_eq!(units.take(8, Claim::First), None);
+        assert_eq!(units.take(8, Claim::FirstBlocking), Some(1 << 63));
+    }
+}
