@@ -39,6 +39,23 @@ impl<K: PartialEq, V> Cache<K, V> {
         Ok(slot.insert(Arc::new(make()?)).clone())
     }
 
+    /// Whether [`Cache::get`] would now have to wait for another thread.
+    pub fn is_being_made(&self, key: &K) -> bool {
+        lock(&self.entries).iter().any(|entry| entry.key == *key && entry.value.try_lock().is_err())
+    }
+
+    /// Makes the value for `key` unless it is there or on its way. Says whether `make` was called.
+    ///
+    /// An error is dropped: whoever asks for the value meets it again.
+    pub fn prepare(&self, key: K, weight: usize, make: impl FnOnce() -> Result<V>) -> bool {
+        let slot = self.touch(key, weight);
+        let Some(mut slot) = slot.try_lock().ok().filter(|slot| slot.is_none()) else {
+            return false;
+        };
+        *slot = make().ok().map(Arc::new);
+        true
+    }
+
     pub fn remove(&self, key: &K) {
         lock(&self.entries).retain(|entry| entry.key != *key);
     }
@@ -87,6 +104,18 @@ mod tests {
             }
         });
         assert_eq!(made.into_inner(), 1);
+    }
+
+    #[test]
+    fn a_value_that_is_on_its_way_is_not_prepared_again() {
+        let cache = Cache::new(9);
+        let make_first = || {
+            assert!(cache.is_being_made(&1) && !cache.prepare(1, 1, || Ok('x')));
+            assert!(cache.prepare(2, 1, || Ok('b')) && !cache.prepare(2, 1, || Ok('x')));
+            Ok('a')
+        };
+        assert_eq!(*cache.get(1, 1, make_first).unwrap(), 'a');
+        assert_eq!(*cache.get(2, 1, || Ok('x')).unwrap(), 'b');
     }
 
     #[test]

@@ -20,6 +20,7 @@ pub struct Dataset {
     pub(crate) format: Format,
     pub(crate) layout: Layout,
     pub(crate) source: Arc<dyn Source>,
+    pub(crate) hints: Hints,
     pub(crate) kind: Kind,
     pub(crate) files: Vec<PathBuf>,
     pub(crate) stored_bytes: usize,
@@ -127,9 +128,11 @@ impl Dataset {
         payload: impl Payload + 'static,
     ) -> Self {
         let encoding = Encoding::new(layout.dtype(), order);
+        let source = Arc::new(Stored { layout: layout.clone(), encoding, payload });
         Self {
             format,
-            source: Arc::new(Stored { layout: layout.clone(), encoding, payload }),
+            hints: source.hints(),
+            source,
             layout,
             kind: Kind::Array,
             files: vec![input.path().to_owned()],
@@ -193,7 +196,7 @@ impl Source for Dataset {
     }
 
     fn hints(&self) -> Hints {
-        self.source.hints()
+        self.hints
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pinflow::{Concat, Error, Layout, Result, Source};
+use pinflow::{Concat, Error, Result, Source};
 
 use crate::Dataset;
 use crate::dataset::Kind;
@@ -28,7 +28,7 @@ pub(crate) fn join(parts: Vec<Dataset>) -> Result<Dataset> {
         Ok(if is_record(part) { Arc::new(Concat::stack([source])?) } else { source })
     };
     let source = Concat::new(parts.iter().map(source).collect::<Result<Vec<_>>>()?)?;
-    let layout: Layout = source.layout();
+    let layout = source.layout();
     let mut notices: Vec<_> = parts.iter().flat_map(|part| part.notices.iter().cloned()).collect();
     if let more @ 1.. = notices.len().saturating_sub(MAX_NOTICES) {
         notices.truncate(MAX_NOTICES);
@@ -40,6 +40,8 @@ pub(crate) fn join(parts: Vec<Dataset>) -> Result<Dataset> {
     Ok(Dataset {
         format: first.format,
         source: Arc::new(source),
+        // Cuts that miss the later files' strips still give each worker a strip of its own.
+        hints: first.hints,
         kind: Kind::Stack,
         files: parts.iter().flat_map(|part| part.files.iter().cloned()).collect(),
         stored_bytes: parts.iter().map(|part| part.stored_bytes).sum(),

@@ -11,6 +11,7 @@ use crate::metaimage::zlib::Cursor;
 
 const DESCRIPTORS: usize = 32;
 const DECODED_BYTES: usize = 256 << 20;
+const BLOCKS_AHEAD: usize = 16;
 const CURSOR_BYTES: usize = 128 << 20;
 const SCRATCH_FILES: usize = 16;
 
@@ -32,6 +33,14 @@ struct Block {
     served: AtomicUsize,
 }
 
+impl Block {
+    fn new(len: usize, decode: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Self> {
+        let mut bytes = vec![0; len];
+        decode(&mut bytes)?;
+        Ok(Self { bytes, served: AtomicUsize::new(0) })
+    }
+}
+
 impl Pool {
     pub fn new() -> Arc<Self> {
         Arc::new(Self {
@@ -40,6 +49,27 @@ impl Pool {
             cursors: Cache::new(CURSOR_BYTES),
             blocks: Cache::new(DECODED_BYTES),
         })
+    }
+
+    /// Instead of waiting for another thread to decode `wanted`, decodes one of the blocks `ahead`.
+    ///
+    /// Blocks larger than a piece of work would otherwise be decoded one at a time, with every
+    /// worker waiting for the same one.
+    pub fn work_ahead<D: FnOnce(&mut [u8]) -> Result<()>>(
+        &self,
+        wanted: BlockId,
+        ahead: impl Iterator<Item = ((BlockId, usize), D)>,
+    ) {
+        let mut room = DECODED_BYTES / 2;
+        for ((id, len), decode) in ahead.take(BLOCKS_AHEAD) {
+            if len > room
+                || !self.blocks.is_being_made(&wanted)
+                || self.blocks.prepare(id, len, || Block::new(len, decode))
+            {
+                return;
+            }
+            room -= len;
+        }
     }
 
     /// Copies a part of a block of `len` bytes to `out`, from byte `offset` on.
@@ -56,11 +86,7 @@ impl Pool {
         if out.len() == len {
             return decode(out);
         }
-        let block = self.blocks.get(id, len, || {
-            let mut bytes = vec![0; len];
-            decode(&mut bytes)?;
-            Ok(Block { bytes, served: AtomicUsize::new(0) })
-        })?;
+        let block = self.blocks.get(id, len, || Block::new(len, decode))?;
         out.copy_from_slice(&block.bytes[offset..][..out.len()]);
         if block.served.fetch_add(out.len(), Ordering::Relaxed) + out.len() >= len {
             self.blocks.remove(&id);

@@ -12,6 +12,7 @@ use super::codec::{Compression, unpack};
 use super::coding::Coding;
 use super::directory::{Container, Directory, Field, tag};
 use crate::payload::split;
+use crate::pool::BlockId;
 
 /// Table entries that are checked at a time.
 const BATCH: usize = 1 << 16;
@@ -117,17 +118,28 @@ impl Chunks {
                     input.read_into(start + offset, out)?;
                     continue;
                 }
-                let row_bytes = coding.width * coding.pixel_bytes();
-                let block = ((input.id(), self.page, band), coding.rows(band) * row_bytes);
-                input
-                    .pool()
-                    .read_block(block, offset, out, |out| self.band(container, band, out))?;
+                let decode = |out: &mut [u8]| self.band(container, band, out);
+                input.pool().read_block(self.block(container, band), offset, out, decode)?;
             }
         }
         Ok(())
     }
 
-    fn band(&self, container: &Container, band: usize, out: &mut [u8]) -> Result<()> {
+    /// The band that holds byte `offset` of the page, and all after it.
+    pub fn bands_from(&self, offset: usize) -> Range<usize> {
+        let coding = &self.coding;
+        let (plane, per_plane) = (coding.layout.bytes() / coding.planes, coding.bands_per_plane());
+        offset / plane * per_plane + offset % plane / coding.band_bytes()..coding.planes * per_plane
+    }
+
+    /// A band's name in the pool, and its decoded size.
+    pub fn block(&self, container: &Container, band: usize) -> (BlockId, usize) {
+        let row_bytes = self.coding.width * self.coding.pixel_bytes();
+        ((container.input.id(), self.page, band), self.coding.rows(band) * row_bytes)
+    }
+
+    /// Decodes a whole band.
+    pub fn band(&self, container: &Container, band: usize, out: &mut [u8]) -> Result<()> {
         let coding = &self.coding;
         let across = coding.chunks_per_band();
         let extents = self.extents(container, band * across..(band + 1) * across)?;

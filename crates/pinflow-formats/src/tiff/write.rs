@@ -158,3 +158,27 @@ impl Frame {
         value.to_le_bytes()[..self.word].to_vec()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::file::write_all_at;
+
+    #[test]
+    fn a_stack_becomes_bigtiff_once_its_last_directory_passes_4_gib() {
+        for (pages, version) in [(4095, 42), (4096, 43), (5000, 43)] {
+            let layout = Layout::new(DType::U8, &[pages, 1024, 1024]).unwrap();
+            let frame = Frame::new(&layout, false).unwrap();
+            let sparse = tempfile::NamedTempFile::new().unwrap();
+            let put = |offset, bytes: &[u8]| Ok(write_all_at(sparse.as_file(), offset, bytes)?);
+            frame.write(put).unwrap();
+            put(frame.offset + layout.bytes() - 1, &[7]).unwrap();
+
+            let (mut start, mut last) = ([0; 3], [0u8]);
+            crate::file::read_exact_at(sparse.as_file(), 0, &mut start).unwrap();
+            let stack = crate::open(sparse.path()).unwrap();
+            pinflow::read_into(&stack, layout.len() - 1, &mut last).unwrap();
+            assert_eq!((start[2], last, stack.stored_bytes()), (version, [7], frame.len()));
+        }
+    }
+}

@@ -72,6 +72,33 @@ fn an_imagej_hyperstack_with_one_directory_has_all_its_images() {
 }
 
 #[test]
+fn a_description_is_followed_only_where_the_pages_bear_it_out() {
+    let (folder, plain) = (Folder::new(), page(&[], big(&ramp(0, 6))));
+    let turned = Page { description: r#"{"shape": [3, 2]}"#, ..plain.clone() };
+    assert_holds(&open(folder.put("a.tif", tiff(&[turned]))).unwrap(), &[2, 3], &ramp(0, 6));
+
+    let description = "ImageJ=1.54f\nimages=3\n";
+    let short = tiff(&[Page { description, ..plain.clone() }, plain]);
+    assert_fails(open(folder.put("a.tif", short)), &["a.tif", "described as 3 x 2 x 3"]);
+
+    let deflated = page(&[(259, 8)], compress_to_vec_zlib(&big(&ramp(0, 6)), 6));
+    let split_off = open(folder.put("a.tif", tiff(&[Page { description, ..deflated }]))).unwrap();
+    assert_holds(&split_off, &[2, 3], &ramp(0, 6));
+    assert_eq!(split_off.notices().len(), 1);
+}
+
+#[test]
+fn large_strips_are_shared_by_the_threads_that_read_them() {
+    const LEN: usize = 1500 * 1700;
+    let values: Vec<_> = (0..3 * LEN).map(|i| (i / 701) as u16).collect();
+    let tags = [(256, 1700), (257, 1500), (259, 8)];
+    let pages = values.chunks(LEN).map(|image| page(&tags, compress_to_vec_zlib(&big(image), 1)));
+    let folder = Folder::new();
+    let stack = open(folder.put("a.tif", tiff(&pages.collect::<Vec<_>>()))).unwrap();
+    assert_holds(&stack, &[3, 1500, 1700], &values);
+}
+
+#[test]
 fn an_imagej_stack_is_read_past_4_gib() {
     let tags = [(256, 1024), (257, 1024), (279, 2 << 20)];
     let head = tiff(&[Page { description: "ImageJ=1.54f\nimages=2100\n", ..page(&tags, vec![]) }]);
