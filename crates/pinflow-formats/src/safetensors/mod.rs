@@ -1,6 +1,7 @@
 //! safetensors files and sharded sets: named tensors, each a plain run of little-endian bytes.
 
 mod header;
+mod load;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};

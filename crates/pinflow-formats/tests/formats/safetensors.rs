@@ -1,6 +1,6 @@
 //! safetensors files and sharded sets.
 
-use pinflow::DType;
+use pinflow::{DType, Device};
 use pinflow_formats::{OpenOptions, Tensors, open};
 
 use crate::support::*;
@@ -88,4 +88,50 @@ fn a_header_that_lies_is_refused_by_name() {
     }
     assert_fails(open(folder.put("m.safetensors", [0xff; 20])), &["m.safetensors", "limit"]);
     assert_no_cut_is_silent(&folder, "cut.safetensors", &file(&[("a", "U8", &[3], &[1, 2, 3])]));
+}
+
+/// Runs of small tensors between large ones, with an empty one among them.
+fn mixed_model(folder: &Folder) -> (Tensors, Vec<Vec<u16>>) {
+    let len = |i: u16| if i % 20 == 7 { 1_500_001 } else { usize::from(i) };
+    let values: Vec<_> = (0..120).map(|i| ramp(i, len(i))).collect();
+    let parts: Vec<_> = (values.iter().enumerate())
+        .map(|(i, values)| (format!("t{i}"), [values.len()], little(values)))
+        .collect();
+    let tensors: Vec<Tensor> =
+        parts.iter().map(|(n, s, b)| (&**n, "U16", &s[..], &b[..])).collect();
+    (Tensors::open(folder.put("m.safetensors", file(&tensors))).unwrap(), values)
+}
+
+#[test]
+fn all_tensors_arrive_on_the_device_under_their_own_names() {
+    let folder = Folder::new();
+    let (model, values) = mixed_model(&folder);
+    let loaded = model.load_all(&Device::best().unwrap()).unwrap();
+    assert_eq!(loaded.len(), values.len());
+    for (i, ((name, array), expected)) in loaded.iter().zip(values).enumerate() {
+        let mut found = vec![0u16; array.len()];
+        array.download(&mut found[..]).unwrap();
+        assert!(*name == format!("t{i}") && found == expected, "tensor {i}");
+    }
+}
+
+#[test]
+fn a_tensor_that_cannot_be_read_fails_the_whole_load_by_name() {
+    let folder = Folder::new();
+    let (model, _) = mixed_model(&folder);
+    let file = std::fs::File::options().write(true).open(&model.files()[0]).unwrap();
+    file.set_len(file.metadata().unwrap().len() - 1).unwrap();
+    assert_fails(model.load_all(&Device::best().unwrap()), &["\"t119\"", "shorter"]);
+}
+
+#[test]
+fn a_load_with_a_type_converts_only_the_floats() {
+    let folder = Folder::new();
+    let whole = file(&[("weight", "BF16", &[], &[0xc0, 0x3f]), ("ids", "I16", &[1], &[1, 0])]);
+    let model = Tensors::open(folder.put("m.safetensors", whole)).unwrap();
+    let loaded = model.load_all_as(&Device::best().unwrap(), DType::F32).unwrap();
+    let dtypes: Vec<_> = loaded.iter().map(|(_, array)| array.layout().dtype()).collect();
+    let mut weight = [0f32];
+    loaded[0].1.download(&mut weight[..]).unwrap();
+    assert_eq!((dtypes, weight), (vec![DType::F32, DType::I16], [1.5]));
 }
