@@ -11,6 +11,25 @@
 //!
 //! Kernels run on whichever thread waits for them, so a kernel must not wait for the host. To hold
 //! work back, use a [`Stall`].
+//!
+//! ```
+//! use pinflow::sim::Sim;
+//!
+//! let sim = Sim::builder().seed(7).build();
+//! let gpu = sim.device()?;
+//! let (queue, x, mut y) = (gpu.queue()?, gpu.upload(&[1u8, 2, 3])?, gpu.buffer::<u8>(3)?);
+//!
+//! let stall = sim.stall(&queue);
+//! queue.copy(&x, &mut y)?;
+//! let download = y.start_download(vec![0u8; 3]);
+//! assert!(!download.is_done());
+//! drop(stall);
+//! assert_eq!(download.wait()?, [1, 2, 3]);
+//!
+//! drop((queue, x, y, gpu));
+//! assert!(sim.violations().is_empty() && sim.live_handles().is_empty());
+//! # Ok::<(), pinflow::Error>(())
+//! ```
 
 mod clock;
 mod gpu;
@@ -35,7 +54,7 @@ use profile::Config;
 pub use profile::Profile;
 
 use super::{Backend, RawQueue};
-use crate::{Error, Result};
+use crate::{Device, DeviceBuilder, Error, Queue, Result};
 
 /// The byte that fills memory with no defined contents. As any float type, it is a NaN.
 pub const POISON: u8 = 0xff;
@@ -105,11 +124,31 @@ impl Sim {
         SimBuilder::default()
     }
 
-    pub(crate) fn backend(&self) -> Arc<dyn Backend> {
+    /// Opens a device on this GPU.
+    pub fn device(&self) -> Result<Device> {
+        self.device_with(&Device::builder())
+    }
+
+    /// Opens a device on this GPU, with the budgets of `builder`.
+    pub fn device_with(&self, builder: &DeviceBuilder) -> Result<Device> {
+        Device::with_backend(self.backend(), builder)
+    }
+
+    /// Holds back all later work in `queue`, as a kernel would that ran until the guard is dropped.
+    ///
+    /// # Panics
+    /// If the queue is not one of this GPU's.
+    pub fn stall(&self, queue: &Queue) -> Stall {
+        let ours = std::ptr::eq(queue.device().info(), self.gpu.info());
+        assert!(ours, "{queue:?} is not a queue of {self:?}");
+        self.stall_raw(queue.handle().raw())
+    }
+
+    fn backend(&self) -> Arc<dyn Backend> {
         Arc::new(self.gpu.clone())
     }
 
-    pub(crate) fn stall_raw(&self, queue: RawQueue) -> Stall {
+    fn stall_raw(&self, queue: RawQueue) -> Stall {
         let mut world = self.gpu.world();
         let gate = world.new_id();
         world.stalls.gates.insert(gate);
