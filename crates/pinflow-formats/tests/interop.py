@@ -3,6 +3,9 @@
 `.ci/formats` installs the libraries and runs this with the path of a `pinflow` binary.
 """
 
+# SimpleITK has no annotations.
+# mypy: allow-untyped-calls
+
 import hashlib
 import itertools
 import json

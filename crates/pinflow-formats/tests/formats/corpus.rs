@@ -15,7 +15,8 @@ fn check(folder: &str) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/corpus").join(folder);
     let Ok(table) = std::fs::read_to_string(folder.join("expected.tsv")) else {
         // Unlike `eprintln!`, this is not captured by the test harness.
-        return writeln!(std::io::stderr(), "skipped: there is no {}", folder.display()).unwrap();
+        let note = format!("skipped: there is no {}\n", folder.display());
+        return std::io::stderr().write_all(note.as_bytes()).unwrap();
     };
     assert!(table.lines().count() > 1);
     for line in table.lines().skip(1) {
