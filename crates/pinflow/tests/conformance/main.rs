@@ -1,0 +1,11 @@
+//! What every backend must do. It runs on the device that `PINFLOW_DEVICE` names, or else on the
+//! best one, and a device that cannot be opened fails every test.
+#![allow(unsafe_code)]
+
+mod layouts;
+mod ordering;
+mod pending;
+mod pipeline;
+mod support;
+mod threads;
+mod transfers;

@@ -1,0 +1,131 @@
+//! Host memory stays within its bounds. These tests watch the whole process, so they take turns.
+#![cfg(target_os = "linux")]
+
+use std::ops::Range;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use pinflow::{
+    Api, DType, Device, Drain, Error, ErrorKind, Fill, Layout, Result, Route, Sink, Source,
+};
+use pinflow::{pinned_usage, set_pinned_budget};
+
+const MIB: usize = 1 << 20;
+
+fn turn(budget: usize) -> (MutexGuard<'static, ()>, Device) {
+    static TURN: Mutex<()> = Mutex::new(());
+    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    set_pinned_budget(budget);
+    (turn, Device::best().unwrap())
+}
+
+fn resident() -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+    line.trim().trim_end_matches(" kB").parse::<usize>().unwrap() << 10
+}
+
+/// Bytes that depend on all 64 bits of their position. As a sink, it checks them.
+struct Positions(usize);
+
+impl Positions {
+    fn bytes(range: Range<usize>) -> Vec<u8> {
+        range.map(|i| (i ^ i >> 8 ^ i >> 16 ^ i >> 24 ^ i >> 32) as u8).collect()
+    }
+}
+
+impl Source for Positions {
+    fn layout(&self) -> Layout {
+        Layout::new(DType::U8, &[self.0]).unwrap()
+    }
+
+    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+        out.put(&Self::bytes(range))
+    }
+}
+
+impl Sink for Positions {
+    fn layout(&self) -> Layout {
+        Source::layout(self)
+    }
+
+    fn drain(&self, range: Range<usize>, from: &mut Drain<'_>) -> Result<()> {
+        let mut actual = vec![0u8; range.len()];
+        from.take(&mut actual)?;
+        let same = actual == Self::bytes(range.clone());
+        same.then_some(()).ok_or_else(|| Error::callback(format!("bytes {range:?} differ")))
+    }
+}
+
+#[test]
+#[ignore = "needs 4 GiB of device memory"]
+fn more_than_four_gibibytes_make_the_round_trip_in_bounded_memory() {
+    let (_turn, gpu) = turn(64 * MIB);
+    let len = (1 << 32) + 4097;
+    let mut array = gpu.zeros::<u8>(len).unwrap();
+    array.wait().unwrap();
+    let before = resident();
+    for _ in 0..2 {
+        assert_eq!(array.upload(Positions(len)).unwrap().bytes_uploaded, len);
+    }
+    assert_eq!(array.download(Positions(len)).unwrap().bytes_downloaded, len);
+    assert!(resident() < before + 96 * MIB, "{} MiB more", (resident() - before) / MIB);
+}
+
+#[test]
+#[ignore = "pins 7 GiB"]
+fn large_pinned_buffers_are_not_rounded_up() {
+    let (_turn, gpu) = turn(8 << 30);
+    let (size, before) = (259 * MIB / 2, resident());
+    let buffers: Vec<_> = (0..56).map(|_| gpu.pinned::<u8>(size).unwrap()).collect();
+    assert!(buffers.iter().all(|buffer| buffer.is_pinned()));
+    assert_eq!(pinned_usage().used, 56 * size);
+    assert!(resident() - before <= 56 * size * 102 / 100);
+}
+
+#[test]
+fn trim_returns_dropped_pinned_memory_to_the_system() {
+    let (_turn, gpu) = turn(2 << 30);
+    let before = resident();
+    drop(gpu.pinned::<u8>(1 << 30).unwrap());
+    assert_eq!(pinned_usage().used, 1 << 30);
+    gpu.trim();
+    assert_eq!(pinned_usage().used, 0);
+    assert!(resident() < before + 32 * MIB, "{} MiB remain", (resident() - before) / MIB);
+}
+
+#[test]
+fn a_trim_during_a_transfer_frees_only_what_is_idle() {
+    let (_turn, gpu) = turn(1 << 30);
+    drop(gpu.pinned::<u8>(100 * MIB).unwrap());
+    let (layout, mut in_use) = (Source::layout(&Positions(20 * MIB)), 0);
+    let trimming = pinflow::Serial::new(layout, |range, out| {
+        gpu.trim();
+        in_use = pinned_usage().used;
+        out.put(&Positions::bytes(range))
+    });
+    gpu.load(trimming).unwrap().download(Positions(20 * MIB)).unwrap();
+    assert_eq!(in_use, 32 * MIB);
+}
+
+#[test]
+fn the_pinned_budget_is_hard_and_idle_blocks_give_way() {
+    let (_turn, gpu) = turn(10 * MIB);
+    let held = gpu.pinned::<u8>(6 * MIB).unwrap();
+    let error = gpu.pinned::<u8>(5 * MIB).unwrap_err();
+    assert!(error.kind() == ErrorKind::OutOfMemory && error.to_string().contains("10 MiB"));
+    drop(held);
+    // Another device's idle block gives way too.
+    let other = Device::open("host").unwrap();
+    assert_eq!(other.info().api, Api::Host);
+    assert!(other.pinned::<u8>(10 * MIB).unwrap().is_pinned());
+}
+
+#[test]
+fn staging_shrinks_to_the_budget_and_then_does_without() {
+    for (budget, route, notices) in [(MIB, Route::Staged, 0), (0, Route::Pageable, 1)] {
+        let (_turn, gpu) = turn(budget);
+        let array = gpu.load(Positions(5 * MIB)).unwrap();
+        assert_eq!(array.download(Positions(5 * MIB)).unwrap().route, route);
+        assert_eq!((pinned_usage().used, gpu.notices().len()), (budget, notices));
+    }
+}
