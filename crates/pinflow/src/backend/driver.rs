@@ -93,6 +93,15 @@ impl Driver {
         })
     }
 
+    /// Gives a handle back, and tries again if that had no effect. Whether it had one on a lost
+    /// device is unknown, so there a second try could free it twice.
+    pub(crate) fn release(&self, call: impl Fn(&dyn Backend) -> Result<()>) -> Result<()> {
+        self.clean_up(&call).or_else(|error| match error.kind() {
+            ErrorKind::DeviceLost => Err(error),
+            _ => self.clean_up(&call),
+        })
+    }
+
     /// Makes a call that must succeed for completion to be proved. An error means a lost device.
     pub(crate) fn insist<T>(&self, call: impl Fn(&dyn Backend) -> Result<T>) -> Result<T> {
         self.check()?;
@@ -229,9 +238,9 @@ impl Drop for QueueHandle {
     fn drop(&mut self) {
         if !self.borrowed {
             // SAFETY: the queue is ours, and this is its last use.
-            let destroy =
-                || self.driver.clean_up(|backend| unsafe { backend.destroy_queue(self.raw) });
-            if let Err(error) = destroy().or_else(|_| destroy()) {
+            let destroyed =
+                self.driver.release(|backend| unsafe { backend.destroy_queue(self.raw) });
+            if let Err(error) = destroyed {
                 tracing::debug!("a queue was not destroyed: {error}");
             }
         }

@@ -173,7 +173,7 @@ impl Block {
             return Err(Error::new(ErrorKind::DeviceLost, "the memory may still be in use"));
         }
         // SAFETY: the memory is ours, and every use of it is over.
-        self.driver.clean_up(|backend| unsafe { backend.free(self.memory) })
+        self.driver.release(|backend| unsafe { backend.free(self.memory) })
     }
 }
 

@@ -147,7 +147,7 @@ impl Drop for HostBlock {
         self.unregister();
         if let Some(Backing::Driver { raw, charge }) = self.backing.take() {
             // SAFETY: the memory is ours, and no queued work uses it.
-            if self.driver.clean_up(|backend| unsafe { backend.free_pinned(raw) }).is_err() {
+            if self.driver.release(|backend| unsafe { backend.free_pinned(raw) }).is_err() {
                 mem::forget(charge);
                 self.driver.leak(self.len());
             }

@@ -59,8 +59,7 @@ impl Registration {
         let mut released = true;
         for (ptr, charge) in self.pieces.drain(..) {
             // SAFETY: we registered `ptr`, and the caller promises that it is not in use.
-            let unregister = || self.driver.clean_up(|backend| unsafe { backend.unregister(ptr) });
-            if unregister().or_else(|_| unregister()).is_err() {
+            if self.driver.release(|backend| unsafe { backend.unregister(ptr) }).is_err() {
                 mem::forget(charge);
                 released = false;
             }
