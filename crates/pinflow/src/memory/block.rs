@@ -55,6 +55,8 @@ struct Uses {
     /// Readers, and earlier uses that the writer does not cover.
     others: SmallVec<[Fence; 2]>,
     writes: u64,
+    /// Whether a new owner has yet to write. Until then no use covers the old owner's.
+    inherited: bool,
 }
 
 pub(crate) struct Block {
@@ -116,7 +118,8 @@ impl Block {
         let uses = lock(&self.uses);
         let needed = mode != Mode::Overwrite;
         let writer = uses.writer.iter().map(|fence| Dependency { fence: fence.clone(), needed });
-        let others = uses.others.iter().filter(|fence| mode != Mode::Read && !fence.is_done());
+        let follows_all = mode != Mode::Read || uses.inherited;
+        let others = uses.others.iter().filter(|fence| follows_all && !fence.is_done());
         writer
             .chain(others.map(|fence| Dependency { fence: fence.clone(), needed: false }))
             .collect()
@@ -134,6 +137,7 @@ impl Block {
         };
         if mode != Mode::Read {
             uses.writes += 1;
+            uses.inherited = false;
             let replaced = uses.writer.replace(fence.clone());
             uses.others.extend(replaced);
         }
@@ -150,6 +154,7 @@ impl Block {
         let mut uses = lock(&self.uses);
         let writer = uses.writer.take();
         uses.others.extend(writer);
+        uses.inherited = true;
     }
 
     /// Whether every use is over. An error means that the device is lost.
