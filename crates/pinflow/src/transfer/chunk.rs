@@ -106,13 +106,14 @@ impl Chunk {
 
 /// A chunk while the workers fill or drain it. The last of them hands it back to the engine.
 pub(super) struct HostWork {
-    engine: Arc<Engine>,
     transfer: Arc<Transfer>,
     pieces: Pieces,
     first: usize,
     window: usize,
     store: Store,
     chunk: Mutex<Option<Chunk>>,
+    /// Declared last: a closing device waits for this share, and so for the events above.
+    engine: Arc<Engine>,
 }
 
 impl HostWork {

@@ -17,6 +17,8 @@ use crate::{Error, ErrorKind, Result, platform};
 
 /// The longest pause between polls while copies are in flight: about one chunk's time.
 const NAP_WHILE_COPYING: Duration = Duration::from_micros(50);
+/// Bounds the wait for workers at shutdown, which a waker or kernel may have begun on one of them.
+const LONGEST_FAREWELL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Progress {
@@ -174,6 +176,12 @@ impl Engine {
         if let Some(thread) = thread.filter(|t| t.thread().id() != thread::current().id()) {
             // The thread runs no user code without catching its panics.
             drop(thread.join());
+        }
+        // A worker may still be leaving its last chunk. Its share must not be the one that destroys
+        // our queues, since a borrowed context may end as soon as this returns.
+        let patience = Instant::now() + LONGEST_FAREWELL;
+        while Arc::strong_count(self) > 1 && Instant::now() < patience {
+            thread::sleep(Backoff::SHORTEST);
         }
         self.trim();
     }
