@@ -19,6 +19,14 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Runs a destructor or waker of the user's where unwinding would strand a transfer.
+pub(crate) fn contain(user_code: impl FnOnce()) {
+    // The payload's own destructor could panic in turn.
+    if let Err(panic) = std::panic::catch_unwind(std::panic::AssertUnwindSafe(user_code)) {
+        std::mem::forget(panic);
+    }
+}
+
 /// A number that no other call in this process returns. Never zero.
 pub(crate) fn unique_id() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);

@@ -10,6 +10,7 @@ use std::ptr::NonNull;
 
 use super::{Direction, Stage};
 use crate::copy::{Store, fill_exact};
+use crate::sync::contain;
 use crate::{DType, Destination, Error, Hints, Result, Source};
 
 thread_local!(static IN_CALLBACK: Cell<bool> = const { Cell::new(false) });
@@ -119,6 +120,10 @@ impl HostEnd {
         }));
         IN_CALLBACK.set(outer);
         let what = if self.direction() == Direction::Up { "the source" } else { "the sink" };
-        result.unwrap_or_else(|panic| Err(Error::panicked(what, &*panic)))
+        result.unwrap_or_else(|panic| {
+            let error = Error::panicked(what, &*panic);
+            contain(|| drop(panic));
+            Err(error)
+        })
     }
 }

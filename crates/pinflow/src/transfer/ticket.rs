@@ -14,7 +14,7 @@ use super::channel::Port;
 use super::{Direction, HostEnd};
 use crate::backend::{Command, Place};
 use crate::memory::{Block, Fence, Mode};
-use crate::sync::lock;
+use crate::sync::{contain, lock};
 use crate::{Error, ErrorKind, Layout, Result};
 
 /// What to move.
@@ -136,7 +136,10 @@ impl Transfer {
 
     /// Stops the transfer. The first error is the one that counts.
     pub(super) fn fail(&self, error: Error) {
-        self.error.get_or_init(|| error);
+        if let Err(later) = self.error.set(error) {
+            // It may carry a value of the user's.
+            contain(|| drop(later));
+        }
     }
 
     pub(crate) fn error(&self) -> Option<&Error> {
@@ -166,13 +169,10 @@ impl Transfer {
 
     /// Runs a destructor and a waker of the user's, so no lock may be held.
     pub(super) fn release(&self) {
-        let contain = |user_code: &mut dyn FnMut()| {
-            drop(std::panic::catch_unwind(std::panic::AssertUnwindSafe(user_code)));
-        };
-        let mut keep = lock(&self.attached).keep.take();
-        contain(&mut || drop(keep.take()));
+        let keep = lock(&self.attached).keep.take();
+        contain(|| drop(keep));
         self.released.store(true, Release);
-        let mut waker = lock(&self.attached).waker.take();
-        contain(&mut || waker.take().into_iter().for_each(Waker::wake));
+        let waker = lock(&self.attached).waker.take();
+        contain(|| waker.into_iter().for_each(Waker::wake));
     }
 }
