@@ -202,6 +202,7 @@ impl Running {
         count: usize,
         step: &mut dyn FnMut(Step<'_>) -> Result<()>,
     ) -> Result<()> {
+        self.queue.device().driver().check()?;
         self.prefetch()?;
         let (index, records) = (self.stepped, self.records..self.records + count);
         let (engine, depth) = (self.queue.device().engine(), self.slots.len());
