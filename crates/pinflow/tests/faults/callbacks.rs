@@ -1,0 +1,153 @@
+//! A source, sink or step that fails or panics midway ends its job, and harms nothing else.
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use pinflow::sim::{Profile, Sim};
+use pinflow::{DType, Device, Drain, Error, ErrorKind, Fill, Hints, Layout, Result, Sink, Source};
+
+use crate::support::{LEN, assert_clean, assert_ramp, open, ramp, watched};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Manner {
+    Fails,
+    Panics,
+    /// With a payload that panics again when it is dropped.
+    PanicsTwice,
+}
+
+/// A source and sink that goes wrong at one element.
+#[derive(Clone, Copy, Debug)]
+struct Trap {
+    at: usize,
+    manner: Manner,
+    serial: bool,
+}
+
+struct Bomb;
+
+impl Drop for Bomb {
+    fn drop(&mut self) {
+        resume_unwind(Box::new("again"));
+    }
+}
+
+impl Trap {
+    fn spring(&self, range: &Range<usize>) -> Result<()> {
+        // `resume_unwind` is a panic that prints nothing.
+        match self.manner {
+            _ if !range.contains(&self.at) => Ok(()),
+            Manner::Fails => Err(Error::callback("the trap")),
+            Manner::Panics => resume_unwind(Box::new("the trap")),
+            Manner::PanicsTwice => resume_unwind(Box::new(Bomb)),
+        }
+    }
+
+    #[track_caller]
+    fn assert_caused<T>(&self, outcome: Result<T>) {
+        let error = outcome.err().expect("the failure was swallowed");
+        let cause = if self.manner == Manner::PanicsTwice { "panicked" } else { "the trap" };
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+}
+
+impl Source for Trap {
+    fn layout(&self) -> Layout {
+        Layout::new(DType::U32, &[LEN]).unwrap()
+    }
+
+    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+        self.spring(&range)?;
+        out.put(&vec![0u32; range.len()])
+    }
+
+    fn hints(&self) -> Hints {
+        Hints::new().with_serial(self.serial)
+    }
+}
+
+impl Sink for Trap {
+    fn layout(&self) -> Layout {
+        Source::layout(self)
+    }
+
+    fn drain(&self, range: Range<usize>, from: &mut Drain<'_>) -> Result<()> {
+        self.spring(&range)?;
+        from.take(&mut vec![0u32; range.len()])
+    }
+
+    fn hints(&self) -> Hints {
+        Source::hints(self)
+    }
+}
+
+/// Runs `job` with every kind of trap, and checks that the device is as good as new afterwards.
+fn with_every_trap(job: fn(&Device, Trap)) {
+    for &profile in Profile::ALL {
+        for manner in [Manner::Fails, Manner::Panics, Manner::PanicsTwice] {
+            for (seed, at) in (0..LEN).step_by(LEN / 5).chain([LEN - 1]).enumerate() {
+                for serial in [false, true] {
+                    let trap = Trap { at, manner, serial };
+                    watched(&format!("{trap:?} on {profile}"), move || {
+                        let sim = Sim::builder().seed(seed as u64).profile(profile).build();
+                        let gpu = open(&sim).unwrap();
+                        job(&gpu, trap);
+                        assert_ramp(&gpu.upload(&ramp(LEN)).unwrap().to_vec().unwrap(), 0);
+                        drop(gpu);
+                        assert_clean(&sim);
+                    });
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_failed_upload_poisons_its_array_until_that_is_overwritten() {
+    with_every_trap(|gpu, trap| {
+        let mut array = gpu.buffer::<u32>(LEN).unwrap();
+        trap.assert_caused(array.upload(trap));
+        assert_eq!(array.to_vec().unwrap_err().kind(), ErrorKind::Poisoned);
+        array.upload(ramp(LEN)).unwrap();
+        assert_ramp(&array.to_vec().unwrap(), 0);
+    });
+}
+
+#[test]
+fn a_failed_download_leaves_its_array_valid() {
+    with_every_trap(|gpu, trap| {
+        let array = gpu.upload(&ramp(LEN)).unwrap();
+        trap.assert_caused(array.download(trap));
+        assert_ramp(&array.to_vec().unwrap(), 0);
+    });
+}
+
+#[test]
+fn a_pipeline_ends_with_the_error_of_its_source_or_sink() {
+    with_every_trap(|gpu, trap| {
+        let copy = |step: pinflow::Step<'_>| step.queue.copy(&step.inputs[0], &mut step.outputs[0]);
+        let (pipeline, mut output) = (|| gpu.pipeline().chunk(LEN / 7), vec![0u32; LEN]);
+        trap.assert_caused(pipeline().input(trap).output(&mut output).run(copy));
+        trap.assert_caused(gpu.pipeline().chunk(LEN / 7).input(ramp(LEN)).output(trap).run(copy));
+    });
+}
+
+#[test]
+fn a_step_that_fails_or_panics_with_work_queued_ends_its_pipeline() {
+    with_every_trap(|gpu, trap| {
+        let (input, mut output) = (gpu.register(ramp(LEN)), gpu.pinned::<u32>(LEN).unwrap());
+        let pipeline = gpu.pipeline().input(&input).output(&mut output).chunk(LEN / 7);
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            pipeline.run(|step| {
+                let arrays = (step.inputs[0].read(), step.outputs[0].overwrite());
+                step.queue.submit(arrays, |stream, (x, y)| {
+                    stream.copy(x, y, pinflow::Region::new(x.len()))?;
+                    trap.spring(&step.records)
+                })
+            })
+        }));
+        // The step runs on the caller's thread, so its panic stays a panic.
+        assert_eq!(outcome.is_err(), trap.manner != Manner::Fails);
+        outcome.map_or_else(std::mem::forget, |result| trap.assert_caused(result));
+    });
+}

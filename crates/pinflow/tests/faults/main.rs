@@ -1,0 +1,12 @@
+//! pinflow under adversity, on the simulated GPU: failing drivers and callbacks, refused pins, fork
+//! and exit.
+
+mod callbacks;
+mod jobs;
+mod overlap;
+mod pinning;
+#[cfg(unix)]
+mod process;
+mod reuse;
+mod support;
+mod sweep;
