@@ -1,0 +1,84 @@
+//! Everything that is printed, and the end of the process.
+//!
+//! With `--json`, stdout gets exactly one document, whether the command succeeds, fails, is misused
+//! or is interrupted. Nothing here panics when a stream is closed.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use pinflow::Error;
+use serde_json::{Value, json};
+
+use super::{Failure, Result, interrupt};
+
+static JSON: AtomicBool = AtomicBool::new(false);
+
+/// What a command that succeeded has to say.
+pub struct Outcome {
+    /// For stdout with `--json`.
+    pub json: Value,
+    /// For stdout without it. A job's summary goes to stderr instead, through [`say`].
+    pub text: String,
+}
+
+pub fn set_json(json: bool) {
+    JSON.store(json, Relaxed);
+}
+
+/// Whether stdout is kept for one JSON document.
+pub fn is_json() -> bool {
+    JSON.load(Relaxed)
+}
+
+/// Writes a line to stderr.
+pub fn say(line: impl Display) {
+    // There is nowhere left to report that stderr failed.
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// Writes to stdout. A reader that has gone, as `head` does, is no failure.
+pub fn print(text: &str) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::from(error).context("cannot write to stdout").into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Prints the result and ends the process. Of two threads that call it, the first one speaks.
+pub fn exit(result: Result<Outcome>) -> ! {
+    static SPEAKER: Mutex<()> = Mutex::new(());
+    let _only = SPEAKER.lock();
+    let printed = result.and_then(|Outcome { json, text }| {
+        print(&if is_json() { format!("{json:#}\n") } else { text })
+    });
+    let Err(failure) = printed else { std::process::exit(0) };
+    say(format_args!("error: {failure}"));
+    print_json(&failure);
+    interrupt::pass_on();
+    std::process::exit(failure.status())
+}
+
+/// Ends the process with the help, the version, or what is wrong with the command line.
+pub fn exit_unparsed(error: &clap::Error) -> ! {
+    let _ = error.print();
+    if error.use_stderr() {
+        let mut options = std::env::args_os().take_while(|arg| arg != "--");
+        set_json(options.any(|arg| arg == "--json"));
+        let text = error.to_string();
+        let message = text.split("\n\n").next().unwrap_or_default();
+        print_json(&Failure::usage(message.trim_start_matches("error: ").trim()));
+    }
+    std::process::exit(error.exit_code())
+}
+
+fn print_json(failure: &Failure) {
+    if is_json() {
+        let document = json!({ "error": failure.to_string(), "kind": failure.kind() });
+        let _ = print(&format!("{document:#}\n"));
+    }
+}

@@ -1,0 +1,64 @@
+//! The options that say how input files are read.
+
+use std::path::Path;
+use std::str::FromStr;
+
+use pinflow::{Bytes, DType, Layout};
+use pinflow_formats::{Dataset, OpenOptions};
+
+use super::{Failure, Result};
+
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Input")]
+pub struct InputArgs {
+    /// The shape of each headerless input, like 100x960x1248
+    #[arg(long, value_name = "SHAPE", requires = "raw_dtype")]
+    raw_shape: Option<Shape>,
+
+    /// The element type of headerless input, which is little-endian
+    #[arg(long, value_name = "TYPE", requires = "raw_shape")]
+    raw_dtype: Option<DType>,
+
+    /// The bytes to skip at the start of each headerless input
+    #[arg(long, value_name = "BYTES", requires = "raw_shape", allow_hyphen_values = true)]
+    raw_offset: Option<Bytes>,
+
+    /// The tensor to read from a safetensors file
+    #[arg(long, value_name = "NAME", conflicts_with = "raw_shape")]
+    pub tensor: Option<String>,
+}
+
+impl InputArgs {
+    /// The layout of each input, if they are headerless.
+    pub fn raw(&self) -> Result<Option<Layout>> {
+        let raw = self.raw_dtype.zip(self.raw_shape.as_ref());
+        raw.map(|(dtype, shape)| Layout::new(dtype, &shape.0)).transpose().map_err(Failure::usage)
+    }
+
+    /// Opens files and folders as one data set.
+    pub fn open(&self, paths: &[impl AsRef<Path>]) -> Result<Dataset> {
+        let mut options = OpenOptions::new();
+        if let Some(layout) = self.raw()? {
+            options = options.raw(layout, self.raw_offset.map_or(0, |offset| offset.0));
+        }
+        if let Some(name) = &self.tensor {
+            options = options.tensor(name);
+        }
+        Ok(options.open_all(paths)?)
+    }
+}
+
+/// Axis lengths, written as `2x3`, or as NumPy and `pinflow info` print them.
+#[derive(Clone, Debug)]
+struct Shape(Vec<usize>);
+
+impl FromStr for Shape {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let bare = text.trim().trim_start_matches(['(', '[']).trim_end_matches([')', ']', ',']);
+        let axes = bare.split(['x', 'X', '×', '*', ',']).map(|axis| axis.trim().parse());
+        let axes = axes.collect::<Result<_, _>>();
+        axes.map(Self).map_err(|_| "write whole numbers, slowest axis first, like 100x960x1248")
+    }
+}

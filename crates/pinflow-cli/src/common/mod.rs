@@ -1,0 +1,24 @@
+//! What the commands share: options, safe output files, progress, and the ways to end.
+
+pub mod console;
+pub mod interrupt;
+
+mod device;
+mod failure;
+mod input;
+mod output;
+mod progress;
+mod summary;
+
+pub use console::Outcome;
+pub use device::DeviceArgs;
+pub use failure::{Failure, Result};
+pub use input::InputArgs;
+pub use output::OutputFile;
+pub use progress::Progress;
+pub use summary::Summary;
+
+/// "1 record" or "12 records".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

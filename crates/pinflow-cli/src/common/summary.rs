@@ -1,0 +1,75 @@
+//! What a finished job says: a few lines on stderr, and its JSON report.
+
+use std::path::Path;
+
+use pinflow::{Api, Bytes, Device, Layout, Report};
+use serde_json::json;
+
+use super::{DeviceArgs, Outcome, console, counted};
+
+pub struct Summary<'a> {
+    pub device: &'a Device,
+    pub device_args: &'a DeviceArgs,
+    pub report: &'a Report,
+    pub output: &'a Path,
+    pub layout: &'a Layout,
+    /// About the input and the result. The device's own are added.
+    pub notices: &'a [String],
+}
+
+impl Summary<'_> {
+    /// Prints the summary. A command may add its own keys to the JSON that it gets back.
+    pub fn print(&self) -> Outcome {
+        let Self { device, report, output, layout, .. } = *self;
+        let (info, seconds) = (device.info(), report.elapsed.as_secs_f64());
+        let notices = [self.notices, &device.notices()].concat();
+        let (up, down) = (Bytes(report.bytes_uploaded), Bytes(report.bytes_downloaded));
+        let rate = |bytes: Bytes| bytes.0 as f64 / 1e9 / seconds.max(1e-9);
+        let choice = match (self.device_args.named(), info.api) {
+            (Some(_), _) => "",
+            (None, Api::Host) => ", as no GPU was found; `pinflow devices` says why",
+            (None, _) => ", chosen automatically",
+        };
+
+        let row = |name: &str, text: String| console::say(format_args!("  {name:<12}{text}"));
+        let records = counted(report.records, "record");
+        console::say(format_args!("Wrote {} ({layout}) from {records}", output.display()));
+        row("device", format!("{info}{choice}"));
+        let (elapsed, up_rate, down_rate) = (report.elapsed, rate(up), rate(down));
+        row(
+            "moved",
+            format!("{up} up, {down} down in {elapsed:.1?} ({up_rate:.2} + {down_rate:.2} GB/s)"),
+        );
+        if report.cache_hits > 0 {
+            row("cache", format!("served {}", counted(report.cache_hits, "record")));
+        }
+        let (pinned, on_device) =
+            (Bytes(report.peak_pinned_bytes), Bytes(report.peak_device_bytes));
+        row("memory", format!("{pinned} pinned, {on_device} on the device"));
+        row("route", format!("{}: {}", report.route, report.reason));
+        row("bottleneck", format!("{}: {}", report.bottleneck, report.bottleneck.advice()));
+        notices.iter().for_each(|notice| console::say(format_args!("note: {notice}")));
+
+        let json = json!({
+            "device": info.id(),
+            "device_name": info.name,
+            "output": output.to_string_lossy(),
+            "shape": layout.shape(),
+            "dtype": layout.dtype().name(),
+            "records": report.records,
+            "seconds": seconds,
+            "bytes_read": report.bytes_read,
+            "bytes_uploaded": report.bytes_uploaded,
+            "bytes_downloaded": report.bytes_downloaded,
+            "peak_pinned_bytes": report.peak_pinned_bytes,
+            "peak_device_bytes": report.peak_device_bytes,
+            "cache_hits": report.cache_hits,
+            "route": report.route.to_string(),
+            "route_reason": report.reason,
+            "bottleneck": report.bottleneck.to_string(),
+            "advice": report.bottleneck.advice(),
+            "notices": notices,
+        });
+        Outcome { json, text: String::new() }
+    }
+}

@@ -1,0 +1,49 @@
+//! The `pinflow` command. Each subcommand is a module, and [`common`] holds what they share.
+
+mod common;
+
+mod devices;
+mod info;
+mod run;
+
+use clap::{Parser, Subcommand};
+
+use common::{Outcome, Result, console, interrupt};
+
+/// Moves data between host and GPU at the speed of the link.
+#[derive(Parser)]
+#[command(name = "pinflow", version, max_term_width = 100, args_override_self = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    /// Print one JSON document on stdout
+    #[arg(long, global = true, display_order = 900)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Stream files through the device, with a built-in operation or your own kernel
+    Run(Box<run::Args>),
+    /// Show the format, shape, element type and size of files
+    Info(info::Args),
+    /// List the devices, and why a driver has none
+    Devices(devices::Args),
+}
+
+impl Command {
+    fn execute(self) -> Result<Outcome> {
+        match self {
+            Self::Run(args) => run::execute(&args),
+            Self::Info(args) => info::execute(&args),
+            Self::Devices(args) => devices::execute(&args),
+        }
+    }
+}
+
+fn main() {
+    let cli = Cli::try_parse().unwrap_or_else(|error| console::exit_unparsed(&error));
+    console::set_json(cli.json);
+    console::exit(interrupt::watch().and_then(|()| cli.command.execute()))
+}
