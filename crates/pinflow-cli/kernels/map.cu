@@ -1,0 +1,23 @@
+// The element-wise operations, for CUDA and OpenCL. src/run/host.rs has the same in Rust.
+//
+// ptx: map.ptx --fmad=false
+// ptx: map_wide.ptx --fmad=false -DWIDE
+
+#ifdef __CUDACC__
+#include "prelude.h"
+#endif
+
+KERNEL scale(GLOBAL const uchar *in, GLOBAL uchar *out, u64 count, uint type, real mul, real add) {
+    u64 i = THREAD;
+    if (i < count) store(out, i, type, load(in, i, type) * mul + add);
+}
+
+// `dark` and `flat` have `columns` elements each.
+KERNEL flatfield(GLOBAL const uchar *in, GLOBAL uchar *out, u64 count, uint type,
+                 GLOBAL const real *dark, GLOBAL const real *flat, u64 columns, uint take_log) {
+    u64 i = THREAD;
+    if (i >= count) return;
+    u64 column = i % columns;
+    real ratio = divide(load(in, i, type) - dark[column], flat[column] - dark[column]);
+    store(out, i, type, take_log ? -log(ratio) : ratio);
+}

@@ -1,0 +1,108 @@
+#!/usr/bin/env python3
+"""Regenerates the PTX that the crates ship, so that a machine with only a driver runs their kernels.
+
+Each `NAME.cu` in a folder called `kernels` under `crates/` becomes `NAME.ptx` beside it. It may
+`#include "files"` by relative path. To pass options to NVRTC, or to get several builds, give the
+source one comment for each output:
+
+    // ptx: narrow.ptx --fmad=false
+    // ptx: wide.ptx --fmad=false -DWIDE
+
+Needs pip and no GPU: the compiler is a pinned wheel, which is installed under `target/`.
+"""
+
+import argparse
+import ctypes
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+# A driver loads only PTX that is no newer than itself, so the compiler is CUDA 12.0's.
+WHEEL = "nvidia-cuda-nvrtc-cu12==12.0.140"
+# The oldest GPUs that CUDA 12 supports. Drivers compile this for every later one.
+ARCHITECTURE = "compute_50"
+
+ROOT = Path(__file__).resolve().parent.parent
+DIRECTIVE = re.compile(r"^// ptx: *(\S+\.ptx)(.*)$", re.MULTILINE)
+
+
+def load_nvrtc() -> ctypes.CDLL:
+    """Installs the wheel unless it is there, and loads its compiler."""
+    target = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
+    cache = Path(os.environ.get("PINFLOW_CUDA_WHEELS", target / "cuda-wheels"))
+    prefix = cache / WHEEL.replace("==", "-")
+    if not prefix.is_dir():
+        cache.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+            install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
+            subprocess.run([*install, "--target", f"{scratch}/wheel", WHEEL], check=True)
+            Path(scratch, "wheel").rename(prefix)
+    libraries = prefix / "nvidia" / "cuda_nvrtc" / "lib"
+    # NVRTC opens this one by name, and finds it only if it is loaded already.
+    ctypes.CDLL(str(next(libraries.glob("libnvrtc-builtins.so.*"))))
+    return ctypes.CDLL(str(libraries / "libnvrtc.so.12"))
+
+
+def compile_ptx(nvrtc: ctypes.CDLL, source: Path, options: list[str]) -> str:
+    """The PTX of `source`. Exits with the compiler's log if there is none."""
+    program = ctypes.c_void_p()
+    text, name = source.read_bytes(), source.name.encode()
+    if nvrtc.nvrtcCreateProgram(ctypes.byref(program), text, name, 0, None, None):
+        sys.exit(f"NVRTC cannot read {source}")
+
+    def fetch(what: str) -> str:
+        size = ctypes.c_size_t()
+        getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
+        buffer = ctypes.create_string_buffer(size.value)
+        getattr(nvrtc, f"nvrtcGet{what}")(program, buffer)
+        return buffer.value.decode()
+
+    flags = [f"--gpu-architecture={ARCHITECTURE}", f"--include-path={source.parent}", *options]
+    array = (ctypes.c_char_p * len(flags))(*map(os.fsencode, flags))
+    if nvrtc.nvrtcCompileProgram(program, len(flags), array):
+        sys.exit(f"{source} did not compile:\n{fetch('ProgramLog')}")
+    print(fetch("ProgramLog"), end="", file=sys.stderr)
+    ptx = fetch("PTX")
+    nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+    return f"// Made from {source.name} by scripts/ptx.py. Do not edit.\n{ptx.rstrip()}\n"
+
+
+def builds() -> Iterator[tuple[Path, Path, list[str]]]:
+    """Each source, with an output and its options."""
+    for source in sorted(ROOT.glob("crates/**/kernels/*.cu")):
+        directives = DIRECTIVE.findall(source.read_text(encoding="utf-8"))
+        for name, options in directives or [(f"{source.stem}.ptx", "")]:
+            yield source, source.with_name(name), options.split()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--check", action="store_true", help="write nothing; fail if any is stale")
+    check = parser.parse_args().check
+
+    nvrtc = load_nvrtc()
+    wanted = {output: compile_ptx(nvrtc, source, options) for source, output, options in builds()}
+    shipped = {path: path.read_text() for path in ROOT.glob("crates/**/kernels/*.ptx")}
+    stale = sorted(path for path in wanted | shipped if wanted.get(path) != shipped.get(path))
+    for path in stale:
+        name = path.relative_to(ROOT)
+        if path not in wanted:
+            print(f"{name} has no source: delete it")
+        elif check:
+            print(f"{name} is stale: run scripts/ptx.py")
+        else:
+            path.write_text(wanted[path])
+            print(f"wrote {name}")
+    if any(check or path not in wanted for path in stale):
+        sys.exit(1)
+    print(f"{len(wanted)} PTX files are up to date")
+
+
+if __name__ == "__main__":
+    main()
