@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 pub use buffer::Buffer;
 pub use pending::{HostBuffer, HostBufferMut, Pending, TransferError};
 
-use crate::backend::RawMemory;
+use crate::backend::{RawMemory, omits};
 use crate::memory::{Block, Mode};
 use crate::{Device, Element, Error, Layout, Queue, Result, Use};
 
@@ -168,7 +168,7 @@ impl Drop for Array {
         if self.device.driver().is_forked() {
             return;
         }
-        if !self.block.is_ours() {
+        if !self.block.is_ours() && !omits!(self.device.driver(), Borrow) {
             // The owner may free the memory next. An error here concerns only the contents.
             drop(self.wait());
         }

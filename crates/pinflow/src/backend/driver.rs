@@ -17,6 +17,18 @@ use crate::{Bytes, Error, ErrorKind, Result};
 /// How often a call that proves completion may fail before the device is given up.
 const ATTEMPTS: usize = 3;
 
+/// Whether a unit test has taken out the named wait. In any other build it is the constant `false`.
+macro_rules! omits {
+    ($driver:expr, $wait:ident) => {{
+        #[cfg(test)]
+        let omitted = $driver.omitted.get() == Some(&$crate::sim::Wait::$wait);
+        #[cfg(not(test))]
+        let omitted = false;
+        omitted
+    }};
+}
+pub(crate) use omits;
+
 /// A backend that is called only while that is safe: not after a fork, a loss, or the start of exit.
 pub(crate) struct Driver {
     backend: Arc<dyn Backend>,
@@ -24,6 +36,9 @@ pub(crate) struct Driver {
     lost: OnceLock<Error>,
     leaked: AtomicUsize,
     notices: Mutex<Vec<(&'static str, String)>>,
+    /// A wait to leave out, for the tests which show that the simulator then objects.
+    #[cfg(test)]
+    pub(crate) omitted: OnceLock<crate::sim::Wait>,
 }
 
 impl Driver {
@@ -37,6 +52,8 @@ impl Driver {
             lost: OnceLock::new(),
             leaked: AtomicUsize::new(0),
             notices: Mutex::default(),
+            #[cfg(test)]
+            omitted: OnceLock::new(),
         })
     }
 
@@ -210,15 +227,17 @@ impl QueueHandle {
         let raw = self.driver.call(|backend| unsafe { backend.record(self.raw, false) }).ok();
         let event = Event { driver: self.driver.clone(), raw, queue, mark, done: OnceLock::new() };
         if raw.is_none() {
-            self.finish()?;
-            event.done.get_or_init(Instant::now);
+            if !omits!(self.driver, Unrecorded) {
+                self.finish()?;
+            }
+            event.set_done();
         }
         Ok(Arc::new(event))
     }
 
     /// Holds back later work until `event` is complete.
     pub(crate) fn wait_for(&self, event: &Event) -> Result<()> {
-        match event.raw {
+        match event.raw.filter(|_| !omits!(self.driver, OtherQueue)) {
             Some(raw) if !event.is_done() && !self.follows(event) => {
                 // SAFETY: both handles are live.
                 self.driver.call(|backend| unsafe { backend.enqueue_wait(self.raw, raw) })
@@ -269,9 +288,14 @@ impl Event {
             if !self.driver.insist(|backend| unsafe { backend.query(raw) })? {
                 return Ok(false);
             }
-            self.done.get_or_init(Instant::now);
+            self.set_done();
         }
         Ok(true)
+    }
+
+    /// Notes that its work is known to be complete.
+    pub(crate) fn set_done(&self) {
+        self.done.get_or_init(Instant::now);
     }
 
     /// Whether some `poll` has seen it complete.

@@ -26,7 +26,7 @@ use std::ptr::NonNull;
 use std::time::Duration;
 
 pub(crate) use command::{Command, Place};
-pub(crate) use driver::{Driver, Event, QueueHandle};
+pub(crate) use driver::{Driver, Event, QueueHandle, omits};
 pub use info::{Api, DeviceInfo};
 pub use kernel::{Grid, HostArgs, KernelSource};
 pub(crate) use kernel::{RawArg, RawKernel};

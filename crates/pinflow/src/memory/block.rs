@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::Fence;
 use super::budget::Charge;
-use crate::backend::{Driver, RawMemory};
+use crate::backend::{Driver, RawMemory, omits};
 use crate::sync::lock;
 use crate::{Error, ErrorKind, Result};
 
@@ -161,7 +161,7 @@ impl Block {
     pub(crate) fn poll_idle(&self) -> Result<bool> {
         self.driver.check()?;
         for dependency in self.dependencies(Mode::Overwrite) {
-            if !dependency.fence.poll()? {
+            if !omits!(self.driver, Free) && !dependency.fence.poll()? {
                 return Ok(false);
             }
         }
@@ -172,7 +172,7 @@ impl Block {
         self.driver.check_process()?;
         let over = |earlier: &Dependency| {
             let cut_off = self.driver.lost().is_some() && earlier.fence.error().is_some();
-            earlier.fence.is_done() && !cut_off
+            (earlier.fence.is_done() && !cut_off) || omits!(self.driver, Free)
         };
         if !self.dependencies(Mode::Overwrite).iter().all(over) {
             return Err(Error::new(ErrorKind::DeviceLost, "the memory may still be in use"));

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::sizing::{Needs, Sizing};
 use super::{Pipeline, Step};
+use crate::backend::omits;
 use crate::memory::Fence;
 use crate::transfer::{Channel, HostEnd, Job, KernelClock, Pace, Port, Request};
 use crate::{Array, DType, Destination, Device, Error, ErrorKind, Layout, Queue};
@@ -256,7 +257,9 @@ impl Running {
         for side in &self.sides[self.input_count..] {
             side.link.iter().try_for_each(|(channel, _)| channel.finish())?;
         }
-        self.kernel_clock.finish(device.engine(), &self.job)?;
+        if !omits!(device.driver(), Steps) {
+            self.kernel_clock.finish(device.engine(), &self.job)?;
+        }
         Ok(device.report(&self.job, self.records))
     }
 }

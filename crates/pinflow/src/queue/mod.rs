@@ -19,7 +19,7 @@ pub use access::{Access, DevicePtr, Use};
 pub use kernel::{Arg, Kernel};
 pub use stream::{Region, Stream};
 
-use crate::backend::{QueueHandle, RawQueue};
+use crate::backend::{QueueHandle, RawQueue, omits};
 use crate::memory::{Fence, Mode};
 use crate::{Array, Device, Error, ErrorKind, Result};
 
@@ -132,7 +132,9 @@ impl Queue {
         uses.iter().try_for_each(|(array, _)| self.device.check_owns(array.device(), "array"))?;
         for (array, mode) in uses {
             for earlier in array.block().dependencies(*mode) {
-                self.device.engine().wait_settled(&earlier.fence, None);
+                if !omits!(self.device.driver(), Staging) {
+                    self.device.engine().wait_settled(&earlier.fence, None);
+                }
                 self.device.driver().check()?;
                 earlier.check()?;
                 earlier.fence.event().map_or(Ok(()), |event| self.handle.wait_for(event))?;

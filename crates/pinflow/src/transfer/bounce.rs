@@ -11,6 +11,7 @@ use super::job::Choice;
 use super::ticket::Span;
 use super::{Direction, Engine, Job, Request, Route, Stage};
 use crate::Result;
+use crate::backend::omits;
 use crate::copy::Store;
 use crate::memory::{Fence, Mode};
 
@@ -33,7 +34,9 @@ impl Engine {
     pub(super) fn bounce(&self, request: &Request<'_>, choice: Choice, job: &Job) -> Result<()> {
         let (span, mode) = (request.span(), request.mode());
         for dependency in request.block.dependencies(mode) {
-            self.wait_done(&dependency.fence, None)?;
+            if !omits!(self.driver(), SmallCopy) {
+                self.wait_done(&dependency.fence, None)?;
+            }
             dependency.check()?;
         }
         let result = self.through_heap(&span, job);

@@ -20,7 +20,7 @@ use super::ticket::Span;
 use super::tuner::{Setting, Workload};
 use super::{Direction, Job, Pace, Port, Request, Route, Traffic, Transfer, bounce};
 use crate::Result;
-use crate::backend::{Driver, QueueHandle};
+use crate::backend::{Driver, QueueHandle, omits};
 use crate::copy::workers;
 use crate::memory::{Dependency, HostPool};
 use crate::sync::{Signal, lock};
@@ -123,7 +123,7 @@ impl Engine {
         let queue = &self.queues[direction as usize];
         dependencies.retain(|earlier| {
             let ahead = earlier.fence.event().is_some_and(|event| queue.follows(event));
-            !ahead || earlier.fence.error().is_some()
+            (!ahead || earlier.fence.error().is_some()) && !omits!(self.driver(), EarlierUse)
         });
         for segment in &segments {
             self.count(
@@ -188,6 +188,9 @@ impl Engine {
         while let Some(mut chunk) = next {
             next = if self.send(&mut chunk) {
                 let event = self.queues[chunk.direction() as usize].mark().ok();
+                if omits!(self.driver(), Slot) {
+                    event.iter().for_each(|event| event.set_done());
+                }
                 self.step(|schedule| schedule.sent(chunk, event), &mut released)
             } else {
                 self.step(|schedule| schedule.not_sent(chunk), &mut released)

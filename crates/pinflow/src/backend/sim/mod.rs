@@ -52,6 +52,8 @@ use memory::Pin;
 use op::Action;
 use profile::Config;
 pub use profile::Profile;
+#[cfg(test)]
+pub(crate) use tests::Wait;
 
 use super::{Backend, RawQueue};
 use crate::{Device, DeviceBuilder, Error, Queue, Result};

@@ -2,8 +2,11 @@
 
 mod mistakes;
 mod rules;
+mod waits;
 
 use std::sync::Arc;
+
+pub(crate) use waits::Wait;
 
 use super::{Sim, SimBuilder};
 use crate::backend::{
