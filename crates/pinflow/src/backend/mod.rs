@@ -109,6 +109,12 @@ pub(crate) trait Backend: Send + Sync + 'static {
     /// Waits until everything in `queue` is complete and visible to the host.
     unsafe fn finish(&self, queue: RawQueue) -> Result<()>;
 
+    /// Waits for every queue of the context, other libraries' too, where the driver can.
+    fn finish_all(&self) -> Result<()> {
+        let message = format!("{} cannot wait for all of its queues at once", self.info().id());
+        Err(crate::Error::new(crate::ErrorKind::Unsupported, message))
+    }
+
     /// Runs `command` and waits for it, by the driver's quickest way for small pageable copies.
     unsafe fn execute(&self, queue: RawQueue, command: Command) -> Result<()> {
         // SAFETY: the caller's promise is passed on.

@@ -79,9 +79,27 @@ impl Device {
         self.driver().backend().native_context() as _
     }
 
+    /// Fails if the device is lost, or was opened before this process forked. It takes no lock.
+    pub fn check(&self) -> Result<()> {
+        self.driver().check()
+    }
+
+    /// Waits for all work in its CUDA context, other libraries' too. Other interfaces refuse.
+    ///
+    /// It is the last resort for work in a stream that is not known, and spoils any graph capture
+    /// that is under way.
+    pub fn wait_for_context(&self) -> Result<()> {
+        self.driver().call(|backend| backend.finish_all())
+    }
+
     /// `len` zeros in page-locked host memory. Fails if the pinned budget has no room.
     pub fn pinned<T: Element>(&self, len: usize) -> Result<Pinned<T>> {
         Pinned::new(self.host_pool(), len, true)
+    }
+
+    /// Like [`pinned`](Self::pinned), with elements of unspecified value, to be overwritten.
+    pub fn pinned_buffer<T: Element>(&self, len: usize) -> Result<Pinned<T>> {
+        Pinned::new(self.host_pool(), len, false)
     }
 
     /// Page-locks `values` where they are, as far as the pinned budget and the driver allow.

@@ -161,6 +161,7 @@ functions! {
         fn cuDevicePrimaryCtxRelease_v2 | cuDevicePrimaryCtxRelease(device: CUdevice) -> CUresult;
         fn cuCtxGetCurrent(context: *mut CUcontext) -> CUresult;
         fn cuCtxGetDevice(device: *mut CUdevice) -> CUresult;
+        fn cuCtxSynchronize() -> CUresult;
         fn cuCtxPushCurrent_v2(context: CUcontext) -> CUresult;
         fn cuCtxPopCurrent_v2(context: *mut CUcontext) -> CUresult;
 

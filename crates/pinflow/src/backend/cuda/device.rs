@@ -211,6 +211,12 @@ impl Backend for CudaDevice {
         unsafe { call!(cuda, cuStreamSynchronize(queue.0), "wait for a stream") }
     }
 
+    fn finish_all(&self) -> Result<()> {
+        let cuda = self.context.enter()?;
+        // SAFETY: the context is current.
+        unsafe { call!(cuda, cuCtxSynchronize(), "wait for all work on {}", self.info()) }
+    }
+
     // The synchronous calls will not do: they join the legacy stream, and so wait for others' work.
     unsafe fn execute(&self, queue: RawQueue, command: Command) -> Result<()> {
         let cuda = self.context.enter()?;

@@ -119,6 +119,7 @@ exports! {
     }
     fn cuDevicePrimaryCtxRelease(device: CUdevice) in Handle(device as usize) => { m.retained -= 1 }
     fn cuCtxGetCurrent(context: *mut CUcontext) in Thread => { *context = current() }
+    fn cuCtxSynchronize() in Context => { m.run() }
     fn cuCtxGetDevice(device: *mut CUdevice) in Context => {
         *device = (m.id * PER_MACHINE + ordinal(current())) as CUdevice
     }
