@@ -22,6 +22,7 @@ mod device;
 mod queue;
 
 mod pipeline;
+mod shared;
 
 pub use error::{Error, ErrorKind, Result};
 
@@ -33,7 +34,7 @@ pub use copy::{Concat, Gather, Serial, SerialSink};
 pub use copy::{Destination, Drain, Sink, ViewMut, write_bytes_from, write_from};
 
 pub use backend::sim;
-pub use backend::{Api, DeviceInfo, Grid, HostArgs, KernelSource};
+pub use backend::{Api, DeviceInfo, Grid, HostArgs, KernelSource, Placement};
 
 pub use memory::{Pinned, Usage, pinned_usage, set_pinned_budget};
 
@@ -44,6 +45,7 @@ pub use device::{Device, DeviceBuilder};
 pub use queue::{Access, Arg, DevicePtr, Kernel, Queue, Region, Stream, Use};
 
 pub use pipeline::{Frames, Pipeline, Step};
+pub use shared::{Shared, SharedBuilder};
 
 #[doc(hidden)]
 pub fn set_knob(index: usize, value: usize) {

@@ -63,7 +63,7 @@ impl Array {
         Ok(Self::wrap(device, device.pool().take(layout.bytes(), mappable)?, layout))
     }
 
-    fn wrap(device: &Device, block: Block, layout: Layout) -> Self {
+    pub(crate) fn wrap(device: &Device, block: Block, layout: Layout) -> Self {
         Self { device: device.clone(), block: ManuallyDrop::new(block), layout }
     }
 

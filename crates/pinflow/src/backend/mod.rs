@@ -18,6 +18,7 @@ mod info;
 mod kernel;
 mod launch;
 pub(crate) mod opencl;
+mod sharing;
 pub mod sim;
 mod table;
 
@@ -30,6 +31,8 @@ pub(crate) use driver::{Driver, Event, QueueHandle, omits};
 pub use info::{Api, DeviceInfo};
 pub use kernel::{Grid, HostArgs, KernelSource};
 pub(crate) use kernel::{RawArg, RawKernel};
+pub use sharing::Placement;
+pub(crate) use sharing::{Alignment, HostMemory, Offer, RawShared, Sharing};
 
 use crate::Result;
 
@@ -147,12 +150,19 @@ pub(crate) trait Backend: Send + Sync + 'static {
     fn mapping(&self) -> Option<&dyn Mapping> {
         None
     }
+
+    /// Present where a shared array can be anything but mirrored.
+    fn sharing(&self) -> Option<&dyn Sharing> {
+        None
+    }
 }
 
 /// What the host does with mapped bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum MapAccess {
     Read,
+    /// Changes some of them, or reads them too.
+    Write,
     /// Writes every byte, so the old ones need not be there.
     Overwrite,
 }

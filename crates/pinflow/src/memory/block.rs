@@ -150,7 +150,7 @@ impl Block {
     }
 
     /// Forgets that the last write failed, for a new owner to whom the contents mean nothing.
-    pub(super) fn discard_contents(&self) {
+    pub(crate) fn discard_contents(&self) {
         let mut uses = lock(&self.uses);
         let writer = uses.writer.take();
         uses.others.extend(writer);

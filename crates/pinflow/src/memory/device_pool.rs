@@ -5,7 +5,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::budget::{Budget, fits};
+use super::budget::{Budget, Charge, fits};
 use super::{Block, Usage};
 use crate::backend::{Driver, RawMemory};
 use crate::sync::{Backoff, lock};
@@ -131,8 +131,20 @@ impl DevicePool {
         }
     }
 
+    /// Pays for memory that is not the pool's, freeing idle blocks if that is what it takes.
+    pub(crate) fn charge(&self, bytes: usize) -> Result<Charge> {
+        self.charge_as_is(bytes).or_else(|_| {
+            self.trim();
+            self.charge_as_is(bytes)
+        })
+    }
+
     fn allocate(&self, bytes: usize, mappable: bool) -> Result<Block> {
-        let charge = self.budget.charge(bytes).ok_or_else(|| {
+        Block::allocate(&self.driver, bytes, mappable, self.charge_as_is(bytes)?)
+    }
+
+    fn charge_as_is(&self, bytes: usize) -> Result<Charge> {
+        self.budget.charge(bytes).ok_or_else(|| {
             let Usage { limit, used, .. } = self.usage();
             let message = format!(
                 "cannot allocate {} on {}: {} of its {} device memory budget is in use. Drop \
@@ -143,7 +155,6 @@ impl DevicePool {
                 Bytes(limit)
             );
             Error::new(ErrorKind::OutOfMemory, message)
-        })?;
-        Block::allocate(&self.driver, bytes, mappable, charge)
+        })
     }
 }

@@ -40,7 +40,7 @@ pub fn pinned_usage() -> Usage {
 }
 
 /// Takes `bytes` from the budget, freeing every device's idle blocks if that is what it takes.
-pub(super) fn charge(bytes: usize) -> Result<Charge> {
+pub(crate) fn charge(bytes: usize) -> Result<Charge> {
     let Process { budget, pools } = PROCESS.get();
     let under_pressure = || {
         let pools: Vec<_> = lock(pools).iter().filter_map(Weak::upgrade).collect();

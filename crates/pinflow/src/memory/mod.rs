@@ -11,10 +11,11 @@ mod pinned;
 mod registration;
 
 pub(crate) use block::{Block, Dependency, Mode};
+pub(crate) use budget::Charge;
 pub use budget::Usage;
 pub(crate) use device_pool::DevicePool;
 pub(crate) use fence::Fence;
 pub(crate) use host_block::{HostBlock, fault_in};
-pub(crate) use host_pool::HostPool;
+pub(crate) use host_pool::{HostPool, charge as charge_pinned};
 pub use host_pool::{pinned_usage, set_pinned_budget};
 pub use pinned::Pinned;

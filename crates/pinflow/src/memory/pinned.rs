@@ -1,5 +1,6 @@
 //! Page-locked host memory as a slice.
 
+use std::any::Any;
 use std::fmt;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
@@ -38,12 +39,22 @@ impl<T: Element> Pinned<T> {
     }
 
     pub(crate) fn register(pool: &Arc<HostPool>, mut values: Vec<T>) -> Self {
-        let len = values.len();
         let bytes = NonNull::from(bytemuck::cast_slice_mut::<T, u8>(&mut values));
         // SAFETY: moving a vector does not move its elements, and nothing else can reach it.
-        let mut block = unsafe { HostBlock::adopt(pool.driver(), bytes, Box::new(values)) };
+        unsafe { Self::adopt(pool, bytes, Box::new(values)) }
+    }
+
+    /// # Safety
+    /// `bytes` are initialised elements, which `owner` keeps allocated and nothing else uses.
+    pub(crate) unsafe fn adopt(
+        pool: &Arc<HostPool>,
+        bytes: NonNull<[u8]>,
+        owner: Box<dyn Any + Send + Sync>,
+    ) -> Self {
+        // SAFETY: the caller's promise is passed on.
+        let mut block = unsafe { HostBlock::adopt(pool.driver(), bytes, owner) };
         pool.register(&mut block);
-        Self::wrap(pool, block, len)
+        Self::wrap(pool, block, bytes.len() / size_of::<T>())
     }
 
     fn wrap(pool: &Arc<HostPool>, block: HostBlock, len: usize) -> Self {

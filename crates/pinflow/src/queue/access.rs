@@ -2,26 +2,73 @@
 
 use std::ffi::c_void;
 use std::fmt;
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::Stream;
+use super::{Queue, Stream};
 use crate::backend::{Place, RawMemory};
 use crate::memory::Mode;
-use crate::{Array, Layout};
+use crate::{Array, Error, Layout, Result};
 
 /// A request to read, write or overwrite one array, for [`Queue::submit`](crate::Queue::submit).
-#[derive(Debug)]
 #[must_use = "a use does nothing until it is submitted"]
-pub struct Use<'a> {
-    array: &'a Array,
-    mode: Mode,
+pub struct Use<'a>(Claim<'a>);
+
+/// A [`Use`] that can be copied, which users must not do.
+#[derive(Clone)]
+pub(super) struct Claim<'a> {
+    pub array: &'a Array,
+    pub mode: Mode,
+    pub elements: Range<usize>,
+    pub keeper: Option<&'a dyn Keeper>,
 }
+
+/// Whoever knows where an array's contents are, and which of them are valid. A submission that
+/// fails tells the keeper, and does not poison the array.
+pub(crate) trait Keeper: Sync {
+    /// Checks the use, and starts what it needs. The submission may still be given up.
+    fn prepare(&self, _elements: Range<usize>, _: Mode) -> Result<()> {
+        Ok(())
+    }
+
+    /// The queue now follows the earlier uses, and `end` is certain to be called.
+    fn begin(&self, _: &Queue, _elements: Range<usize>, _: Mode) -> Result<()> {
+        Ok(())
+    }
+
+    /// The work is in the queue, or after a failure, any part of it.
+    fn end(&self, _elements: Range<usize>, _: Mode, _failure: Option<&Error>) {}
+}
+
+impl Keeper for () {}
 
 impl<'a> Use<'a> {
     /// Unless `mode` only reads, the caller has borrowed the array mutably for `'a`.
     pub(crate) fn new(array: &'a Array, mode: Mode) -> Self {
-        Self { array, mode }
+        Self(Claim { array, mode, elements: 0..array.len(), keeper: None })
+    }
+
+    /// Like `new`, for `elements` of an array that has a keeper.
+    pub(crate) fn kept(
+        array: &'a Array,
+        mode: Mode,
+        elements: Range<usize>,
+        keeper: &'a dyn Keeper,
+    ) -> Self {
+        Self(Claim { array, mode, elements, keeper: Some(keeper) })
+    }
+
+    /// A keeper's own use of its array.
+    pub(crate) fn upkeep(array: &'a Array, mode: Mode) -> Self {
+        Self::kept(array, mode, 0..array.len(), &())
+    }
+}
+
+impl fmt::Debug for Use<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Claim { array, mode, elements, .. } = &self.0;
+        write!(f, "Use({mode:?} {elements:?} of {array:?})")
     }
 }
 
@@ -30,6 +77,8 @@ impl<'a> Use<'a> {
 pub struct DevicePtr<'s> {
     pub(super) memory: RawMemory,
     pub(super) layout: &'s Layout,
+    /// The start and the end of the elements that were asked for.
+    pub(super) bounds: (usize, usize),
     pub(super) writable: bool,
     pub(super) stream: &'s Stream<'s>,
 }
@@ -53,6 +102,11 @@ impl<'s> DevicePtr<'s> {
     /// Whether there are no elements.
     pub fn is_empty(self) -> bool {
         self.layout.is_empty()
+    }
+
+    /// The elements that the work may touch: all, unless a range of a shared array was asked for.
+    pub fn range(self) -> Range<usize> {
+        self.bounds.0..self.bounds.1
     }
 
     pub(super) fn place(self, element: usize) -> Place {
@@ -79,13 +133,13 @@ pub trait Access: sealed::Sealed {
 }
 
 /// The uses of one submission.
-pub struct List<'a>(pub(super) SmallVec<[(&'a Array, Mode); 4]>);
+pub struct List<'a>(pub(super) SmallVec<[Claim<'a>; 4]>);
 
 /// Proof that `submit` has ordered the stream. Users cannot make one, so they cannot call `pointers`.
 pub struct Grant<'s> {
     pub(super) stream: &'s Stream<'s>,
     /// The uses that have no pointer yet, in the order that they were listed.
-    pub(super) uses: &'s [(&'s Array, Mode)],
+    pub(super) uses: &'s [Claim<'s>],
 }
 
 mod sealed {
@@ -97,14 +151,15 @@ impl Access for Use<'_> {
     type Pointers<'s> = DevicePtr<'s>;
 
     fn list<'a>(&'a self, uses: &mut List<'a>) {
-        uses.0.push((self.array, self.mode));
+        uses.0.push(self.0.clone());
     }
 
     fn pointers<'s>(&self, grant: &mut Grant<'s>) -> DevicePtr<'s> {
-        let (array, mode) = grant.uses[0];
+        let Claim { array, mode, ref elements, .. } = grant.uses[0];
         grant.uses = &grant.uses[1..];
-        let (memory, layout) = (array.block().memory(), array.layout());
-        DevicePtr { memory, layout, writable: mode != Mode::Read, stream: grant.stream }
+        let memory = if array.is_empty() { RawMemory(0) } else { array.block().memory() };
+        let (layout, bounds) = (array.layout(), (elements.start, elements.end));
+        DevicePtr { memory, layout, bounds, writable: mode != Mode::Read, stream: grant.stream }
     }
 }
 

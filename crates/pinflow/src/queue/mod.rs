@@ -15,12 +15,14 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use access::Claim;
+pub(crate) use access::Keeper;
 pub use access::{Access, DevicePtr, Use};
 pub use kernel::{Arg, Kernel};
 pub use stream::{Region, Stream};
 
 use crate::backend::{QueueHandle, RawQueue, omits};
-use crate::memory::{Fence, Mode};
+use crate::memory::Fence;
 use crate::{Array, Device, Error, ErrorKind, Result};
 
 /// Work that runs on a device in order: a CUDA stream, an OpenCL queue, or on `host` a thread.
@@ -92,7 +94,10 @@ impl Queue {
         let mut open = Open { queue: self, uses: &uses.0, closed: false };
         let stream = Stream::new(self);
         let pointers = access.pointers(&mut access::Grant { stream: &stream, uses: &uses.0 });
-        let result = enqueue(&stream, pointers);
+        let begun = uses.0.iter().try_for_each(|claim| {
+            claim.keeper.map_or(Ok(()), |k| k.begin(self, claim.elements.clone(), claim.mode))
+        });
+        let result = begun.and_then(|()| enqueue(&stream, pointers));
         let closed = open.close(result.as_ref().err().cloned());
         result.and_then(|value| closed.map(|()| value))
     }
@@ -127,10 +132,13 @@ impl Queue {
         &self.handle
     }
 
-    fn order_after(&self, uses: &[(&Array, Mode)]) -> Result<()> {
+    fn order_after(&self, uses: &[Claim<'_>]) -> Result<()> {
         self.handle.check()?;
-        uses.iter().try_for_each(|(array, _)| self.device.check_owns(array.device(), "array"))?;
-        for (array, mode) in uses {
+        uses.iter().try_for_each(|claim| self.device.check_owns(claim.array.device(), "array"))?;
+        for Claim { mode, elements, keeper, .. } in uses {
+            keeper.map_or(Ok(()), |keeper| keeper.prepare(elements.clone(), *mode))?;
+        }
+        for Claim { array, mode, .. } in uses {
             for earlier in array.block().dependencies(*mode) {
                 if !omits!(self.device.driver(), Staging) {
                     self.device.engine().wait_settled(&earlier.fence, None);
@@ -147,7 +155,7 @@ impl Queue {
 /// A submission whose closure is running. It lives in `submit`'s frame, where nobody can forget it.
 struct Open<'a> {
     queue: &'a Queue,
-    uses: &'a [(&'a Array, Mode)],
+    uses: &'a [Claim<'a>],
     closed: bool,
 }
 
@@ -160,7 +168,14 @@ impl Open<'_> {
         }
         let event = self.queue.handle.mark();
         let fence = Fence::settled(event.clone().ok(), event.clone().err().or(failure));
-        self.uses.iter().for_each(|(array, mode)| array.block().record(*mode, fence.clone()));
+        for Claim { array, mode, elements, keeper } in self.uses {
+            let Some(keeper) = keeper else {
+                array.block().record(*mode, fence.clone());
+                continue;
+            };
+            array.block().record(*mode, Fence::settled(event.clone().ok(), event.clone().err()));
+            keeper.end(elements.clone(), *mode, fence.error());
+        }
         event.map(drop)
     }
 }

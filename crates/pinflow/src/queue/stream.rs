@@ -61,6 +61,14 @@ impl Region {
             );
             return Err(Error::new(ErrorKind::OutOfRange, message));
         }
+        let asked = array.range();
+        if first < asked.start || end > Some(asked.end) {
+            let message = format!(
+                "{rows} x {len} elements from position {first} leave the range {asked:?} that was \
+                 submitted"
+            );
+            return Err(Error::new(ErrorKind::OutOfRange, message));
+        }
         Ok(())
     }
 }
@@ -101,12 +109,12 @@ impl<'s> Stream<'s> {
         })
     }
 
-    /// Sets every byte of an array to zero.
+    /// Sets every byte of an array, or of the [range](DevicePtr::range) that was submitted, to zero.
     pub fn zero(&self, array: DevicePtr<'_>) -> Result<()> {
         self.check(array, true)?;
-        match array.layout.bytes() {
+        match array.range().len() * array.layout.dtype().size() {
             0 => Ok(()),
-            bytes => self.enqueue(Command::Zero { to: array.place(0), bytes }),
+            bytes => self.enqueue(Command::Zero { to: array.place(array.range().start), bytes }),
         }
     }
 

@@ -6,6 +6,7 @@
 mod kernel;
 mod memory;
 mod queue;
+mod sharing;
 #[cfg(test)]
 mod tests;
 
@@ -21,7 +22,7 @@ use queue::{Job, Point, Queue};
 
 use super::{
     Api, Backend, Command, DeviceInfo, Grid, KernelSource, MapAccess, Mapping, Place, RawArg,
-    RawEvent, RawKernel, RawMemory, RawPinned, RawQueue,
+    RawEvent, RawKernel, RawMemory, RawPinned, RawQueue, Sharing,
 };
 use crate::platform::{self, Pages};
 use crate::{Bytes, Error, ErrorKind, Result};
@@ -269,6 +270,10 @@ impl Backend for Host {
     }
 
     fn mapping(&self) -> Option<&dyn Mapping> {
+        Some(self)
+    }
+
+    fn sharing(&self) -> Option<&dyn Sharing> {
         Some(self)
     }
 }

@@ -280,6 +280,7 @@ impl Mapping for OpenClDevice {
         let (cl, blocking) = (self.context.live()?, 0);
         let flags = match access {
             MapAccess::Read => CL_MAP_READ,
+            MapAccess::Write => CL_MAP_READ | CL_MAP_WRITE,
             MapAccess::Overwrite => CL_MAP_WRITE_INVALIDATE_REGION,
         };
         // SAFETY: the handles are live, and the range lies in the buffer.
