@@ -1,9 +1,15 @@
 //! Locking and waiting, without burning CPU.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{AcqRel, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::{Duration, Instant};
+
+// The atomics that hand staging memory from thread to thread, which loom can stand in for.
+#[cfg(all(test, pinflow_loom))]
+pub(crate) use loom::sync::atomic as modelled;
+#[cfg(not(all(test, pinflow_loom)))]
+pub(crate) use std::sync::atomic as modelled;
 
 /// Locks `mutex`. No user code runs under our locks, so poisoning carries no information.
 ///
@@ -31,6 +37,21 @@ pub(crate) fn contain(user_code: impl FnOnce()) {
 pub(crate) fn unique_id() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     NEXT.fetch_add(1, Relaxed)
+}
+
+/// How many pieces of some work are unfinished.
+pub(crate) struct Countdown(modelled::AtomicUsize);
+
+impl Countdown {
+    pub(crate) fn new(pieces: usize) -> Self {
+        Self(modelled::AtomicUsize::new(pieces))
+    }
+
+    /// Tells whether this piece was the last. Each releases its writes here, and the last acquires
+    /// them all.
+    pub(crate) fn finish_one(&self) -> bool {
+        self.0.fetch_sub(1, AcqRel) == 1
+    }
 }
 
 /// Tells sleepers that something changed. Costs no system call when nobody sleeps.

@@ -5,14 +5,14 @@
 //! that lent it foreign tasks could re-enter pinflow while the thread holds staging memory.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use crate::platform::{self, PerProcess};
-use crate::sync::{Signal, lock, unique_id};
+use crate::sync::{Countdown, Signal, lock, unique_id};
 
 /// More threads than this only contend for memory bandwidth.
 const MAX_THREADS: usize = 32;
@@ -30,7 +30,7 @@ pub(crate) trait Work: Send + Sync {
 }
 
 struct Batch<W: ?Sized> {
-    unfinished: AtomicUsize,
+    unfinished: Countdown,
     work: W,
 }
 
@@ -87,7 +87,7 @@ impl Workers {
         owner: u64,
         workers: usize,
     ) {
-        let batch = Arc::new(Batch { unfinished: AtomicUsize::new(pieces), work });
+        let batch = Arc::new(Batch { unfinished: Countdown::new(pieces), work });
         lock(&self.state).queue.push_back(Queued { batch, unclaimed: 0..pieces, owner, workers });
         if workers > 0 {
             self.arrivals.fetch_add(1, Release);
@@ -225,8 +225,7 @@ struct Claim {
 impl Claim {
     fn run(self) {
         self.batch.work.run(self.piece);
-        // Each piece releases its writes here, and the last one acquires them all.
-        if self.batch.unfinished.fetch_sub(1, AcqRel) == 1 {
+        if self.batch.unfinished.finish_one() {
             self.batch.work.finish();
         }
     }

@@ -24,6 +24,8 @@ mod entry;
 mod host_end;
 mod job;
 mod kernel_clock;
+#[cfg(all(test, pinflow_loom))]
+mod models;
 mod plan;
 mod progress;
 mod report;

@@ -6,12 +6,13 @@
 
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crate::Result;
 use crate::memory::{HostBlock, HostPool, pinned_usage};
 use crate::platform::PAGE;
+use crate::sync::modelled::AtomicU64;
 
 const UNITS: usize = 64;
 /// The least memory that a ring can work in.
