@@ -21,6 +21,7 @@ mod array;
 mod device;
 mod queue;
 
+mod feed;
 mod pipeline;
 mod shared;
 
@@ -44,6 +45,7 @@ pub use array::{Array, Buffer, HostBuffer, HostBufferMut, Pending, TransferError
 pub use device::{Device, DeviceBuilder};
 pub use queue::{Access, Arg, DevicePtr, Kernel, Queue, Region, Stream, Use};
 
+pub use feed::{Batch, Feed, FeedBuilder, Order, Position};
 pub use pipeline::{Frames, Pipeline, Step};
 pub use shared::{Shared, SharedBuilder};
 

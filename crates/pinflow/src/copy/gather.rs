@@ -1,11 +1,12 @@
 //! The records of a source, in a given order.
 
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use smallvec::SmallVec;
 
 use super::source::check_range;
-use super::{Fill, Hints, Source};
+use super::{Fill, Hints, Source, read_bytes_into};
 use crate::{Error, ErrorKind, Layout, Result};
 
 /// How many records in memory are handed over together, so that their loads overlap.
@@ -68,7 +69,8 @@ impl<S: Source, I: AsRef<[usize]> + Send + Sync> Source for Gather<S, I> {
     }
 }
 
-fn check_indices(indices: &[usize], records: usize) -> Result<()> {
+/// Fails unless each of `indices` is one of `records`.
+pub(crate) fn check_indices(indices: &[usize], records: usize) -> Result<()> {
     let Some(at) = indices.iter().position(|&index| index >= records) else { return Ok(()) };
     let message = format!(
         "index {} (at position {at} of the order) is past the end: there are {records} records, \
@@ -76,6 +78,12 @@ fn check_indices(indices: &[usize], records: usize) -> Result<()> {
         indices[at]
     );
     Err(Error::new(ErrorKind::OutOfRange, message))
+}
+
+/// Turns a panic into an error while it is still known which record caused it.
+fn contain(read: impl FnOnce() -> Result<()>) -> Result<()> {
+    let outcome = catch_unwind(AssertUnwindSafe(read));
+    outcome.unwrap_or_else(|panic| Err(Error::panicked("the source", &*panic)))
 }
 
 /// A [`Gather`] without its type parameters, so that the work is compiled once.
@@ -111,10 +119,32 @@ impl<'a> Records<'a> {
                 batch.clear();
             }
             if record.is_none() {
-                out.put_range(self.source, run)?;
+                let read = || out.put_range(self.source, run.clone());
+                contain(read).map_err(|error| self.blame(run, error))?;
             }
         }
         Ok(())
+    }
+
+    /// Names the record that failed. A merged read is repeated record by record to find it.
+    #[cold]
+    fn blame(&self, run: Range<usize>, error: Error) -> Error {
+        let (first, last) = (run.start / self.len, (run.end - 1) / self.len);
+        let dtype = self.layout.dtype();
+        let fails = |&record: &usize| {
+            let part = run.start.max(record * self.len)..run.end.min((record + 1) * self.len);
+            let mut buffer = vec![0; part.len() * dtype.size()];
+            contain(|| read_bytes_into(self.source, part.start, &mut buffer, dtype)).is_err()
+        };
+        let culprit = match first == last {
+            true => Some(first),
+            // A serial source may not be able to go back.
+            false => (first..=last).take_while(|_| !self.source.hints().serial).find(fails),
+        };
+        match culprit {
+            Some(record) => error.context(format_args!("record {record}")),
+            None => error.context(format_args!("records {first} to {last}")),
+        }
     }
 
     fn memory(&self, first: usize) -> Option<&'a [u8]> {

@@ -122,6 +122,18 @@ pub fn read_bytes_into(
     fill_exact(&source, range, out, dtype, Store::Cached)
 }
 
+/// The runs of memory that `source` lies in, up to the first element that lies in none.
+pub(crate) fn memory_runs(source: &dyn Source) -> impl Iterator<Item = &[u8]> {
+    let (layout, mut at) = (source.layout(), 0);
+    let size = layout.dtype().size();
+    std::iter::from_fn(move || {
+        let run =
+            (at < layout.len()).then(|| source.memory(at))?.filter(|run| run.len() >= size)?;
+        at += run.len() / size;
+        Some(run)
+    })
+}
+
 /// Fills all of `dst` with the elements `range` as `dtype`. However the call ends, what it stored
 /// is ordered before this thread's later stores.
 pub(crate) fn fill_exact(

@@ -3,6 +3,7 @@
 //! Freeing waits for the whole device, so it happens only at a trim, at teardown, or under
 //! pressure. A block comes back with its fences, and is never freed before they are over.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use super::budget::{Budget, Charge, fits};
@@ -74,6 +75,31 @@ impl DevicePool {
             }
             self.reuse(bytes, mappable, true).map_or_else(|| self.squeeze(bytes, mappable), Ok)
         })
+    }
+
+    /// Like `take`, for a stream of equal blocks, whose handles `own` collects. Once a few of those
+    /// are back but still busy, it gives the oldest, so the stream's memory stays level.
+    pub(crate) fn take_in_turn(
+        &self,
+        bytes: usize,
+        mappable: bool,
+        own: &mut HashSet<usize>,
+    ) -> Result<Block> {
+        self.driver.check()?;
+        let footprint = Self::footprint(bytes);
+        let suits = |block: &Block| {
+            let fits = block.is_mappable() == mappable && fits(block.capacity(), footprint);
+            fits && own.contains(&block.memory().0)
+        };
+        let mut idle = lock(&self.idle);
+        let unused = idle.iter().position(|b| suits(b) && b.poll_idle().unwrap_or(false));
+        let lagging = || idle.iter().filter(|block| suits(block)).count() >= RUN_AHEAD_BLOCKS;
+        if let Some(position) = unused.or_else(|| idle.iter().position(suits).filter(|_| lagging()))
+        {
+            return Ok(idle.remove(position));
+        }
+        drop(idle);
+        self.take(bytes, mappable).inspect(|block| own.extend([block.memory().0]))
     }
 
     pub(crate) fn give_back(&self, block: Block) {

@@ -13,7 +13,7 @@ use crate::sync::lock;
 use crate::{Bytes, Error, ErrorKind, Result};
 
 /// A caller's memory is registered in pieces of this size, as many as the budget allows.
-const REGISTRATION_PIECE: usize = 256 << 20;
+pub(super) const REGISTRATION_PIECE: usize = 256 << 20;
 
 struct Process {
     budget: Arc<Budget>,

@@ -7,6 +7,7 @@ mod device_pool;
 mod fence;
 mod host_block;
 mod host_pool;
+mod lent;
 mod pinned;
 mod registration;
 
@@ -19,3 +20,4 @@ pub(crate) use host_block::{HostBlock, fault_in};
 pub(crate) use host_pool::{HostPool, charge as charge_pinned};
 pub use host_pool::{pinned_usage, set_pinned_budget};
 pub use pinned::Pinned;
+pub(crate) use registration::{Registration, registration_cost};

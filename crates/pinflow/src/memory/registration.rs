@@ -3,16 +3,33 @@
 use std::mem;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use super::budget::Charge;
 use crate::Result;
 use crate::backend::Driver;
+
+/// Unregistering takes about half as long as registering did.
+const WITH_UNDO: f64 = 1.5;
+
+/// The bytes that the process has registered so far, and the nanoseconds that this took.
+static SPENT: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+
+/// The seconds that it takes to register a byte and to unregister it, as measured so far.
+pub(crate) fn registration_cost() -> f64 {
+    let [bytes, nanos] = SPENT.each_ref().map(|total| total.load(Relaxed) as f64);
+    WITH_UNDO * nanos * 1e-9 / bytes.max(1.0)
+}
 
 /// Ranges that we registered. Its owner keeps their memory allocated until `undo` has succeeded.
 pub(crate) struct Registration {
     driver: Arc<Driver>,
     pieces: Vec<(NonNull<u8>, Charge)>,
     bytes: usize,
+    /// Whether the driver has ever failed to let go of a piece.
+    stuck: bool,
 }
 
 // SAFETY: the pointers are only passed to the driver, which any thread may call.
@@ -22,7 +39,7 @@ unsafe impl Sync for Registration {}
 
 impl Registration {
     pub(crate) fn new(driver: &Arc<Driver>) -> Self {
-        Self { driver: driver.clone(), pieces: Vec::new(), bytes: 0 }
+        Self { driver: driver.clone(), pieces: Vec::new(), bytes: 0, stuck: false }
     }
 
     /// How much is registered.
@@ -40,9 +57,12 @@ impl Registration {
         read_only: bool,
         charge: Charge,
     ) -> Result<()> {
+        let started = Instant::now();
         // SAFETY: the caller keeps the range allocated.
         self.driver
             .call(|backend| unsafe { backend.register(range.cast(), range.len(), read_only) })?;
+        SPENT[0].fetch_add(range.len() as u64, Relaxed);
+        SPENT[1].fetch_add(started.elapsed().as_nanos() as u64, Relaxed);
         self.pieces.push((range.cast(), charge));
         self.bytes += range.len();
         Ok(())
@@ -68,6 +88,7 @@ impl Registration {
         if !released {
             self.driver.leak(bytes);
         }
-        released
+        self.stuck |= !released;
+        !self.stuck
     }
 }

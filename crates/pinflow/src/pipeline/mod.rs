@@ -5,16 +5,19 @@
 //! the step that last read the slot, and a step for the download that last drained it.
 #![allow(unsafe_code)]
 
+mod fed;
 mod frames;
 mod running;
 mod sizing;
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 pub use frames::Frames;
 use running::{Input, Output, Running};
 
+use crate::transfer::Job;
 use crate::{Array, DType, Destination, Device, Error, Layout, Queue, Report, Result, Source};
 
 /// Streams any amount of data through a step that runs on the device.
@@ -44,6 +47,8 @@ pub struct Pipeline<'a> {
     outputs: Vec<Output<'a>>,
     chunk: Option<usize>,
     always_stage: bool,
+    /// The account of the feed that drives it, if one does.
+    job: Option<Arc<Job>>,
 }
 
 /// One chunk, as the step sees it.
@@ -73,6 +78,7 @@ impl Device {
             outputs,
             chunk: None,
             always_stage: false,
+            job: None,
         }
     }
 }

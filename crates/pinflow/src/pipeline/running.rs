@@ -69,12 +69,14 @@ impl Running {
     /// # Safety
     /// The result is dropped before the pipeline's ends are, and is their only user.
     pub(super) unsafe fn new(pipeline: &Pipeline<'_>) -> Result<Self> {
-        let Pipeline { ref device, ref queue, ref inputs, ref outputs, chunk, always_stage } =
-            *pipeline;
+        let Pipeline {
+            ref device, ref queue, ref inputs, ref outputs, chunk, always_stage, ..
+        } = *pipeline;
         device.driver().check()?;
         let queue = queue.clone().map_or_else(|| device.queue(), Ok)?;
         device.check_owns(queue.device(), "queue")?;
-        let (job, two_way) = (Arc::new(Job::new()), !inputs.is_empty() && !outputs.is_empty());
+        let two_way = (pipeline.job.is_some() || !inputs.is_empty()) && !outputs.is_empty();
+        let job = pipeline.job.clone().unwrap_or_else(|| Arc::new(Job::new()));
 
         let mut total = None;
         let mut side = |name: String, host: Layout, dtype: DType, end: HostEnd| {

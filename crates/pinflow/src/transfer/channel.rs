@@ -120,7 +120,17 @@ impl Channel {
         self.check()
     }
 
-    fn is_idle(&self) -> bool {
+    /// Stops the transfers that are left, and forgets those that failed. It does not wait.
+    pub(crate) fn cancel(&mut self) {
+        self.transfers.retain(|transfer| !transfer.is_released());
+        if !self.transfers.is_empty() {
+            let stopped = Error::new(ErrorKind::Cancelled, "the job was stopped");
+            self.transfers.iter().for_each(|transfer| transfer.fail(stopped.clone()));
+            self.engine.update(|_| {});
+        }
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
         self.transfers.iter().all(|transfer| transfer.is_released())
     }
 }
@@ -130,12 +140,8 @@ impl Drop for Channel {
         if self.engine.driver().is_forked() {
             return std::mem::forget(self.server.take());
         }
-        if !self.is_idle() {
-            let stopped = Error::new(ErrorKind::Cancelled, "the job was stopped");
-            self.transfers.iter().for_each(|transfer| transfer.fail(stopped.clone()));
-            self.engine.update(|_| {});
-            self.engine.wait(self.port.job.id(), None, || self.is_idle());
-        }
+        self.cancel();
+        self.engine.wait(self.port.job.id(), None, || self.is_idle());
         if let Some((thread, closed)) = self.server.take() {
             closed.store(true, Release);
             self.engine.wake_waiters();

@@ -16,7 +16,7 @@ use crate::{DType, Destination, Error, Hints, Result, Source};
 thread_local!(static IN_CALLBACK: Cell<bool> = const { Cell::new(false) });
 
 /// Whether this thread is inside a source or sink, and so holds staging memory.
-pub(super) fn in_callback() -> bool {
+pub(crate) fn in_callback() -> bool {
     IN_CALLBACK.get()
 }
 

@@ -108,6 +108,11 @@ impl Job {
         lock(&self.account).busy[stage as usize].total += time;
     }
 
+    /// How long `stage` has been busy so far.
+    pub(crate) fn busy(&self, stage: Stage) -> Duration {
+        lock(&self.account).busy[stage as usize].read(Instant::now())
+    }
+
     /// Counts `moved` bytes on the device's side, made from `read` bytes of a source.
     pub(super) fn count(&self, direction: Direction, choice: Choice, moved: usize, read: usize) {
         let mut account = lock(&self.account);

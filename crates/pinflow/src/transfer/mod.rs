@@ -36,10 +36,11 @@ mod tuner;
 
 pub(crate) use channel::{Channel, Pace, Port};
 pub(crate) use engine::{Engine, Options};
-pub(crate) use host_end::HostEnd;
+pub(crate) use host_end::{HostEnd, in_callback};
 pub(crate) use job::{Job, Stage};
 pub(crate) use kernel_clock::KernelClock;
 pub(crate) use plan::KNOBS;
+pub(crate) use plan::SHORTEST_DIRECT_RUN;
 pub use report::{Bottleneck, Report, Route, Traffic};
 pub(crate) use ticket::{Request, Transfer};
 

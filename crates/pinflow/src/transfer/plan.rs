@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 
 /// A shorter pinned run is packed with its neighbours, because each DMA costs microseconds.
-const SHORTEST_DIRECT_RUN: usize = 256 << 10;
+pub(crate) const SHORTEST_DIRECT_RUN: usize = 256 << 10;
 
 /// Elements that all take one route.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -17,9 +17,12 @@ pub enum Route {
     InPlace,
     /// The driver copied them from or to ordinary memory.
     Pageable,
+    /// The link moved them straight from the source's own memory, which a feed pinned in place.
+    Registered,
 }
 
 impl Route {
+    /// Those that the engine tells apart. To it, registered memory is just pinned.
     pub(super) const ALL: [Self; 4] = [Self::Staged, Self::Direct, Self::InPlace, Self::Pageable];
 }
 
@@ -30,6 +33,7 @@ impl fmt::Display for Route {
             Self::Direct => "direct",
             Self::InPlace => "in-place",
             Self::Pageable => "pageable",
+            Self::Registered => "registered",
         })
     }
 }

@@ -1,0 +1,212 @@
+//! An order laid over a set of records and cut into batches, with a cursor.
+//!
+//! Every index that it yields has been checked against the set.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::order::Kind;
+use super::shuffle::Shuffle;
+use super::{Order, Position};
+use crate::copy::check_indices;
+use crate::{Error, ErrorKind, Result};
+
+/// The visits of one batch.
+#[derive(Clone, Debug)]
+pub(super) struct Visits {
+    pub indices: Arc<[usize]>,
+    pub start: Position,
+}
+
+pub(super) struct Course {
+    order: Order,
+    records: usize,
+    batch_size: usize,
+    drop_last: bool,
+    /// The visits of this rank's share of an epoch, those of a dropped batch included.
+    share: usize,
+    cursor: Position,
+    requests: VecDeque<Arc<[usize]>>,
+}
+
+impl Course {
+    pub(super) fn new(
+        order: Order,
+        records: usize,
+        batch_size: usize,
+        drop_last: bool,
+    ) -> Result<Self> {
+        let Order { rank, ranks, start, .. } = order;
+        if batch_size == 0 {
+            return Err(Error::invalid("a batch needs at least one record"));
+        } else if rank >= ranks {
+            let message = format!("there is no rank {rank} among {ranks}: ranks count from 0");
+            return Err(Error::invalid(message));
+        }
+        let visits = match &order.kind {
+            Kind::Shuffled { block: 0, .. } => {
+                return Err(Error::invalid("a block shuffle needs at least one record a block"));
+            }
+            Kind::Requested if (ranks, order.epochs, start) != (1, 1, Position::default()) => {
+                let message = "a requested order has no epochs, shards or position to resume from";
+                return Err(Error::invalid(message));
+            }
+            Kind::Requested => 0,
+            Kind::Sequential | Kind::Shuffled { .. } => records,
+            Kind::Listed(indices) => check_indices(indices, records).map(|()| indices.len())?,
+        };
+        let share = visits / ranks;
+        if start.offset > share {
+            let message =
+                format!("cannot resume after {} visits: an epoch has only {share}", start.offset);
+            return Err(Error::new(ErrorKind::OutOfRange, message));
+        }
+        let requests = VecDeque::new();
+        let mut course =
+            Self { order, records, batch_size, drop_last, share, cursor: start, requests };
+        course.skip_to_a_batch();
+        Ok(course)
+    }
+
+    /// The same batches of the same set, in another order.
+    pub(super) fn with_order(&self, order: Order) -> Result<Self> {
+        Self::new(order, self.records, self.batch_size, self.drop_last)
+    }
+
+    pub(super) fn order(&self) -> &Order {
+        &self.order
+    }
+
+    pub(super) fn records(&self) -> usize {
+        self.records
+    }
+
+    pub(super) fn batch_size(&self) -> usize {
+        self.batch_size
+    }
+
+    /// Where the next batch starts.
+    pub(super) fn cursor(&self) -> Position {
+        self.cursor
+    }
+
+    pub(super) fn is_requested(&self) -> bool {
+        matches!(self.order.kind, Kind::Requested)
+    }
+
+    /// Whether one batch may hold a record twice.
+    pub(super) fn may_repeat(&self) -> bool {
+        matches!(self.order.kind, Kind::Listed(_) | Kind::Requested)
+    }
+
+    /// How many consecutive records a batch can be expected to have in a row.
+    pub(super) fn run_len(&self) -> usize {
+        match self.order.kind {
+            Kind::Sequential if self.order.ranks == 1 => self.batch_size,
+            Kind::Shuffled { block, .. } => block.min(self.batch_size),
+            _ => 1,
+        }
+    }
+
+    /// The visits of a whole epoch.
+    pub(super) fn epoch_len(&self) -> usize {
+        self.len_from(0)
+    }
+
+    fn len_from(&self, offset: usize) -> usize {
+        let left = self.share - offset;
+        if self.drop_last { left - left % self.batch_size } else { left }
+    }
+
+    pub(super) fn batches_left(&self) -> usize {
+        self.requests.len() + self.left(|visits| visits.div_ceil(self.batch_size))
+    }
+
+    pub(super) fn visits_left(&self) -> usize {
+        self.requests.iter().map(|batch| batch.len()).sum::<usize>() + self.left(|visits| visits)
+    }
+
+    fn left(&self, count: impl Fn(usize) -> usize) -> usize {
+        if self.is_requested() || self.cursor.epoch >= self.order.epochs {
+            return 0;
+        }
+        let later =
+            (self.order.epochs - self.cursor.epoch - 1).saturating_mul(count(self.epoch_len()));
+        later.saturating_add(count(self.len_from(self.cursor.offset)))
+    }
+
+    /// Adds batches to a requested order: all of them, or after an error none.
+    pub(super) fn request(&mut self, indices: &[usize]) -> Result<()> {
+        if !self.is_requested() {
+            return Err(Error::invalid("this feed has a fixed order: use Order::requested"));
+        }
+        check_indices(indices, self.records)?;
+        let kept = |batch: &&[usize]| !self.drop_last || batch.len() == self.batch_size;
+        self.requests.extend(indices.chunks(self.batch_size).filter(kept).map(Arc::from));
+        Ok(())
+    }
+
+    /// The size of the next batch, if there is one.
+    pub(super) fn next_len(&self) -> Option<usize> {
+        if self.is_requested() {
+            return self.requests.front().map(|batch| batch.len());
+        }
+        let running = self.cursor.epoch < self.order.epochs;
+        running.then(|| self.len_from(self.cursor.offset).min(self.batch_size))
+    }
+
+    /// Takes the next batch, whose size `next_len` gave.
+    pub(super) fn advance(&mut self, len: usize) -> Visits {
+        let start = self.cursor;
+        self.cursor.offset += len;
+        let indices = self.requests.pop_front().unwrap_or_else(|| {
+            self.skip_to_a_batch();
+            self.visits(start.epoch, start.offset..start.offset + len).collect()
+        });
+        Visits { indices, start }
+    }
+
+    fn skip_to_a_batch(&mut self) {
+        let Position { epoch, offset } = self.cursor;
+        if !self.is_requested() && epoch < self.order.epochs && self.len_from(offset) == 0 {
+            let epoch = if self.epoch_len() == 0 { self.order.epochs } else { epoch + 1 };
+            self.cursor = Position { epoch, offset: 0 };
+        }
+    }
+
+    /// The records at some offsets of this rank's share of `epoch`.
+    pub(super) fn visits(
+        &self,
+        epoch: usize,
+        offsets: Range<usize>,
+    ) -> impl DoubleEndedIterator<Item = usize> {
+        let (shuffle, (first, step)) = (self.shuffle(epoch), self.dealing());
+        let positions = offsets.map(move |offset| first + offset * step);
+        positions.map(move |position| match (&shuffle, &self.order.kind) {
+            (Some(shuffle), _) => shuffle.record_at(position),
+            (None, Kind::Listed(indices)) => indices[position],
+            (None, _) => position,
+        })
+    }
+
+    pub(super) fn shuffle(&self, epoch: usize) -> Option<Shuffle> {
+        let Kind::Shuffled { seed, block } = self.order.kind else { return None };
+        Some(Shuffle::new(self.records, block, seed, epoch))
+    }
+
+    /// The offset in this rank's share of a position in the whole epoch, if it is visited.
+    pub(super) fn offset_of(&self, position: usize) -> Option<usize> {
+        let (first, step) = self.dealing();
+        let from_first = position.checked_sub(first).filter(|n| n.is_multiple_of(step))?;
+        Some(from_first / step).filter(|&offset| offset < self.epoch_len())
+    }
+
+    /// This rank's first position in the whole epoch, and the distance to its next.
+    fn dealing(&self) -> (usize, usize) {
+        match self.order.kind {
+            Kind::Shuffled { block: 2.., .. } => (self.order.rank * self.share, 1),
+            _ => (self.order.rank, self.order.ranks),
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Seeded permutations that take no memory: any position, and its inverse, in constant time.
+//!
+//! The results are part of the public interface, so nothing here may change them. It uses only
+//! 64-bit integer arithmetic, which is the same on every platform.
+
+const ROUNDS: usize = 6;
+/// With shorter sides, so few rounds would leave a bias that shows.
+const SHORTEST_SIDE: u64 = 16;
+const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// A permutation of `0..len`: a Feistel network on the smallest square that holds those numbers,
+/// applied again while the result lies past them.
+#[derive(Clone, Debug)]
+struct Permutation {
+    len: u64,
+    side: u64,
+    keys: [u64; ROUNDS],
+}
+
+impl Permutation {
+    fn new(len: usize, seed: u64, epoch: usize) -> Self {
+        let start = mix(mix(seed.wrapping_add(GOLDEN)) ^ epoch as u64);
+        let key = |round| mix(start.wrapping_add(GOLDEN.wrapping_mul(round as u64 + 1)));
+        let side = ((len as u64).saturating_sub(1).isqrt() + 1).max(SHORTEST_SIDE);
+        Self { len: len as u64, side, keys: std::array::from_fn(key) }
+    }
+
+    fn forward(&self, position: usize) -> usize {
+        self.walk(position, |halves| {
+            let round = |(high, low), &key| (low, self.wrap(high + self.scatter(low, key)));
+            self.keys.iter().fold(halves, round)
+        })
+    }
+
+    fn backward(&self, value: usize) -> usize {
+        self.walk(value, |halves| {
+            let undo =
+                |(high, low), &key| (self.wrap(low + self.side - self.scatter(high, key)), high);
+            self.keys.iter().rfold(halves, undo)
+        })
+    }
+
+    fn walk(&self, from: usize, step: impl Fn((u64, u64)) -> (u64, u64)) -> usize {
+        let mut halves = (from as u64 / self.side, from as u64 % self.side);
+        loop {
+            halves = step(halves);
+            let to = halves.0 * self.side + halves.1;
+            if to < self.len {
+                return to as usize;
+            }
+        }
+    }
+
+    /// A number below `side`.
+    fn scatter(&self, half: u64, key: u64) -> u64 {
+        ((mix(half ^ key) >> 32) * self.side) >> 32
+    }
+
+    fn wrap(&self, sum: u64) -> u64 {
+        sum.min(sum.wrapping_sub(self.side))
+    }
+}
+
+/// The output function of SplitMix64.
+fn mix(x: u64) -> u64 {
+    let x = (x ^ x >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let x = (x ^ x >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    x ^ x >> 31
+}
+
+/// Blocks of consecutive records in a random order. The last block may be short.
+#[derive(Clone, Debug)]
+pub(super) struct Shuffle {
+    blocks: Permutation,
+    block: usize,
+    /// The position that follows the short block, and how many records that block lacks.
+    gap: (usize, usize),
+}
+
+impl Shuffle {
+    pub(super) fn new(records: usize, block: usize, seed: u64, epoch: usize) -> Self {
+        let block = block.clamp(1, records.max(1));
+        let count = records.div_ceil(block);
+        let blocks = Permutation::new(count, seed, epoch);
+        let gap = match count * block - records {
+            0 => (records, 0),
+            lack => ((blocks.backward(count - 1) + 1) * block - lack, lack),
+        };
+        Self { blocks, block, gap }
+    }
+
+    pub(super) fn record_at(&self, position: usize) -> usize {
+        if self.block == 1 {
+            return self.blocks.forward(position);
+        }
+        let padded = position + if position >= self.gap.0 { self.gap.1 } else { 0 };
+        self.blocks.forward(padded / self.block) * self.block + padded % self.block
+    }
+
+    pub(super) fn position_of(&self, record: usize) -> usize {
+        let padded = self.blocks.backward(record / self.block) * self.block + record % self.block;
+        padded - if padded >= self.gap.0 { self.gap.1 } else { 0 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn every_record_has_one_position(
+            records in 0..700usize, block in 1..40usize, seed: u64, epoch: usize,
+        ) {
+            let shuffle = Shuffle::new(records, block, seed, epoch);
+            for position in 0..records {
+                let record = shuffle.record_at(position);
+                prop_assert!(record < records);
+                prop_assert_eq!(shuffle.position_of(record), position);
+            }
+        }
+    }
+
+    /// Pearson's statistic, in standard deviations above what chance gives.
+    fn excess(counts: &[usize]) -> f64 {
+        let mean = counts.iter().sum::<usize>() as f64 / counts.len() as f64;
+        let statistic: f64 = counts.iter().map(|&n| (n as f64 - mean).powi(2) / mean).sum();
+        let freedom = counts.len() as f64 - 1.0;
+        (statistic - freedom) / (2.0 * freedom).sqrt()
+    }
+
+    #[test]
+    fn all_orders_of_a_small_set_are_equally_likely() {
+        let mut counts = std::collections::BTreeMap::new();
+        for epoch in 0..12_000 {
+            let shuffle = Shuffle::new(5, 1, 7, epoch);
+            *counts.entry([0, 1, 2, 3, 4].map(|at| shuffle.record_at(at))).or_insert(0) += 1;
+        }
+        assert_eq!(counts.len(), 120);
+        assert!(excess(&counts.into_values().collect::<Vec<_>>()) < 4.0);
+    }
+
+    #[test]
+    fn a_record_says_nothing_about_the_next() {
+        const RECORDS: usize = 1000;
+        let mut steps = [0; RECORDS];
+        for seed in 0..500 {
+            let shuffle = Shuffle::new(RECORDS, 1, seed, 0);
+            for at in 1..RECORDS {
+                steps[(RECORDS + shuffle.record_at(at) - shuffle.record_at(at - 1)) % RECORDS] += 1;
+            }
+        }
+        assert!(excess(&steps[1..]) < 4.0);
+    }
+}

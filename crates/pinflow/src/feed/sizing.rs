@@ -1,0 +1,68 @@
+//! How many records a feed's cache holds, and how far the feed looks ahead. Pure functions.
+
+use crate::memory::DevicePool;
+
+/// Batches in flight add up to this, which keeps the staging ring full with room to spare.
+const AHEAD_BYTES: usize = 128 << 20;
+const DEPTHS: std::ops::RangeInclusive<usize> = 2..=16;
+
+/// The slots of a cache for `wanted` records that stays within `budget`, and how many of them one
+/// allocation holds. `records` has the bytes of one record of each source.
+pub(super) fn cache(
+    records: &[usize],
+    wanted: usize,
+    budget: usize,
+    max_allocation: usize,
+) -> (usize, usize) {
+    let widest = records.iter().copied().max().unwrap_or(0);
+    let part_len = max_allocation.checked_div(widest).unwrap_or(0).min(wanted);
+    if part_len == 0 {
+        return (0, 0);
+    }
+    let part = |len: usize| {
+        let footprints = records.iter().map(|bytes| DevicePool::footprint(bytes * len));
+        footprints.fold(0, usize::saturating_add)
+    };
+    let whole_parts = (budget / part(part_len)).min(wanted / part_len);
+    let left = budget - whole_parts * part(part_len);
+    let (mut fits, mut too_many) = (0, part_len.min(wanted - whole_parts * part_len + 1));
+    while too_many - fits > 1 {
+        let middle = fits.midpoint(too_many);
+        if part(middle) <= left { fits = middle } else { too_many = middle }
+    }
+    (whole_parts * part_len + fits, part_len)
+}
+
+/// How many batches to have on their way, when each takes `bytes` of the `available` memory.
+pub(super) fn depth(bytes: usize, available: usize) -> usize {
+    let bytes = bytes.max(1);
+    let wanted = AHEAD_BYTES.div_ceil(bytes).clamp(*DEPTHS.start(), *DEPTHS.end());
+    // The caller's step may allocate too, so it is left half, beside the batches that it works on.
+    wanted.min((available / 2 / bytes).saturating_sub(1)).max(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_cache_is_the_largest_that_keeps_to_its_budget(
+            records in prop::collection::vec(1..700usize, 1..4),
+            wanted in 1..300usize,
+            budget in 0..200_000usize,
+            max_allocation in 700..100_000usize,
+        ) {
+            let (slots, part_len) = cache(&records, wanted, budget, max_allocation);
+            let taken = |slots: usize| -> usize {
+                let parts = (0..slots).step_by(part_len).map(|first| part_len.min(slots - first));
+                parts.flat_map(|len| records.iter().map(move |r| DevicePool::footprint(r * len))).sum()
+            };
+            prop_assert!(slots <= wanted && taken(slots) <= budget);
+            prop_assert!(slots == wanted || taken(slots + 1) > budget);
+            prop_assert!(records.iter().all(|bytes| bytes * part_len <= max_allocation));
+        }
+    }
+}
