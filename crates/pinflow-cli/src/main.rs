@@ -2,6 +2,7 @@
 
 mod common;
 
+mod bench;
 mod devices;
 mod info;
 mod run;
@@ -30,6 +31,8 @@ enum Command {
     Info(info::Args),
     /// List the devices, and why a driver has none
     Devices(devices::Args),
+    /// Measure every route beside the link and the naive ways
+    Bench(bench::Args),
 }
 
 impl Command {
@@ -38,6 +41,7 @@ impl Command {
             Self::Run(args) => run::execute(&args),
             Self::Info(args) => info::execute(&args),
             Self::Devices(args) => devices::execute(&args),
+            Self::Bench(args) => bench::execute(&args),
         }
     }
 }
