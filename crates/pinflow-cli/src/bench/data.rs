@@ -15,13 +15,18 @@ pub fn fill<T: Send>(values: &mut [T], value: impl Fn(usize) -> T + Sync) {
     let (share, value) = (share(values.len()), &value);
     std::thread::scope(|scope| {
         for (part, values) in values.chunks_mut(share).enumerate() {
-            scope.spawn(move || values.iter_mut().zip(part * share..).for_each(|(v, i)| *v = value(i)));
+            scope.spawn(move || {
+                values.iter_mut().zip(part * share..).for_each(|(v, i)| *v = value(i))
+            });
         }
     });
 }
 
 /// An ordinary vector, in whatever pages the allocator gives.
-pub fn pageable<T: Clone + Default + Send>(len: usize, value: impl Fn(usize) -> T + Sync) -> Vec<T> {
+pub fn pageable<T: Clone + Default + Send>(
+    len: usize,
+    value: impl Fn(usize) -> T + Sync,
+) -> Vec<T> {
     let mut values = vec![T::default(); len];
     fill(&mut values, value);
     values
@@ -32,7 +37,9 @@ pub fn check(job: &str, values: &[f32], expected: impl Fn(usize) -> f32 + Sync) 
     let (share, expected) = (share(values.len()), &expected);
     let wrong = std::thread::scope(|scope| {
         let search = |start: usize| {
-            scope.spawn(move || (start..values.len().min(start + share)).find(|&i| values[i] != expected(i)))
+            scope.spawn(move || {
+                (start..values.len().min(start + share)).find(|&i| values[i] != expected(i))
+            })
         };
         let searches: Vec<_> = (0..values.len()).step_by(share).map(search).collect();
         let join = |search: std::thread::ScopedJoinHandle<_>| {

@@ -31,7 +31,8 @@ pub fn run(bench: &mut Bench, link: Link) -> Result<()> {
         std::fs::remove_file(&path).map_err(pinflow::Error::from)?;
         Result::<_>::Ok(timing)
     };
-    let npy = Reference::new(".npy", cached("stack.npy", "Cached .npy file", link.up.at_least(0.8))?);
+    let npy =
+        Reference::new(".npy", cached("stack.npy", "Cached .npy file", link.up.at_least(0.8))?);
     cached("stack.tif", "Cached TIFF stack", npy.at_least(0.9))?;
     cached("stack.mrc", "Cached MRC stack", npy.at_least(0.9))?;
     safetensors(bench, &folder.path().join("model.safetensors"), link)
@@ -71,7 +72,8 @@ fn safetensors(bench: &mut Bench, path: &Path, link: Link) -> Result<()> {
         starts.push(starts[index] + len);
     }
     let header = serde_json::Value::from(header).to_string();
-    let (size, half) = ((header.len() as u64).to_le_bytes(), bytemuck::cast_slice(&bench.pinned[0]));
+    let (size, half) =
+        ((header.len() as u64).to_le_bytes(), bytemuck::cast_slice(&bench.pinned[0]));
     write_parts(path, &[&size, header.as_bytes(), half, half])?;
 
     let (gpu, mut last) = (bench.gpu.clone(), Vec::new());
@@ -107,9 +109,14 @@ fn cold(bench: &mut Bench, path: &Path) -> Result<()> {
         while std::io::Read::read(&mut file, room)? > 0 {}
         Ok(())
     };
-    let disk = bench.rows.reference("disk", "The disk, read in order", repeat_then(1, bytes, read, evicted)?)?;
+    let disk = bench.rows.reference(
+        "disk",
+        "The disk, read in order",
+        repeat_then(1, bytes, read, evicted)?,
+    )?;
     let (source, mut buffer) = (pinflow_formats::open(path)?, bench.gpu.zeros::<f32>(bench.len)?);
-    let timing = repeat_then(1, bytes, || buffer.upload(&source).and_then(|_| buffer.wait()), evicted)?;
+    let timing =
+        repeat_then(1, bytes, || buffer.upload(&source).and_then(|_| buffer.wait()), evicted)?;
     bench.check("the cold read", &mut buffer, value)?;
     bench.rows.add("Cold .npy file", timing, disk)
 }

@@ -76,6 +76,10 @@ struct Link {
 }
 
 pub fn execute(args: &Args) -> Result<Outcome> {
+    for pair in std::env::var("KNOBS").unwrap_or_default().split_whitespace() {
+        let (k, v) = pair.split_once('=').unwrap();
+        pinflow::set_knob(k.parse().unwrap(), v.parse::<Bytes>().unwrap().0);
+    }
     let gpu = args.device.open()?;
     let info = gpu.info().clone();
     if info.api == Api::Sim {
@@ -93,8 +97,11 @@ pub fn execute(args: &Args) -> Result<Outcome> {
 
     let len = size / size_of::<f32>();
     let (native, pinned) = (Native::new(&gpu)?, [gpu.pinned(len)?, gpu.pinned(len)?]);
-    let mut bench = Bench { gpu, native, len, runs: args.runs.into(), pinned, rows: Rows::default() };
-    for group in Group::value_variants().iter().filter(|g| args.only.is_empty() || args.only.contains(g)) {
+    let mut bench =
+        Bench { gpu, native, len, runs: args.runs.into(), pinned, rows: Rows::default() };
+    for group in
+        Group::value_variants().iter().filter(|g| args.only.is_empty() || args.only.contains(g))
+    {
         let name = group.to_possible_value().map(|value| value.get_name().to_owned());
         bench.rows.begin(name.unwrap_or_default())?;
         let link = bench.link()?;

@@ -11,8 +11,17 @@ use pinflow::{Api, Array, Device, Error, ErrorKind, Queue, Result};
 type Handle = *mut c_void;
 type Finish = unsafe extern "system" fn(Handle) -> i32;
 type CudaCopy = unsafe extern "system" fn(Handle, Handle, usize, Handle) -> i32;
-type OpenClCopy =
-    unsafe extern "system" fn(Handle, Handle, u32, usize, usize, Handle, u32, *const Handle, *mut Handle) -> i32;
+type OpenClCopy = unsafe extern "system" fn(
+    Handle,
+    Handle,
+    u32,
+    usize,
+    usize,
+    Handle,
+    u32,
+    *const Handle,
+    *mut Handle,
+) -> i32;
 
 /// The upload and the download, in that order.
 enum Calls {
@@ -53,7 +62,8 @@ impl Native {
                 }
                 Api::OpenCl => {
                     let cl = load(&["libOpenCL.so.1", "libOpenCL.so", "OpenCL.dll"])?;
-                    let [up, down] = ["clEnqueueWriteBuffer", "clEnqueueReadBuffer"].map(|n| symbol(cl, n));
+                    let [up, down] =
+                        ["clEnqueueWriteBuffer", "clEnqueueReadBuffer"].map(|n| symbol(cl, n));
                     Calls::OpenCl([up?, down?], symbol(cl, "clFlush")?, symbol(cl, "clFinish")?)
                 }
                 _ => Calls::Host,
@@ -76,7 +86,9 @@ impl Native {
     fn finish(&self, direction: usize) -> Result<()> {
         match self.calls {
             // SAFETY: the queue is live.
-            Calls::Cuda(_, finish) | Calls::OpenCl(_, _, finish) => status(unsafe { finish(self.queues[direction].1) }),
+            Calls::Cuda(_, finish) | Calls::OpenCl(_, _, finish) => {
+                status(unsafe { finish(self.queues[direction].1) })
+            }
             Calls::Host => Ok(()),
         }
     }
@@ -96,7 +108,12 @@ impl Bound<'_> {
         started.and(self.native.finish(DOWN))
     }
 
-    pub fn upload_while_downloading(&self, from: &[f32], other: &Self, to: &mut [f32]) -> Result<()> {
+    pub fn upload_while_downloading(
+        &self,
+        from: &[f32],
+        other: &Self,
+        to: &mut [f32],
+    ) -> Result<()> {
         // SAFETY: the copy is finished before the borrow ends.
         let started = unsafe { other.start(DOWN, 0, to.as_mut_ptr(), to.len()) };
         started.and(self.upload(0, from)).and(self.native.finish(DOWN))
@@ -118,7 +135,13 @@ impl Bound<'_> {
 
     /// # Safety
     /// `host` is `len` elements, free for this copy until the direction's queue is finished.
-    unsafe fn start(&self, direction: usize, first: usize, host: *mut f32, len: usize) -> Result<()> {
+    unsafe fn start(
+        &self,
+        direction: usize,
+        first: usize,
+        host: *mut f32,
+        len: usize,
+    ) -> Result<()> {
         assert!(first + len <= self.len);
         let (queue, offset, bytes) = (self.native.queues[direction].1, 4 * first, 4 * len);
         let (device, host) = (self.memory.wrapping_byte_add(offset), host.cast::<c_void>());
@@ -128,7 +151,17 @@ impl Bound<'_> {
             match self.native.calls {
                 Calls::Cuda(copy, _) => status(copy[direction](to, from, bytes, queue)),
                 Calls::OpenCl(copy, flush, _) => {
-                    status(copy[direction](queue, self.memory, 0, offset, bytes, host, 0, null(), null_mut()))?;
+                    status(copy[direction](
+                        queue,
+                        self.memory,
+                        0,
+                        offset,
+                        bytes,
+                        host,
+                        0,
+                        null(),
+                        null_mut(),
+                    ))?;
                     status(flush(queue))
                 }
                 Calls::Host => {

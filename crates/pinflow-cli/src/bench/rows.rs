@@ -38,7 +38,12 @@ impl Rows {
     }
 
     /// Adds a row that others are compared with.
-    pub fn reference(&mut self, name: &'static str, job: &str, timing: Timing) -> Result<Reference> {
+    pub fn reference(
+        &mut self,
+        name: &'static str,
+        job: &str,
+        timing: Timing,
+    ) -> Result<Reference> {
         self.push(job, timing, None).map(|()| Reference::new(name, timing))
     }
 

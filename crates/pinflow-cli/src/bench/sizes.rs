@@ -41,9 +41,15 @@ pub fn run(bench: &mut Bench, link: Link) -> Result<()> {
         let driver = |timing: Timing| Reference::new("driver", timing).at_least(NO_SLOWER);
         bench.rows.add(&format!("{size}, up"), up, driver(driver_up))?;
         bench.rows.add(&format!("{size}, down"), down, driver(driver_down))?;
-        if let Some((_, aim)) = [(4 << 20, 0.6), (64 << 20, 0.97)].into_iter().find(|a| a.0 == bytes) {
+        if let Some((_, aim)) =
+            [(4 << 20, 0.6), (64 << 20, 0.97)].into_iter().find(|a| a.0 == bytes)
+        {
             bench.rows.add(&format!("{size}, up, beside the link"), up, link.up.at_least(aim))?;
-            bench.rows.add(&format!("{size}, down, beside the link"), down, link.down.at_least(aim))?;
+            bench.rows.add(
+                &format!("{size}, down, beside the link"),
+                down,
+                link.down.at_least(aim),
+            )?;
         }
     }
     Ok(())

@@ -70,7 +70,8 @@ fn pageable(
 
 fn baselines(bench: &mut Bench, values: &[f32], existing: &mut [f32], link: Link) -> Result<()> {
     let (runs, bytes) = (bench.runs.min(3), bench.bytes());
-    let [mut direct, mut staged] = [bench.gpu.zeros::<f32>(bench.len)?, bench.gpu.zeros(bench.len)?];
+    let [mut direct, mut staged] =
+        [bench.gpu.zeros::<f32>(bench.len)?, bench.gpu.zeros(bench.len)?];
     data::fill(existing, |_| -1.0);
     let bound = bench.native.bind(&mut direct)?;
     let up = timing::repeat(runs, bytes, || bound.upload(0, values))?;

@@ -47,7 +47,7 @@ impl Setting {
 
     fn guess(workload: Workload, options: &Options) -> Self {
         let plain = workload.contiguous && !workload.converting && !workload.two_way;
-        let cached = !workload.in_memory || (workload.direction == Direction::Up && plain);
+        let cached = !workload.in_memory || plain;
         let store = if cached { Store::Cached } else { Store::Streaming };
         let store = [store, Store::Cached, Store::Streaming][super::plan::knob(7)];
         Self { store, threads: options.threads, chunk: options.chunk.unwrap_or(4 << 20) }
