@@ -41,7 +41,7 @@ pub use memory::{Pinned, Usage, pinned_usage, set_pinned_budget};
 
 pub use transfer::{Bottleneck, Report, Route, Traffic};
 
-pub use array::{Array, Buffer, HostBuffer, HostBufferMut, Pending, TransferError};
+pub use array::{Array, Buffer, HostBuffer, HostBufferMut, Images, Pending, TransferError};
 pub use device::{Device, DeviceBuilder};
 pub use queue::{Access, Arg, DevicePtr, Kernel, Queue, Region, Stream, Use};
 

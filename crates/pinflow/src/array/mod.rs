@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod buffer;
+mod images;
 mod pending;
 mod transfers;
 
@@ -11,6 +12,7 @@ use std::mem::ManuallyDrop;
 use std::time::{Duration, Instant};
 
 pub use buffer::Buffer;
+pub use images::Images;
 pub use pending::{HostBuffer, HostBufferMut, Pending, TransferError};
 
 use crate::backend::{RawMemory, omits};

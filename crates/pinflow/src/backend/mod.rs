@@ -14,6 +14,7 @@ mod driver;
 #[cfg(test)]
 mod header_check;
 pub(crate) mod host;
+mod images;
 mod info;
 mod kernel;
 mod launch;
@@ -28,6 +29,7 @@ use std::time::Duration;
 
 pub(crate) use command::{Command, Place};
 pub(crate) use driver::{Driver, Event, QueueHandle, omits};
+pub(crate) use images::{Imaging, Stack};
 pub use info::{Api, DeviceInfo};
 pub use kernel::{Grid, HostArgs, KernelSource};
 pub(crate) use kernel::{RawArg, RawKernel};
@@ -145,6 +147,11 @@ pub(crate) trait Backend: Send + Sync + 'static {
 
     /// Compiles or loads the form of `source` that suits this device.
     fn build(&self, source: &KernelSource) -> Result<Box<dyn RawKernel>>;
+
+    /// Present where the driver has images.
+    fn imaging(&self) -> Option<&dyn Imaging> {
+        None
+    }
 
     /// Present where the host can work in the memory that kernels use.
     fn mapping(&self) -> Option<&dyn Mapping> {

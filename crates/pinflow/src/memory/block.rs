@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::Fence;
 use super::budget::Charge;
-use crate::backend::{Driver, RawMemory, omits};
+use crate::backend::{Driver, RawMemory, Stack, omits};
 use crate::sync::lock;
 use crate::{Error, ErrorKind, Result};
 
@@ -25,6 +25,14 @@ pub(crate) enum Mode {
     Write,
     /// Replaces them all, so a failed earlier write does not matter.
     Overwrite,
+}
+
+/// What a block was allocated as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Form {
+    Plain,
+    Mappable,
+    Images(Stack),
 }
 
 /// An earlier use that a new one must follow.
@@ -63,7 +71,7 @@ pub(crate) struct Block {
     driver: Arc<Driver>,
     memory: RawMemory,
     capacity: usize,
-    mappable: bool,
+    form: Form,
     /// Present if the memory is ours to free.
     charge: Option<Charge>,
     uses: Mutex<Uses>,
@@ -73,22 +81,23 @@ impl Block {
     pub(super) fn allocate(
         driver: &Arc<Driver>,
         bytes: usize,
-        mappable: bool,
+        form: Form,
         charge: Charge,
     ) -> Result<Self> {
-        let memory = driver.call(|backend| match backend.mapping().filter(|_| mappable) {
-            Some(mapping) => mapping.alloc_mappable(bytes),
-            None => backend.alloc(bytes),
+        let memory = driver.call(|backend| match (form, backend.mapping(), backend.imaging()) {
+            (Form::Mappable, Some(mapping), _) => mapping.alloc_mappable(bytes),
+            (Form::Images(stack), _, Some(imaging)) => imaging.alloc_images(stack),
+            _ => backend.alloc(bytes),
         })?;
         let mut block = Self::borrowed(driver, memory, bytes);
-        (block.mappable, block.charge) = (mappable, Some(charge));
+        (block.form, block.charge) = (form, Some(charge));
         Ok(block)
     }
 
     /// Tracks memory that someone else frees.
     pub(crate) fn borrowed(driver: &Arc<Driver>, memory: RawMemory, capacity: usize) -> Self {
         let (driver, uses) = (driver.clone(), Mutex::default());
-        Self { driver, memory, capacity, mappable: false, charge: None, uses }
+        Self { driver, memory, capacity, form: Form::Plain, charge: None, uses }
     }
 
     pub(crate) fn memory(&self) -> RawMemory {
@@ -101,7 +110,16 @@ impl Block {
 
     /// Whether transfers map it, and work in place.
     pub(crate) fn is_mappable(&self) -> bool {
-        self.mappable
+        self.form == Form::Mappable
+    }
+
+    /// Whether it is a stack of images, which only kernels can read.
+    pub(crate) fn is_images(&self) -> bool {
+        matches!(self.form, Form::Images(_))
+    }
+
+    pub(super) fn form(&self) -> Form {
+        self.form
     }
 
     pub(crate) fn is_ours(&self) -> bool {
@@ -178,7 +196,12 @@ impl Block {
             return Err(Error::new(ErrorKind::DeviceLost, "the memory may still be in use"));
         }
         // SAFETY: the memory is ours, and every use of it is over.
-        self.driver.release(|backend| unsafe { backend.free(self.memory) })
+        self.driver.release(|backend| unsafe {
+            match backend.imaging().filter(|_| self.is_images()) {
+                Some(imaging) => imaging.free_images(self.memory),
+                None => backend.free(self.memory),
+            }
+        })
     }
 }
 

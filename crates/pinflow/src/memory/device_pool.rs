@@ -6,9 +6,10 @@
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
+use super::block::Form;
 use super::budget::{Budget, Charge, fits};
 use super::{Block, Usage};
-use crate::backend::{Driver, RawMemory};
+use crate::backend::{Driver, RawMemory, Stack};
 use crate::sync::{Backoff, lock};
 use crate::{Bytes, Error, ErrorKind, Result};
 
@@ -47,6 +48,15 @@ impl DevicePool {
     }
 
     pub(crate) fn take(&self, bytes: usize, mappable: bool) -> Result<Block> {
+        self.take_as(bytes, if mappable { Form::Mappable } else { Form::Plain })
+    }
+
+    /// Needs a backend that supports `stack`.
+    pub(crate) fn take_images(&self, bytes: usize, stack: Stack) -> Result<Block> {
+        self.take_as(bytes, Form::Images(stack))
+    }
+
+    fn take_as(&self, bytes: usize, form: Form) -> Result<Block> {
         self.driver.check()?;
         if bytes == 0 {
             return Ok(Block::borrowed(&self.driver, RawMemory(0), 0));
@@ -62,18 +72,18 @@ impl DevicePool {
             return Err(Error::new(ErrorKind::OutOfMemory, message));
         }
         let bytes = Self::footprint(bytes).min(info.max_allocation);
-        if let Some(block) = self.reuse(bytes, mappable, false) {
+        if let Some(block) = self.reuse(bytes, form, false) {
             return Ok(block);
         }
         // Other libraries share the device, so a large idle hoard counts as pressure too.
         if self.idle_bytes() > self.usage().limit / 4 {
             self.trim();
         }
-        self.allocate(bytes, mappable).or_else(|error| {
+        self.allocate(bytes, form).or_else(|error| {
             if error.kind() != ErrorKind::OutOfMemory {
                 return Err(error);
             }
-            self.reuse(bytes, mappable, true).map_or_else(|| self.squeeze(bytes, mappable), Ok)
+            self.reuse(bytes, form, true).map_or_else(|| self.squeeze(bytes, form), Ok)
         })
     }
 
@@ -130,10 +140,9 @@ impl DevicePool {
     }
 
     /// Prefers a block that nothing uses, since a busy one would tie its new owner to an old queue.
-    fn reuse(&self, bytes: usize, mappable: bool, even_if_busy: bool) -> Option<Block> {
+    fn reuse(&self, bytes: usize, form: Form, even_if_busy: bool) -> Option<Block> {
         let mut idle = lock(&self.idle);
-        let suits =
-            |block: &Block| block.is_mappable() == mappable && fits(block.capacity(), bytes);
+        let suits = |block: &Block| block.form() == form && fits(block.capacity(), bytes);
         let unused = idle.iter().position(|b| suits(b) && b.poll_idle().unwrap_or(false));
         let position = unused.or_else(|| {
             let busy = idle.iter().filter(|block| suits(block)).count();
@@ -144,11 +153,11 @@ impl DevicePool {
     }
 
     /// Frees idle blocks as their uses end, until there is room or none is left.
-    fn squeeze(&self, bytes: usize, mappable: bool) -> Result<Block> {
+    fn squeeze(&self, bytes: usize, form: Form) -> Result<Block> {
         let backoff = Backoff::new();
         loop {
             let hopeless = self.trim() || self.available() < bytes;
-            match self.allocate(bytes, mappable) {
+            match self.allocate(bytes, form) {
                 Err(error) if error.kind() == ErrorKind::OutOfMemory && !hopeless => {
                     std::thread::sleep(backoff.nap());
                 }
@@ -165,8 +174,8 @@ impl DevicePool {
         })
     }
 
-    fn allocate(&self, bytes: usize, mappable: bool) -> Result<Block> {
-        Block::allocate(&self.driver, bytes, mappable, self.charge_as_is(bytes)?)
+    fn allocate(&self, bytes: usize, form: Form) -> Result<Block> {
+        Block::allocate(&self.driver, bytes, form, self.charge_as_is(bytes)?)
     }
 
     fn charge_as_is(&self, bytes: usize) -> Result<Charge> {

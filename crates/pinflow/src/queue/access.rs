@@ -80,6 +80,7 @@ pub struct DevicePtr<'s> {
     /// The start and the end of the elements that were asked for.
     pub(super) bounds: (usize, usize),
     pub(super) writable: bool,
+    pub(super) images: bool,
     pub(super) stream: &'s Stream<'s>,
 }
 
@@ -159,7 +160,8 @@ impl Access for Use<'_> {
         grant.uses = &grant.uses[1..];
         let memory = if array.is_empty() { RawMemory(0) } else { array.block().memory() };
         let (layout, bounds) = (array.layout(), (elements.start, elements.end));
-        DevicePtr { memory, layout, bounds, writable: mode != Mode::Read, stream: grant.stream }
+        let (writable, images) = (mode != Mode::Read, array.block().is_images());
+        DevicePtr { memory, layout, bounds, writable, images, stream: grant.stream }
     }
 }
 

@@ -87,6 +87,9 @@ impl<'s> Stream<'s> {
     pub fn copy(&self, from: DevicePtr<'_>, to: DevicePtr<'_>, region: Region) -> Result<()> {
         self.check(from, false)?;
         self.check(to, true)?;
+        if from.images {
+            return Err(Error::invalid("only a kernel can read a stack of images"));
+        }
         let dtype = from.layout.dtype();
         if dtype != to.layout.dtype() {
             return Err(Error::invalid(format!("cannot copy {} to {}", from.layout, to.layout)));

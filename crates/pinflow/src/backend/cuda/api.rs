@@ -24,6 +24,16 @@ types! {
     CUstreamCaptureMode = c_int;
     CUstreamCaptureStatus = c_int;
     CUDA_MEMCPY2D = Memcpy2d;
+    CUtexObject = usize;
+    CUarray_format = c_int;
+    CUresourcetype = c_int;
+    CUaddress_mode = c_int;
+    CUfilter_mode = c_int;
+    CUDA_ARRAY3D_DESCRIPTOR = super::images::ArrayDescriptor;
+    CUDA_RESOURCE_DESC = super::images::ResourceDescriptor;
+    CUDA_TEXTURE_DESC = super::images::TextureDescriptor;
+    CUDA_RESOURCE_VIEW_DESC = [usize; 14];
+    CUDA_MEMCPY3D = super::images::Memcpy3d;
 }
 
 #[repr(C)]
@@ -102,6 +112,9 @@ constants! {
         CU_DEVICE_ATTRIBUTE_MAX_PITCH = 11,
         CU_DEVICE_ATTRIBUTE_INTEGRATED = 18,
         CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY = 19,
+        CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_LAYERED_WIDTH = 27,
+        CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_LAYERED_HEIGHT = 28,
+        CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_LAYERED_LAYERS = 29,
         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
         CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED = 99,
@@ -125,6 +138,19 @@ constants! {
     CUmemorytype {
         CU_MEMORYTYPE_HOST = 1,
         CU_MEMORYTYPE_DEVICE = 2,
+        CU_MEMORYTYPE_ARRAY = 3,
+    }
+    CUarray_format {
+        CU_AD_FORMAT_FLOAT = 0x20,
+    }
+    CUresourcetype {
+        CU_RESOURCE_TYPE_ARRAY = 0,
+    }
+    CUaddress_mode {
+        CU_TR_ADDRESS_MODE_BORDER = 3,
+    }
+    CUfilter_mode {
+        CU_TR_FILTER_MODE_LINEAR = 1,
     }
     CUstreamCaptureMode {
         CU_STREAM_CAPTURE_MODE_RELAXED = 2,
@@ -137,6 +163,7 @@ constants! {
         CU_MEMHOSTALLOC_DEVICEMAP = 2,
         CU_MEMHOSTREGISTER_PORTABLE = 1,
         CU_MEMHOSTREGISTER_READ_ONLY = 8,
+        CUDA_ARRAY3D_LAYERED = 1,
         CU_STREAM_NON_BLOCKING = 1,
         CU_EVENT_DEFAULT = 0,
         CU_EVENT_DISABLE_TIMING = 2,
@@ -193,6 +220,15 @@ functions! {
         fn cuMemsetD8Async(
             to: CUdeviceptr, value: c_uchar, bytes: usize, stream: CUstream,
         ) -> CUresult;
+
+        fn cuArray3DCreate_v2(array: *mut CUarray, shape: *const CUDA_ARRAY3D_DESCRIPTOR) -> CUresult;
+        fn cuArrayDestroy(array: CUarray) -> CUresult;
+        fn cuTexObjectCreate(
+            texture: *mut CUtexObject, resource: *const CUDA_RESOURCE_DESC,
+            sampling: *const CUDA_TEXTURE_DESC, view: *const CUDA_RESOURCE_VIEW_DESC,
+        ) -> CUresult;
+        fn cuTexObjectDestroy(texture: CUtexObject) -> CUresult;
+        fn cuMemcpy3DAsync_v2(copy: *const CUDA_MEMCPY3D, stream: CUstream) -> CUresult;
 
         fn cuStreamCreate(stream: *mut CUstream, flags: c_uint) -> CUresult;
         fn cuStreamDestroy_v2(stream: CUstream) -> CUresult;

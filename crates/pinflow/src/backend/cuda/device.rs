@@ -11,13 +11,14 @@ use super::api::*;
 use super::context::{Context, Entered};
 use super::copy;
 use super::events::EventPool;
+use super::images::Textures;
 use super::kernel::Modules;
 use super::pointer::Pointer;
 use super::properties::Properties;
 use super::status::call;
 use crate::backend::{
-    Backend, Command, MapAccess, Mapping, Place, RawEvent, RawKernel, RawMemory, RawPinned,
-    RawQueue,
+    Backend, Command, Imaging, MapAccess, Mapping, Place, RawEvent, RawKernel, RawMemory,
+    RawPinned, RawQueue,
 };
 use crate::{Bytes, DeviceInfo, Error, ErrorKind, KernelSource, Result};
 
@@ -26,6 +27,7 @@ pub(super) struct CudaDevice {
     properties: Properties,
     events: EventPool,
     modules: Arc<Modules>,
+    textures: Textures,
     /// The host address of each allocation from `alloc_mappable`.
     mappable: Mutex<HashMap<RawMemory, usize>>,
 }
@@ -35,6 +37,7 @@ impl CudaDevice {
         let context = Arc::new(context);
         let modules = Arc::new(Modules::new(context.clone(), &properties));
         Self {
+            textures: Textures::new(context.clone(), properties.largest_stack),
             context,
             properties,
             events: EventPool::default(),
@@ -271,6 +274,10 @@ impl Backend for CudaDevice {
 
     unsafe fn release_event(&self, event: RawEvent) {
         self.events.put(event.0);
+    }
+
+    fn imaging(&self) -> Option<&dyn Imaging> {
+        Some(&self.textures)
     }
 
     fn build(&self, source: &KernelSource) -> Result<Box<dyn RawKernel>> {

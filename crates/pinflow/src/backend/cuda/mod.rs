@@ -9,6 +9,7 @@ mod context;
 mod copy;
 mod device;
 mod events;
+mod images;
 mod kernel;
 mod nvrtc;
 mod pointer;

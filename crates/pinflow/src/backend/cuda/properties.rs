@@ -4,6 +4,7 @@ use std::ffi::c_int;
 
 use super::api::*;
 use super::status::call;
+use crate::backend::Stack;
 use crate::backend::table::text_in;
 use crate::{Api, DeviceInfo, Error, ErrorKind, Result};
 
@@ -18,6 +19,8 @@ pub(super) struct Properties {
     /// The newest major version of CUDA that the driver runs.
     pub cuda_major: c_int,
     pub max_pitch: usize,
+    /// The limits of layered textures.
+    pub largest_stack: Stack,
     pub registers_read_only: bool,
     /// Whether kernels can work in pinned memory at no cost to either side.
     pub maps_cached_memory: bool,
@@ -64,6 +67,7 @@ impl Properties {
             let status = unsafe { driver.cuDeviceGetAttribute(&mut value, which, device) };
             if status == CUDA_SUCCESS { value } else { 0 }
         };
+        let size = |which| usize::try_from(attribute(which)).unwrap_or(0);
         let integrated = attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0;
         let architecture = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10
             + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
@@ -71,7 +75,12 @@ impl Properties {
             device,
             architecture,
             cuda_major: version / 1000,
-            max_pitch: usize::try_from(attribute(CU_DEVICE_ATTRIBUTE_MAX_PITCH)).unwrap_or(0),
+            max_pitch: size(CU_DEVICE_ATTRIBUTE_MAX_PITCH),
+            largest_stack: Stack {
+                count: size(CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_LAYERED_LAYERS),
+                height: size(CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_LAYERED_HEIGHT),
+                width: size(CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_LAYERED_WIDTH),
+            },
             registers_read_only: attribute(CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED)
                 != 0,
             maps_cached_memory: integrated

@@ -21,6 +21,8 @@ types! {
     cl_event = usize;
     cl_program = usize;
     cl_kernel = usize;
+    cl_image_format = [cl_uint; 2];
+    cl_image_desc = super::images::ImageDescriptor;
     ContextCallback = Option<unsafe extern "system" fn(*const c_char, *const c_void, usize, *mut c_void)>;
     BuildCallback = Option<unsafe extern "system" fn(cl_program, *mut c_void)>;
 }
@@ -80,6 +82,9 @@ constants! {
         CL_DEVICE_TYPE = 0x1000,
         CL_DEVICE_MAX_WORK_GROUP_SIZE = 0x1004,
         CL_DEVICE_MAX_MEM_ALLOC_SIZE = 0x1010,
+        CL_DEVICE_IMAGE2D_MAX_WIDTH = 0x1011,
+        CL_DEVICE_IMAGE2D_MAX_HEIGHT = 0x1012,
+        CL_DEVICE_IMAGE_MAX_ARRAY_SIZE = 0x1041,
         CL_DEVICE_GLOBAL_MEM_SIZE = 0x101F,
         CL_DEVICE_AVAILABLE = 0x1027,
         CL_DEVICE_NAME = 0x102B,
@@ -95,6 +100,9 @@ constants! {
         CL_QUEUE_DEVICE = 0x1091,
         CL_QUEUE_PROPERTIES = 0x1093,
         CL_MEM_OBJECT_BUFFER = 0x10F0,
+        CL_MEM_OBJECT_IMAGE2D_ARRAY = 0x10F3,
+        CL_R = 0x10B0,
+        CL_FLOAT = 0x10DE,
         CL_MEM_TYPE = 0x1100,
         CL_MEM_SIZE = 0x1102,
         CL_MEM_CONTEXT = 0x1106,
@@ -116,6 +124,7 @@ constants! {
         CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE = 1 << 0,
         CL_QUEUE_PROFILING_ENABLE = 1 << 1,
         CL_MEM_READ_WRITE = 1 << 0,
+        CL_MEM_READ_ONLY = 1 << 2,
         CL_MEM_ALLOC_HOST_PTR = 1 << 4,
         CL_MAP_READ = 1 << 0,
         CL_MAP_WRITE = 1 << 1,
@@ -245,6 +254,20 @@ functions! {
         ) -> *mut c_void;
         fn clEnqueueUnmapMemObject(
             queue: cl_command_queue, memory: cl_mem, host: *mut c_void,
+            waits: cl_uint, after: *const cl_event, event: *mut cl_event,
+        ) -> cl_int;
+
+        fn clGetSupportedImageFormats(
+            context: cl_context, flags: cl_bitfield, kind: cl_uint,
+            len: cl_uint, formats: *mut cl_image_format, count: *mut cl_uint,
+        ) -> cl_int;
+        fn clCreateImage(
+            context: cl_context, flags: cl_bitfield, format: *const cl_image_format,
+            shape: *const cl_image_desc, host: *mut c_void, status: *mut cl_int,
+        ) -> cl_mem;
+        fn clEnqueueCopyBufferToImage(
+            queue: cl_command_queue, from: cl_mem, to: cl_mem, offset: usize,
+            origin: *const usize, region: *const usize,
             waits: cl_uint, after: *const cl_event, event: *mut cl_event,
         ) -> cl_int;
 

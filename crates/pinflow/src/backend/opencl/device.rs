@@ -12,8 +12,8 @@ use super::kernel::Programs;
 use super::pinned::PinnedBuffers;
 use super::status::{call, create, failed_command, read};
 use crate::backend::{
-    Backend, Command, MapAccess, Mapping, Place, RawEvent, RawKernel, RawMemory, RawPinned,
-    RawQueue,
+    Backend, Command, Imaging, MapAccess, Mapping, Place, RawEvent, RawKernel, RawMemory,
+    RawPinned, RawQueue,
 };
 use crate::{Bytes, DeviceInfo, Error, ErrorKind, KernelSource, Result};
 
@@ -254,6 +254,10 @@ impl Backend for OpenClDevice {
     unsafe fn release_event(&self, event: RawEvent) {
         // SAFETY: this gives up our one reference. The driver keeps its own while it needs one.
         unsafe { self.context.clReleaseEvent(event.0) };
+    }
+
+    fn imaging(&self) -> Option<&dyn Imaging> {
+        Some(&*self.context)
     }
 
     fn build(&self, source: &KernelSource) -> Result<Box<dyn RawKernel>> {

@@ -7,6 +7,7 @@ mod api;
 mod context;
 mod copy;
 mod device;
+mod images;
 mod kernel;
 mod pinned;
 mod properties;

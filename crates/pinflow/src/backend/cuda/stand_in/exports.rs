@@ -213,6 +213,27 @@ exports! {
         m.submit(stream, Work::Fill { to, value, bytes }, None)?
     }
 
+    // An array is device memory without gaps, and its handle is its address.
+    fn cuArray3DCreate_v2(array: *mut CUarray, shape: *const CUDA_ARRAY3D_DESCRIPTOR) in Context => {
+        *array = m.allocate(Kind::Device, (*shape).Width * (*shape).Height * (*shape).Depth * 4)?
+    }
+    fn cuArrayDestroy(array: CUarray) in Context => { m.release(Kind::Device, array)? }
+    fn cuTexObjectCreate(
+        texture: *mut CUtexObject, resource: *const CUDA_RESOURCE_DESC,
+        sampling: *const CUDA_TEXTURE_DESC, view: *const CUDA_RESOURCE_VIEW_DESC,
+    ) in Context => {
+        require(m.region((*resource).res[0]).is_some(), CUDA_ERROR_INVALID_HANDLE)?;
+        *texture = m.add(Object::Texture);
+    }
+    fn cuTexObjectDestroy(texture: CUtexObject) in Context => { m.remove(texture)? }
+    fn cuMemcpy3DAsync_v2(copy: *const CUDA_MEMCPY3D, stream: CUstream) in Context => {
+        let CUDA_MEMCPY3D { from, to, extent: [row, rows, layers] } = &*copy;
+        require([from.kind, to.kind] == [CU_MEMORYTYPE_DEVICE, CU_MEMORYTYPE_ARRAY], CUDA_ERROR_NOT_SUPPORTED)?;
+        require([from.pitch, from.height] == [*row, *rows], CUDA_ERROR_NOT_SUPPORTED)?;
+        let to = to.array + to.origin[2] * row * rows;
+        m.submit(stream, Work::Copy { from: from.device, to, bytes: row * rows * layers }, None)?
+    }
+
     fn cuStreamCreate(stream: *mut CUstream, flags: c_uint) in Context => {
         if flags != CU_STREAM_NON_BLOCKING {
             m.misuse.push("a stream waits for the legacy stream".into());

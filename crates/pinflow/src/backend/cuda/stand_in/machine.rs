@@ -40,6 +40,7 @@ pub(super) enum Object {
     Stream { context: CUcontext, capturing: bool },
     Event { timed: bool, polled: bool, at: usize },
     Module { ptx: String },
+    Texture,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -95,6 +96,9 @@ impl Machine {
     pub(super) fn create() -> usize {
         let attributes = HashMap::from([
             (CU_DEVICE_ATTRIBUTE_MAX_PITCH, i32::MAX),
+            (CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_LAYERED_WIDTH, 32_768),
+            (CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_LAYERED_HEIGHT, 32_768),
+            (CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_LAYERED_LAYERS, 2048),
             (CU_DEVICE_ATTRIBUTE_INTEGRATED, 0),
             (CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY, 1),
             (CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9),

@@ -2,6 +2,7 @@
 //! files.
 
 mod guest;
+mod images;
 mod kernels;
 mod startup;
 mod transfers;

@@ -36,6 +36,22 @@ fn every_declaration_matches_nvidias_headers() {
     }
     fields!(srcXInBytes srcY srcMemoryType srcHost srcDevice srcArray srcPitch WidthInBytes);
     fields!(dstXInBytes dstY dstMemoryType dstHost dstDevice dstArray dstPitch Height);
+    macro_rules! offsets {
+        ($($c:ident: $($c_field:ident = $($field:ident).+),*;)*) => {$($(
+            let offset = offset_of!(api::$c, $($field).+);
+            let (name, field) = (stringify!($c), stringify!($c_field));
+            check.assert(&format!("offsetof({name}, {field}) == {offset}"));
+        )*)*};
+    }
+    offsets! {
+        CUDA_ARRAY3D_DESCRIPTOR: Width = Width, Height = Height, Depth = Depth, Format = Format,
+            NumChannels = NumChannels, Flags = Flags;
+        CUDA_RESOURCE_DESC: resType = resType, res = res, flags = flags;
+        CUDA_TEXTURE_DESC: addressMode = addressMode, filterMode = filterMode, flags = rest;
+        CUDA_MEMCPY3D: srcMemoryType = from.kind, srcDevice = from.device, srcPitch = from.pitch,
+            srcHeight = from.height, dstXInBytes = to.origin, dstMemoryType = to.kind,
+            dstArray = to.array, WidthInBytes = extent;
+    }
     let complaints = check.complaints(&path_in("PINFLOW_CUDA_INCLUDE"));
     assert!(complaints.is_empty(), "{complaints}");
 }
