@@ -180,7 +180,7 @@ impl Sim {
         world.faults.fail.insert(call);
     }
 
-    /// Makes that call and every later one fail, though the device runs on.
+    /// Makes that call and every later one fail. The device runs on until it cannot be waited for.
     pub fn fail_calls_from(&self, n: u64) {
         let mut world = self.gpu.world();
         world.faults.fail_from = Some(world.stats.calls.saturating_add(n).saturating_add(1));

@@ -121,6 +121,11 @@ impl World {
     }
 
     fn injected(&mut self, name: &'static str) -> Error {
+        // A caller that cannot even finish gives up its borrowed memory, so nothing may run later.
+        if name == "finish" && self.faults.first.is_some() {
+            let message = "the simulated driver kept failing, as asked, and lost its device";
+            return self.lose(Error::new(ErrorKind::DeviceLost, message));
+        }
         self.faults.first.get_or_insert(name);
         let kind =
             if name.starts_with("alloc") { ErrorKind::OutOfMemory } else { ErrorKind::Driver };

@@ -143,6 +143,16 @@ fn a_failed_call_has_no_effect_and_a_lost_device_stays_lost() {
 }
 
 #[test]
+fn work_that_could_not_be_waited_for_never_runs() {
+    let gpu = Driver::seeded(0);
+    let (queue, memory, host) = (gpu.queue(), gpu.device(), gpu.host());
+    gpu.download(queue, memory, host).unwrap();
+    (0..2).for_each(|n| gpu.sim.fail_call(n));
+    let kinds = [(); 3].map(|()| gpu.finish(queue).unwrap_err().kind());
+    assert_eq!(kinds, [ErrorKind::Driver, ErrorKind::DeviceLost, ErrorKind::DeviceLost]);
+}
+
+#[test]
 fn pins_past_the_limit_are_refused() {
     let gpu = Driver::new(Sim::builder().pin_limit(LEN));
     gpu.host();
