@@ -1,6 +1,7 @@
 //! A device, and the ways to get memory and queues from it.
 
 mod builder;
+mod lending;
 mod select;
 
 use std::fmt;

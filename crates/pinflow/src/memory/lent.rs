@@ -14,13 +14,13 @@ impl HostPool {
     /// counts on their being pinned. Unless `read_only`, they are writable.
     pub(crate) unsafe fn register_lent(
         &self,
-        runs: impl Iterator<Item = NonNull<[u8]>>,
+        runs: impl IntoIterator<Item = NonNull<[u8]>>,
         read_only: bool,
         mut go_on: impl FnMut() -> bool,
     ) -> Registration {
         let driver = self.driver();
         let mut registration = Registration::new(driver);
-        for run in runs.take_while(|_| driver.info().can_register) {
+        for run in runs.into_iter().take_while(|_| driver.info().can_register) {
             let (start, mut done) = (run.cast::<u8>(), 0);
             while done < run.len() {
                 let address = start.addr().get() + done;

@@ -2,6 +2,7 @@
 //! best one, and a device that cannot be opened fails every test.
 #![allow(unsafe_code)]
 
+mod feed;
 mod layouts;
 mod ordering;
 mod pending;

@@ -2,6 +2,7 @@
 //! and exit.
 
 mod callbacks;
+mod feed;
 mod jobs;
 mod overlap;
 mod pinning;

@@ -1,0 +1,63 @@
+//! Registering memory that the caller lends for the scope of a closure.
+//!
+//! Only blocking transfers can borrow, and those that copy directly have finished when they return.
+//! So nothing uses the memory once the closure has.
+#![allow(unsafe_code)]
+
+use std::ptr::NonNull;
+
+use super::Device;
+use crate::Element;
+use crate::memory::Registration;
+
+impl Device {
+    /// Page-locks `values` where they are while `scope` runs, as far as the pinned budget and the
+    /// driver allow, so that transfers from them need no copy by the CPU.
+    ///
+    /// The registration ends before this returns, which on CUDA waits until the GPU is idle. It
+    /// pays only for memory that crosses many times. A [`Feed`](crate::Feed) decides that itself.
+    ///
+    /// ```
+    /// # let gpu = pinflow::Device::best()?;
+    /// let table = vec![1.5f32; 1 << 20];
+    /// let mut on_device = gpu.buffer::<f32>(table.len())?;
+    /// gpu.with_registered(&table, |table| (0..3).try_for_each(|_| on_device.upload(table).map(drop)))?;
+    /// # Ok::<(), pinflow::Error>(())
+    /// ```
+    pub fn with_registered<T: Element, R>(&self, values: &[T], scope: impl FnOnce(&[T]) -> R) -> R {
+        // SAFETY: `values` is borrowed for longer than this frame, which nobody can leak.
+        let _loan = unsafe { Loan::new(self, bytemuck::cast_slice(values).into(), true) };
+        scope(values)
+    }
+
+    /// Like [`with_registered`](Self::with_registered), for memory that is downloaded into too.
+    pub fn with_registered_mut<T: Element, R>(
+        &self,
+        values: &mut [T],
+        scope: impl FnOnce(&mut [T]) -> R,
+    ) -> R {
+        // SAFETY: as above, and the borrow shows that the memory is writable.
+        let _loan = unsafe { Loan::new(self, bytemuck::cast_slice_mut(values).into(), false) };
+        scope(values)
+    }
+}
+
+struct Loan(Option<Registration>);
+
+impl Loan {
+    /// # Safety
+    /// `bytes` stay allocated until the result is dropped. Unless `read_only`, they are writable.
+    unsafe fn new(device: &Device, bytes: NonNull<[u8]>, read_only: bool) -> Self {
+        // SAFETY: the caller's promise is passed on.
+        let register = || unsafe { device.host_pool().register_lent([bytes], read_only, || true) };
+        Self(device.driver().check().is_ok().then(register))
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        // SAFETY: the scope's transfers are over. A failure is reported as a leak, and the memory
+        // is not ours to keep.
+        self.0.iter_mut().for_each(|registration| _ = unsafe { registration.undo() });
+    }
+}

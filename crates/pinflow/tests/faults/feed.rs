@@ -1,0 +1,189 @@
+//! Feeds and lent memory: what is registered, when, and what happens if the driver says no.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use pinflow::sim::{Profile, Sim};
+use pinflow::{Concat, Device, Feed, Order, Report, Result, Route, Source, View};
+
+use crate::support::{KIB, assert_clean, assert_ramp, open, ramp, watched};
+use crate::sweep::sweep;
+
+/// Elements of a record that is just large enough to be sent directly.
+const FRAME: usize = 64 * KIB;
+
+fn frames(values: &[u32], len: usize) -> View<'_> {
+    View::new(values).shaped(&[values.len() / len, len]).unwrap()
+}
+
+/// Checks every batch of a feed of ramps.
+fn consume(mut feed: Feed) -> Result<Report> {
+    for batch in &mut feed {
+        let batch = batch?;
+        let (mut values, len) = (vec![0u32; batch.len()], batch.layout().record().len());
+        batch.download(&mut values)?;
+        for (record, index) in values.chunks(len).zip(batch.indices()) {
+            assert_ramp(record, (index * len) as u32);
+        }
+    }
+    Ok(feed.report())
+}
+
+fn registered(gpu: &Device, source: impl Source) -> Result<Report> {
+    gpu.feed(source).order(Order::shuffled(1)).route(Route::Registered).run(consume)
+}
+
+fn separate_frames(count: usize) -> Concat<Vec<u32>> {
+    Concat::stack(ramp(count * FRAME).chunks(FRAME).map(<[u32]>::to_vec)).unwrap()
+}
+
+#[test]
+fn a_feed_survives_every_fault() {
+    sweep(|gpu| gpu.feed(frames(&ramp(20_000), 4000)).batch_size(2).run(consume).map(drop));
+}
+
+#[test]
+fn a_cached_feed_survives_every_fault() {
+    sweep(|gpu| {
+        let (values, order) = (ramp(24 * 32), Order::shuffled(0).epochs(2));
+        let feed = gpu.feed(frames(&values, 32)).order(order).batch_size(14).cache(12 * 128);
+        feed.prefetch(1).run(consume).map(drop)
+    });
+}
+
+#[test]
+fn a_registered_feed_survives_every_fault() {
+    sweep(|gpu| {
+        let mut feed = gpu.feed(separate_frames(2)).route(Route::Registered).start()?;
+        feed.try_for_each(|batch| batch?.wait())
+    });
+}
+
+#[test]
+fn a_cache_is_right_after_a_restart_whichever_call_failed() {
+    for call in 0.. {
+        let (sim, values) = (Sim::builder().seed(call).build(), ramp(24 * 32));
+        let (gpu, order) = (open(&sim).unwrap(), (0..60).map(|i| i * i % 23).collect::<Vec<_>>());
+        let feed = gpu.feed(frames(&values, 32)).order(order).batch_size(14).cache(8 * 128);
+        let struck = feed.prefetch(1).run(|mut feed| {
+            sim.fail_call(call);
+            feed.by_ref().for_each(drop);
+            if sim.failed_call().is_none() {
+                return Ok(false);
+            }
+            feed.restart(Order::sequential())?;
+            consume(feed).map(|_| true)
+        });
+        if !struck.unwrap() {
+            return assert!(call > 10);
+        }
+    }
+}
+
+#[test]
+fn a_fed_pipeline_survives_every_fault() {
+    sweep(|gpu| {
+        let (mut feed, mut output) =
+            (gpu.feed(ramp(900)).batch_size(400).start()?, vec![0u32; 900]);
+        let pipeline = gpu.pipeline().output(&mut output);
+        pipeline
+            .run_fed(&mut feed, |step| step.queue.copy(&step.inputs[0], &mut step.outputs[0]))?;
+        assert_ramp(&output, 0);
+        Ok(())
+    });
+}
+
+#[test]
+fn lent_memory_is_sent_from_where_it_lies_and_unregistered_before_the_scope_ends() {
+    let (sim, mut values) = (Sim::builder().build(), ramp(4 * FRAME));
+    let gpu = open(&sim).unwrap();
+    let report = registered(&gpu, frames(&values, FRAME)).unwrap();
+    assert_eq!((report.route, report.bytes_staged), (Route::Registered, 0));
+    drop(sim.pin_foreign(&values).expect("it is no longer registered"));
+
+    let mut array = gpu.buffer::<u32>(values.len()).unwrap();
+    let up = gpu.with_registered(&values, |values| array.upload(values)).unwrap();
+    values.as_mut_slice().fill(0);
+    let down = gpu.with_registered_mut(&mut values, |values| array.download(values)).unwrap();
+    assert_eq!([up.route, down.route], [Route::Direct; 2]);
+    assert_ramp(&values, 0);
+    drop((array, gpu));
+    assert_clean(&sim);
+}
+
+#[test]
+fn an_owned_source_is_registered_once_for_all_epochs_and_until_it_is_dropped() {
+    let (sim, source) = (Sim::builder().build(), Arc::new(separate_frames(3)));
+    let gpu = open(&sim).unwrap();
+    let mut feed = gpu.feed(source.clone()).route(Route::Registered).start().unwrap();
+    for epoch in 0..3 {
+        feed.restart(Order::shuffled(0).only_epoch(epoch)).unwrap();
+        assert_eq!(feed.by_ref().map(Result::unwrap).count(), 3);
+    }
+    assert_eq!((sim.stats().pins, sim.stats().pinned_bytes), (3, 3 * FRAME * 4));
+    drop(feed);
+    assert_eq!((sim.stats().pinned_bytes, Arc::strong_count(&source)), (0, 1));
+}
+
+#[test]
+fn when_the_third_of_five_registrations_fails_the_others_are_undone_and_staging_takes_over() {
+    let sim = Sim::builder().pin_limit(2 * FRAME * 4).build();
+    let gpu = open(&sim).unwrap();
+    let feed = gpu.feed(separate_frames(5)).route(Route::Registered).start().unwrap();
+    assert!(sim.stats().refused_pins == 1 && sim.stats().pinned_bytes < FRAME * 4);
+    let report = consume(feed).unwrap();
+    assert!(report.route == Route::Staged && report.reason.contains("refused"), "{report}");
+    assert_eq!(gpu.notices().len(), 1);
+    drop(gpu);
+    assert_clean(&sim);
+}
+
+#[test]
+fn memory_that_cannot_be_registered_read_only_is_staged() {
+    let sim = Sim::builder().profile(Profile::PinLimited).build();
+    let report = registered(&open(&sim).unwrap(), frames(&ramp(3 * FRAME), FRAME)).unwrap();
+    assert_eq!((report.route, report.bytes_staged), (Route::Staged, 3 * FRAME * 4));
+    assert_clean(&sim);
+}
+
+#[test]
+fn memory_that_another_library_pinned_stays_pinned() {
+    for (part, route) in [(0..4, Route::Direct), (0..1, Route::Registered), (1..2, Route::Staged)] {
+        let (sim, values) = (Sim::builder().build(), ramp(4 * FRAME));
+        let theirs = &values[part.start * FRAME..part.end * FRAME];
+        let _pin = sim.pin_foreign(theirs).unwrap();
+        assert_eq!(registered(&open(&sim).unwrap(), frames(&values, FRAME)).unwrap().route, route);
+        assert_clean(&sim);
+        assert!(sim.pin_foreign(theirs).is_err(), "their registration is gone");
+    }
+}
+
+#[test]
+fn memory_that_is_used_once_is_not_registered_and_the_report_says_why() {
+    let (sim, values) = (Sim::builder().build(), ramp(4 * FRAME));
+    let gpu = open(&sim).unwrap();
+    let report = gpu.feed(frames(&values, FRAME)).order([2, 0]).run(consume).unwrap();
+    assert!(report.route == Route::Staged && report.reason.contains("too few times"), "{report}");
+}
+
+#[test]
+fn a_consumer_that_runs_ahead_of_a_stalled_queue_is_held_back_and_others_are_not() {
+    watched("a stalled consumer", || {
+        let (sim, values) = (Sim::builder().build(), ramp(50 * 1024));
+        let gpu = open(&sim).unwrap();
+        let (queue, mut last) = (gpu.queue().unwrap(), gpu.buffer::<u32>(1024).unwrap());
+        let feed = || gpu.feed(frames(&values, 1024)).prefetch(2).cache(8 * 4096);
+        let ended = feed().run(|mut ahead| {
+            let stall = sim.stall(&queue);
+            while ahead.wait_timeout(Duration::from_millis(100)) {
+                queue
+                    .copy(&ahead.next().expect("nothing held it back")?.into_array(), &mut last)?;
+            }
+            assert!(ahead.report().records <= 8);
+            assert_eq!(feed().run(consume)?.records, 50);
+            drop(stall);
+            consume(ahead)
+        });
+        assert_eq!(ended.unwrap().records, 50);
+    });
+}
