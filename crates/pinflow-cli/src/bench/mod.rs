@@ -4,6 +4,7 @@
 //! baselines are plain driver calls that pass through no code of pinflow's.
 
 mod data;
+mod feed;
 mod files;
 mod native;
 mod pipeline;
@@ -49,6 +50,10 @@ enum Group {
     Sizes,
     /// Up, through the device and down, overlapped
     Pipeline,
+    /// Batches in random order, with and without a cache
+    Feed,
+    /// A feed's automatic route, beside staging and registering
+    Routes,
     /// Files to the device
     Files,
     /// Pageable copies with few threads
@@ -109,6 +114,8 @@ pub fn execute(args: &Args) -> Result<Outcome> {
             Group::Transfers => transfers::run(&mut bench, link),
             Group::Sizes => sizes::run(&mut bench, link),
             Group::Pipeline => pipeline::run(&mut bench, link),
+            Group::Feed => feed::run(&mut bench, link),
+            Group::Routes => feed::routes(&mut bench, link),
             Group::Files => files::run(&mut bench, link),
             Group::Threads => transfers::with_few_threads(&mut bench, link),
         }?;

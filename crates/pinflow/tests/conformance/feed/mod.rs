@@ -1,6 +1,7 @@
 //! Feeds: their orders, their cache, and how they end.
 
 mod cache;
+mod cuda;
 mod endings;
 mod orders;
 

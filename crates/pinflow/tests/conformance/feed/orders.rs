@@ -30,9 +30,12 @@ fn each_epoch_is_the_published_permutation_less_its_dropped_last_batch() {
 
 #[test]
 fn shuffles_never_change_between_releases() {
-    assert_eq!(Order::shuffled(0).indices(10, 0).unwrap(), [0]);
-    assert_eq!(Order::shuffled(42).indices(100_000, 3).unwrap()[..4], [0]);
-    assert_eq!(Order::shuffled_blocks(1, 3).indices(10, 0).unwrap(), [0]);
+    assert_eq!(Order::shuffled(0).indices(10, 0).unwrap(), [6, 2, 1, 8, 9, 3, 7, 5, 4, 0]);
+    assert_eq!(Order::shuffled(42).indices(100_000, 3).unwrap()[..4], [54878, 13503, 51838, 33907]);
+    assert_eq!(
+        Order::shuffled_blocks(1, 3).indices(10, 0).unwrap(),
+        [9, 0, 1, 2, 3, 4, 5, 6, 7, 8]
+    );
 }
 
 #[test]

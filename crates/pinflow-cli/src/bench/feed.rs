@@ -1,0 +1,176 @@
+//! Feeds from pageable memory in random order. Rates are of the bytes delivered in batches.
+//!
+//! Each job is timed with a step that only waits for its batch, and then run once more to check
+//! every batch.
+
+use std::time::Instant;
+
+use pinflow::{Array, Device, Feed, FeedBuilder, Grid, KernelSource, Order, Queue, Route, View};
+
+use super::data::{self, value};
+use super::rows::Reference;
+use super::timing::repeat;
+use super::{Bench, Link, Timing};
+use crate::common::Result;
+
+/// A projection of 1248 x 960.
+const FRAMES: Shape = Shape { name: "4.8 MB frames", record: 1248 * 960, batch: 1 };
+const ROWS: Shape = Shape { name: "4 KiB rows", record: 1024, batch: 16_384 };
+/// The epochs of one run through a warm cache.
+const CACHED_EPOCHS: usize = 4;
+
+#[derive(Clone, Copy)]
+struct Shape {
+    name: &'static str,
+    /// The elements of a record, and the records of a batch.
+    record: usize,
+    batch: usize,
+}
+
+impl Shape {
+    /// As many whole records as `values` has.
+    fn whole(self, values: &[f32]) -> &[f32] {
+        &values[..values.len() / self.record * self.record]
+    }
+
+    fn feed<'a>(self, gpu: &Device, values: &'a [f32]) -> pinflow::Result<FeedBuilder<'a>> {
+        let records = View::new(values).shaped(&[values.len() / self.record, self.record])?;
+        Ok(gpu.feed(records).batch_size(self.batch).order(Order::shuffled(0)))
+    }
+}
+
+pub fn run(bench: &mut Bench, link: Link) -> Result<()> {
+    let values = data::pageable(bench.len, value);
+    let (gpu, queue) = (bench.gpu.clone(), bench.gpu.queue()?);
+    for (shape, target) in [(FRAMES, 0.9), (ROWS, 0.85)] {
+        let values = shape.whole(&values);
+        let job = || shape.feed(&gpu, values)?.run(|mut feed| consume(&queue, &mut feed));
+        let timing = bench.time(size_of_val(values), job)?;
+        shape.feed(&gpu, values)?.run(|mut feed| check(bench, &mut feed))?;
+        bench.rows.add(&format!("Feed, {}", shape.name), timing, link.up.at_least(target))?;
+    }
+    for (shape, link) in [(FRAMES, link.up.at_least(1.6)), (ROWS, link.up)] {
+        let timing = cached(bench, &queue, shape, shape.whole(&values))?;
+        bench.rows.add(&format!("Feed, {}, half cached", shape.name), timing, link)?;
+    }
+    computing(bench, &queue, FRAMES.whole(&values))
+}
+
+/// The first run fills the cache.
+fn cached(bench: &mut Bench, queue: &Queue, shape: Shape, values: &[f32]) -> Result<Timing> {
+    let bytes = size_of_val(values);
+    Ok(shape.feed(&bench.gpu, values)?.cache(bytes / 2).run(|mut feed| {
+        let mut seed = 0;
+        let timing = repeat(bench.runs, CACHED_EPOCHS * bytes, || {
+            seed += 1;
+            feed.restart(Order::shuffled(seed).epochs(CACHED_EPOCHS))?;
+            consume(queue, &mut feed)
+        })?;
+        feed.restart(Order::shuffled(0))?;
+        check(bench, &mut feed).map(|()| timing)
+    })?)
+}
+
+/// A step that takes about twice as long as its frame takes to cross, beside the same steps on a
+/// frame that is already there. Their ratio is the share of the time that the device is busy.
+#[allow(unsafe_code)]
+fn computing(bench: &mut Bench, queue: &Queue, values: &[f32]) -> Result<()> {
+    let gpu = bench.gpu.clone();
+    let (kernel, mut sums) = (gpu.kernel(&compute())?, gpu.zeros::<f32>(FRAMES.record)?);
+    let mut step = |frame: &Array, rounds: u32| {
+        // SAFETY: the arguments match the kernel's, and both arrays have `len` elements.
+        queue.submit((frame.read(), sums.write()), |stream, (x, y)| unsafe {
+            let args = [x.into(), y.into(), (y.len() as u32).into(), rounds.into()];
+            stream.launch(&kernel, Grid::linear(y.len()), &args)
+        })
+    };
+    let (frames, bytes) = (values.len() / FRAMES.record, size_of_val(values));
+    let feed = || FRAMES.feed(&gpu, values);
+    let crossing = repeat(1, bytes, || feed()?.run(|mut feed| consume(queue, &mut feed)))?.seconds;
+    let resident = gpu.upload(&values[..FRAMES.record])?;
+    let mut alone =
+        |rounds| (0..frames).try_for_each(|_| step(&resident, rounds)).and(queue.wait());
+    alone(1)?;
+    let mut rounds = 1;
+    loop {
+        let start = Instant::now();
+        alone(rounds)?;
+        let short_by = 2.0 * crossing / start.elapsed().as_secs_f64();
+        if short_by < 1.2 {
+            break;
+        }
+        rounds = (f64::from(rounds) * short_by).ceil() as u32;
+    }
+    let alone = bench.time(bytes, || alone(rounds))?;
+    let alone = bench.rows.reference("step", "A long step, on data that is there", alone)?;
+    let fed = bench.time(bytes, || {
+        feed()?.run(|mut feed| feed.try_for_each(|frame| step(&*frame?, rounds)))?;
+        queue.wait()
+    })?;
+    bench.rows.add("The same step, fed", fed, alone.at_least(0.95))
+}
+
+fn compute() -> KernelSource {
+    let source = KernelSource::new("compute").ptx(include_str!("kernels/compute.ptx"));
+    source.opencl(include_str!("kernels/compute.cu")).host(|args| {
+        let (x, y) = (args.input::<f32>(0)?, args.output::<f32>(1)?);
+        for _ in 0..args.value::<u32>(3)? {
+            y.iter_mut().zip(x).for_each(|(y, x)| *y = *y * 0.5 + x);
+        }
+        Ok(())
+    })
+}
+
+/// The automatic route beside each forced one. The times include registering and unregistering.
+pub fn routes(bench: &mut Bench, link: Link) -> Result<()> {
+    let values = data::pageable(bench.len, value);
+    let values = FRAMES.whole(&values);
+    let few = Device::builder().threads(2).open(&bench.gpu.info().id())?;
+    for (gpu, threads) in [(few, "2 threads"), (bench.gpu.clone(), "all threads")] {
+        let queue = gpu.queue()?;
+        // A run of twenty epochs is long enough to need no median.
+        for (uses, label, runs) in [(1, "1 use", bench.runs), (20, "20 uses", 1)] {
+            let mut time = |route: Option<Route>| {
+                let feed = || {
+                    let feed = FRAMES.feed(&gpu, values)?;
+                    Ok::<_, pinflow::Error>(route.into_iter().fold(feed, FeedBuilder::route))
+                };
+                let mut taken = Route::Staged;
+                let timing = repeat(runs, uses * size_of_val(values), || {
+                    feed()?.order(Order::shuffled(0).epochs(uses)).run(|mut feed| {
+                        consume(&queue, &mut feed).map(|()| taken = feed.report().route)
+                    })
+                })?;
+                feed()?.run(|mut feed| check(bench, &mut feed))?;
+                let how = if route.is_some() { "forced" } else { "automatic" };
+                Ok::<_, pinflow::Error>((format!("{threads}, {label}, {how}: {taken}"), timing))
+            };
+            let forced = [time(Some(Route::Staged))?, time(Some(Route::Registered))?];
+            let (job, automatic) = time(None)?;
+            forced.iter().try_for_each(|(job, timing)| bench.rows.add(job, *timing, link.up))?;
+            let [a, b] = forced.map(|(_, timing)| timing);
+            let best = Reference::new("best", if a.seconds < b.seconds { a } else { b });
+            bench.rows.add(&job, automatic, best.at_least(0.9))?;
+        }
+    }
+    Ok(())
+}
+
+/// Returns when every batch has arrived.
+fn consume(queue: &Queue, feed: &mut Feed) -> pinflow::Result<()> {
+    feed.try_for_each(|batch| queue.submit(batch?.read(), |_, _| Ok(())))?;
+    queue.wait()
+}
+
+fn check(bench: &mut Bench, feed: &mut Feed) -> pinflow::Result<()> {
+    let (arrived, mut order) = (&mut bench.pinned[1], Vec::new());
+    let mut record = 0;
+    for batch in feed {
+        let batch = batch?;
+        record = batch.layout().record().len();
+        batch.download(&mut arrived[order.len() * record..][..batch.len()])?;
+        order.extend_from_slice(batch.indices());
+    }
+    let expected = |i: usize| value(order[i / record] * record + i % record);
+    data::check("the feed", &arrived[..order.len() * record], expected)
+}
