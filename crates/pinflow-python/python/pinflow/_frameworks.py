@@ -1,0 +1,92 @@
+"""What is particular to PyTorch, CuPy, JAX and NumPy. The native module calls these."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class TorchHooks(NamedTuple):
+    to_capsule: Callable[[Any], Any]
+    from_capsule: Callable[[Any], Any]
+    current_stream: Callable[[int], int]
+
+
+def torch_hooks() -> TorchHooks:
+    import torch
+    from torch.utils import dlpack
+
+    def current_stream(device: int) -> int:
+        return int(torch.cuda.current_stream(device).cuda_stream)
+
+    # Triton's way to the stream is private, and saves microseconds on each small upload.
+    quicker = getattr(torch._C, "_cuda_getCurrentRawStream", current_stream)
+    return TorchHooks(dlpack.to_dlpack, dlpack.from_dlpack, quicker)
+
+
+def converter(framework: object, device: str) -> Callable[[Any], Any]:
+    """The function that turns a ``pinflow.Array`` on ``device`` into the framework's array."""
+    api, _, index = device.partition(":")
+    if framework == "jax":
+        import jax.dlpack
+
+        from_dlpack: Callable[[Any], Any] = jax.dlpack.from_dlpack
+        return from_dlpack
+    if (framework, api) == ("numpy", "host"):
+        return np.from_dlpack
+    if (framework, api) == ("cupy", "cuda"):
+        import cupy
+
+        def to_cupy(array: Any) -> Any:
+            with cupy.cuda.Device(int(index)):
+                return cupy.from_dlpack(array)
+
+        return to_cupy
+    if framework in ("numpy", "cupy"):
+        raise ValueError(f"{framework} arrays cannot lie on {device}")
+    raise ValueError(f'framework is {framework!r}, but should be "torch", "cupy", "jax" or "numpy"')
+
+
+def is_instance(value: object, module: str, name: str) -> bool:
+    """Like ``isinstance``, for a class whose module may not be imported, or even installed."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def packed(array: Any) -> Any:
+    """A copy of a GPU array in C order, or None if its library is not known."""
+    if is_instance(array, "torch", "Tensor"):
+        return array.detach().contiguous()
+    if is_instance(array, "cupy", "ndarray"):
+        with array.device:
+            return array.copy(order="C")
+    return None
+
+
+def assign(out: Any, array: Any) -> None:
+    """Copy one of our arrays into a GPU array with gaps, and wait for the copy."""
+    if is_instance(out, "torch", "Tensor"):
+        torch = sys.modules["torch"]
+        out.detach().copy_(torch.from_dlpack(array))
+        torch.cuda.current_stream(out.device).synchronize()
+    elif is_instance(out, "cupy", "ndarray"):
+        cupy = sys.modules["cupy"]
+        with out.device:
+            out[...] = cupy.from_dlpack(array)
+            cupy.cuda.get_current_stream().synchronize()
+    else:
+        raise ValueError(f"a {type(out).__name__} as out= has to be contiguous and in C order")
+
+
+def refuse_masked(array: object) -> None:
+    if is_instance(array, "numpy.ma", "MaskedArray"):
+        raise TypeError("a masked array would lose its mask: pass its .filled() or its .data")
+
+
+def as_numbers(value: object) -> NDArray[Any]:
+    """Whatever NumPy can make an array of numbers from: a list, a scalar, a buffer."""
+    array = np.asarray(memoryview(value) if isinstance(value, bytes) else value)
+    if array.dtype.kind == "O":
+        raise TypeError(f"expected an array of numbers, not {type(value).__name__}")
+    return array

@@ -1,0 +1,193 @@
+//! `pinflow.Array`: device memory of ours, and the protocols through which frameworks take it.
+
+use std::sync::Arc;
+
+use pinflow::Api;
+use pyo3::exceptions::{PyAttributeError, PyBufferError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyCapsule, PyDict, PyString, PyTuple};
+
+use crate::dlpack::{self, Form, Location};
+use crate::loan::{Consumer, Lender, Loan};
+use crate::place::Place;
+use crate::stream::{self, Stream};
+use crate::{dtype, transfer};
+
+/// An array on a device.
+///
+/// ``torch.from_dlpack``, ``cupy.from_dlpack`` and ``jax.dlpack.from_dlpack`` take it without a
+/// copy, and their current stream waits for it. Its memory is reused only after the work that was
+/// queued in that stream has finished.
+#[pyclass(frozen, weakref, module = "pinflow")]
+pub struct Array {
+    pub lender: Arc<Lender>,
+    /// To the stream that it was uploaded for.
+    _loan: Option<Loan>,
+}
+
+impl Array {
+    pub fn new(lender: Arc<Lender>, loan: Option<Loan>) -> Self {
+        Self { lender, _loan: loan }
+    }
+}
+
+pub fn location(place: &Place) -> Location {
+    let kind = match place.api() {
+        Api::Host => dlpack::CPU,
+        Api::Cuda => dlpack::CUDA,
+        Api::OpenCl => dlpack::OPENCL,
+        _ => dlpack::OTHER,
+    };
+    (kind, place.device.info().index as i32)
+}
+
+/// Fails unless other libraries can use the device's memory.
+pub fn check_exportable(place: &Place) -> PyResult<()> {
+    if matches!(place.api(), Api::Host | Api::Cuda) {
+        return Ok(());
+    }
+    Err(PyBufferError::new_err(format!(
+        "other libraries cannot use memory of {}. Use pinflow.download, or a CUDA or host device",
+        place.name()
+    )))
+}
+
+pub fn capsule<'py>(
+    py: Python<'py>,
+    lender: &Arc<Lender>,
+    consumer: Consumer,
+    form: Form,
+) -> PyResult<Bound<'py, PyCapsule>> {
+    dlpack::export(py, lender.lend(py, consumer)?, &lender.layout, location(lender.place), form)
+}
+
+/// Reads DLPack's `stream` argument.
+fn consumer(py: Python<'_>, place: &Place, stream: Option<isize>) -> PyResult<Consumer> {
+    check_exportable(place)?;
+    match (place.api(), stream) {
+        (Api::Host, None | Some(-1)) => Ok(Consumer::Cpu),
+        (_, Some(-1)) => Ok(Consumer::Unknown),
+        (_, None) => Stream::lasting(place, stream::LEGACY).map(Consumer::Stream),
+        (_, Some(handle @ 1..)) => Stream::numbered(py, place, handle as _).map(Consumer::Stream),
+        (_, Some(other)) => Err(PyValueError::new_err(format!(
+            "DLPack forbids the stream {other}. CUDA's default stream is 1"
+        ))),
+    }
+}
+
+#[pymethods]
+impl Array {
+    /// The length of each axis.
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.lender.layout.shape())
+    }
+
+    /// The NumPy type of the elements. For bfloat16 and 8-bit floats without ``ml_dtypes``, its name.
+    #[getter]
+    fn dtype<'py>(&self, py: Python<'py>) -> Bound<'py, PyAny> {
+        let dtype = self.lender.layout.dtype();
+        dtype::to_numpy(py, dtype).unwrap_or_else(|_| PyString::new(py, dtype.name()).into_any())
+    }
+
+    /// The number of axes.
+    #[getter]
+    fn ndim(&self) -> usize {
+        self.lender.layout.shape().len()
+    }
+
+    /// The number of elements.
+    #[getter]
+    fn size(&self) -> usize {
+        self.lender.layout.len()
+    }
+
+    /// The size in bytes.
+    #[getter]
+    fn nbytes(&self) -> usize {
+        self.lender.layout.bytes()
+    }
+
+    /// The device's name, such as ``"cuda:0"``.
+    #[getter]
+    fn device(&self) -> String {
+        self.lender.place.name()
+    }
+
+    /// Wait until the data has arrived, and all work queued on it is done. Only timing needs it.
+    fn wait(&self, py: Python<'_>) -> PyResult<()> {
+        self.lender.wait(py)
+    }
+
+    fn __len__(&self) -> PyResult<usize> {
+        let first = self.lender.layout.shape().first().copied();
+        first.ok_or_else(|| PyTypeError::new_err("a scalar has no length"))
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<pinflow.Array: {} on {}>", self.lender.layout, self.device())
+    }
+
+    #[pyo3(signature = (dtype=None, copy=None))]
+    fn __array__<'py>(
+        this: &Bound<'py, Self>,
+        dtype: Option<&Bound<'py, PyAny>>,
+        copy: Option<bool>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        if copy == Some(false) {
+            return Err(PyValueError::new_err("NumPy gets a pinflow.Array by a download, a copy"));
+        }
+        let values = transfer::download(this, None, false, None, None)?;
+        dtype.map_or(Ok(values.clone()), |dtype| values.call_method1("astype", (dtype,)))
+    }
+
+    fn __dlpack_device__(&self) -> Location {
+        location(self.lender.place)
+    }
+
+    #[pyo3(signature = (*, stream=None, max_version=None, dl_device=None, copy=None))]
+    fn __dlpack__<'py>(
+        this: &Bound<'py, Self>,
+        stream: Option<isize>,
+        max_version: Option<(u32, u32)>,
+        dl_device: Option<Location>,
+        copy: Option<bool>,
+    ) -> PyResult<Bound<'py, PyCapsule>> {
+        let (py, lender) = (this.py(), &this.get().lender);
+        let place = match dl_device.filter(|&wanted| wanted != location(lender.place)) {
+            None => lender.place,
+            Some((dlpack::CPU, 0)) if copy != Some(false) => Place::host(py)?,
+            Some(wanted) => {
+                return Err(PyBufferError::new_err(format!(
+                    "an array on {} cannot be exported to DLPack device {wanted:?}",
+                    lender.place.name()
+                )));
+            }
+        };
+        let (consumer, copied) =
+            (consumer(py, place, stream)?, copy == Some(true) || place != lender.place);
+        let versioned = max_version.is_some_and(|(major, _)| major >= 1);
+        let form = if versioned { Form::Versioned { copied } } else { Form::Legacy };
+        let lender = if copied { &transfer::to_new(this, place, None, None)? } else { lender };
+        capsule(py, lender, consumer, form)
+    }
+
+    // Not every consumer heeds the interface's stream, so the data is there before it is shown.
+    #[getter]
+    fn __cuda_array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let Lender { place, layout, .. } = &*self.lender;
+        let Some(typestr) = dtype::typestr(layout.dtype()).filter(|_| place.api() == Api::Cuda)
+        else {
+            let message = format!("{} has no __cuda_array_interface__", self.__repr__());
+            return Err(PyAttributeError::new_err(message));
+        };
+        let interface = PyDict::new(py);
+        interface.set_item("data", (self.lender.lend(py, Consumer::Unknown)?.address, false))?;
+        interface.set_item("shape", self.shape(py)?)?;
+        interface.set_item("typestr", typestr)?;
+        interface.set_item("strides", py.None())?;
+        interface.set_item("stream", py.None())?;
+        interface.set_item("version", 3)?;
+        Ok(interface)
+    }
+}

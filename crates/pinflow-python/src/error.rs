@@ -1,0 +1,84 @@
+//! pinflow's errors as Python's usual exceptions, and Python's exceptions on their way through
+//! the engine.
+
+use std::fmt;
+
+use pinflow::{Error, ErrorKind};
+use pyo3::exceptions::{
+    PyException, PyIndexError, PyMemoryError, PyOSError, PyRuntimeError, PyValueError,
+};
+use pyo3::prelude::*;
+
+pub trait OrRaise<T> {
+    fn or_raise(self) -> PyResult<T>;
+}
+
+impl<T> OrRaise<T> for pinflow::Result<T> {
+    fn or_raise(self) -> PyResult<T> {
+        self.map_err(|error| Python::attach(|py| exception(py, &error)))
+    }
+}
+
+/// An exception inside an [`Error`]. Its text is taken at once, so printing it needs no GIL.
+#[derive(Debug)]
+struct Raised {
+    exception: PyErr,
+    text: String,
+    /// Whether to raise it again untouched, whatever the engine has to say about it.
+    verbatim: bool,
+}
+
+impl fmt::Display for Raised {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl std::error::Error for Raised {}
+
+/// Carries an exception through the engine, to be raised again as the same object.
+pub fn carry(exception: PyErr) -> Error {
+    Error::callback(Raised { exception, text: "Python raised an exception".into(), verbatim: true })
+}
+
+/// Carries an exception of another thread's, which comes out with `context` in its message.
+pub fn carry_with(py: Python<'_>, exception: PyErr, context: impl fmt::Display) -> Error {
+    let text = exception.value(py).str().map_or_else(|_| String::new(), |text| text.to_string());
+    let verbatim = !exception.is_instance_of::<PyException>(py);
+    Error::callback(Raised { exception, text, verbatim }).context(context)
+}
+
+/// Whether it carries an exception that must not be swallowed, such as `KeyboardInterrupt`.
+pub fn is_verbatim(error: &Error) -> bool {
+    error.payload().is_some_and(|raised: &Raised| raised.verbatim)
+}
+
+fn exception(py: Python<'_>, error: &Error) -> PyErr {
+    let message = error.to_string();
+    if let Some(Raised { exception, verbatim, .. }) = error.payload() {
+        return if *verbatim { exception.clone_ref(py) } else { reworded(py, exception, message) };
+    }
+    match error.kind() {
+        ErrorKind::InvalidInput | ErrorKind::Unsupported => PyValueError::new_err(message),
+        ErrorKind::OutOfRange => PyIndexError::new_err(message),
+        ErrorKind::OutOfMemory => PyMemoryError::new_err(message),
+        // Given a number, OSError makes the subclass for it.
+        ErrorKind::Io => match error.payload().and_then(std::io::Error::raw_os_error) {
+            Some(number) if cfg!(unix) => PyOSError::new_err((number, message)),
+            _ => PyOSError::new_err(message),
+        },
+        _ => PyRuntimeError::new_err(message),
+    }
+}
+
+/// An exception of the same class if that can be made from a message, caused by the original.
+fn reworded(py: Python<'_>, original: &PyErr, message: String) -> PyErr {
+    // A loop over a feed would take this one for the end of the epoch.
+    let ends_loops = original.is_instance_of::<pyo3::exceptions::PyStopIteration>(py);
+    let reworded = match original.get_type(py).call1((&message,)) {
+        Ok(value) if !ends_loops => PyErr::from_value(value),
+        _ => PyRuntimeError::new_err(message),
+    };
+    reworded.set_cause(py, Some(original.clone_ref(py)));
+    reworded
+}

@@ -1,0 +1,141 @@
+//! `pinflow.Report`, and the one that each thread's last call left.
+
+use std::cell::RefCell;
+
+use pyo3::prelude::*;
+
+use crate::place::Place;
+
+/// What a job did, and why. ``str`` gives it as a sentence.
+#[pyclass(frozen, module = "pinflow")]
+#[derive(Clone)]
+pub struct Report {
+    place: &'static Place,
+    inner: pinflow::Report,
+}
+
+thread_local!(static LAST: RefCell<Option<Report>> = const { RefCell::new(None) });
+
+impl Report {
+    pub fn new(place: &'static Place, inner: pinflow::Report) -> Self {
+        Self { place, inner }
+    }
+}
+
+/// Ends a job: keeps its report for [`last_report`], and warns of what the device has noticed.
+pub fn keep(py: Python<'_>, place: &'static Place, report: pinflow::Report) -> PyResult<()> {
+    LAST.set(Some(Report::new(place, report)));
+    place.warn(py)
+}
+
+/// The report for transfers in a row. The larger side gives the route and the bottleneck.
+pub fn sum(earlier: Option<pinflow::Report>, later: pinflow::Report) -> pinflow::Report {
+    let Some(earlier) = earlier else { return later };
+    let moved = |report: &pinflow::Report| report.bytes_uploaded + report.bytes_downloaded;
+    let (mut sum, other) =
+        if moved(&earlier) >= moved(&later) { (earlier, later) } else { (later, earlier) };
+    sum.records += other.records;
+    sum.elapsed += other.elapsed;
+    sum.bytes_read += other.bytes_read;
+    sum.bytes_uploaded += other.bytes_uploaded;
+    sum.bytes_downloaded += other.bytes_downloaded;
+    sum.bytes_staged += other.bytes_staged;
+    sum.peak_pinned_bytes = sum.peak_pinned_bytes.max(other.peak_pinned_bytes);
+    sum.peak_device_bytes = sum.peak_device_bytes.max(other.peak_device_bytes);
+    sum
+}
+
+/// The report of this thread's last `upload`, `download`, `load` or `map` that crossed the link.
+#[pyfunction]
+pub fn last_report() -> Option<Report> {
+    LAST.with_borrow(Clone::clone)
+}
+
+#[pymethods]
+impl Report {
+    /// The device's name.
+    #[getter]
+    fn device(&self) -> String {
+        self.place.name()
+    }
+
+    /// How many slices along the first axis it handled.
+    #[getter]
+    fn records(&self) -> usize {
+        self.inner.records
+    }
+
+    /// The time that it took.
+    #[getter]
+    fn seconds(&self) -> f64 {
+        self.inner.elapsed.as_secs_f64()
+    }
+
+    /// Bytes taken from sources, before conversion.
+    #[getter]
+    fn bytes_read(&self) -> usize {
+        self.inner.bytes_read
+    }
+
+    /// Bytes delivered to the device.
+    #[getter]
+    fn bytes_uploaded(&self) -> usize {
+        self.inner.bytes_uploaded
+    }
+
+    /// Bytes taken from the device.
+    #[getter]
+    fn bytes_downloaded(&self) -> usize {
+        self.inner.bytes_downloaded
+    }
+
+    /// Of those two, the bytes that passed through pinflow's staging memory.
+    #[getter]
+    fn bytes_staged(&self) -> usize {
+        self.inner.bytes_staged
+    }
+
+    /// Records that a device cache served.
+    #[getter]
+    fn cache_hits(&self) -> usize {
+        self.inner.cache_hits
+    }
+
+    /// The most pinned memory that pinflow has held in this process.
+    #[getter]
+    fn peak_pinned_bytes(&self) -> usize {
+        self.inner.peak_pinned_bytes
+    }
+
+    /// The most memory that pinflow has held on the device.
+    #[getter]
+    fn peak_device_bytes(&self) -> usize {
+        self.inner.peak_device_bytes
+    }
+
+    /// The way that most bytes took, such as ``"staged"`` or ``"direct"``.
+    #[getter]
+    fn route(&self) -> String {
+        self.inner.route.to_string()
+    }
+
+    /// Why they took it.
+    #[getter]
+    fn reason(&self) -> &str {
+        self.inner.reason
+    }
+
+    /// What set the pace: ``"source"``, ``"cpu-copy"``, ``"link"``, ``"kernel"`` or ``"sink"``.
+    #[getter]
+    fn bottleneck(&self) -> String {
+        self.inner.bottleneck.to_string()
+    }
+
+    fn __str__(&self) -> String {
+        format!("{}: {}", self.place.name(), self.inner)
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<pinflow.Report: {}>", self.__str__())
+    }
+}

@@ -1,0 +1,148 @@
+"""DLPack, and the frameworks on whichever device is the default."""
+
+import ctypes
+import gc
+
+import numpy as np
+import pytest
+
+import pinflow
+from support import DEVICE, TORCH_DEVICE, assert_holds, ramp
+
+torch = pytest.importorskip("torch")
+
+TORCH_TYPES = ["bool", "uint8", "int64", "float16", "bfloat16", "complex64", "float8_e4m3fn"]
+
+
+def capsule_name(capsule):
+    signature = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    return signature(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+
+
+class OldProducer:
+    """Knows only the first version of DLPack."""
+
+    def __init__(self, tensor):
+        self.tensor = tensor
+
+    def __dlpack_device__(self):
+        return self.tensor.__dlpack_device__()
+
+    def __dlpack__(self, stream=None):
+        return self.tensor.__dlpack__(stream=stream)
+
+
+def test_the_consumer_gets_the_version_that_it_asks_for():
+    x = pinflow.upload(ramp(3, 4))
+    for version, name in [
+        (None, b"dltensor"),
+        ((0, 8), b"dltensor"),
+        ((1, 0), b"dltensor_versioned"),
+    ]:
+        capsule = x.__dlpack__(max_version=version)
+        assert capsule_name(capsule) == name
+        assert_holds(torch.from_dlpack(capsule), ramp(3, 4))
+    assert_holds(OldProducer(torch.from_dlpack(x)), ramp(3, 4))
+
+
+def test_a_tensor_shares_the_memory_and_outlives_the_array():
+    x = pinflow.upload(ramp(100_000))
+    tensor = torch.from_dlpack(x)
+    tensor += 1
+    assert_holds(x, ramp(100_000) + 1)
+    del x
+    gc.collect()
+    others = [pinflow.upload(np.zeros(100_000, np.float32)) for _ in range(4)]
+    assert_holds(tensor, ramp(100_000) + 1)
+    assert not pinflow.download(others[0]).any()
+
+
+def test_memory_is_reused_once_capsules_and_tensors_are_gone():
+    values = ramp(1_000_000)
+    peaks = []
+    for _ in range(100):
+        x = pinflow.upload(values)
+        x.__dlpack__(), x.__dlpack__(max_version=(1, 0)), torch.from_dlpack(x)
+        peaks.append(pinflow.last_report().peak_device_bytes)
+    assert peaks[-1] - peaks[0] <= 10 * values.nbytes
+
+
+def test_a_copy_is_made_when_the_consumer_asks_for_one():
+    x = pinflow.upload(ramp(5))
+    torch.from_dlpack(x.__dlpack__(copy=True)).zero_()
+    assert_holds(x, ramp(5))
+    on_cpu = torch.from_dlpack(x.__dlpack__(dl_device=(1, 0)))
+    np.testing.assert_array_equal(on_cpu.numpy(), ramp(5))
+    with pytest.raises(BufferError, match="cannot be exported"):
+        x.__dlpack__(dl_device=(10, 0))
+    with pytest.raises(ValueError, match="forbids"):
+        x.__dlpack__(stream=0)
+
+
+def test_on_host_numpy_shares_the_memory():
+    x = pinflow.upload(ramp(5), device="host")
+    assert x.__dlpack_device__() == (1, 0)
+    assert not hasattr(x, "__cuda_array_interface__")
+    assert np.shares_memory(np.from_dlpack(x), np.from_dlpack(x))
+
+
+@pytest.mark.parametrize("name", TORCH_TYPES)
+def test_tensors_of_every_kind_go_up_and_down(name):
+    dtype = getattr(torch, name)
+    values = torch.arange(60.0).reshape(6, 10).to(dtype).T
+    on_device = pinflow.upload(values, dtype, framework="torch")
+    assert (on_device.dtype, on_device.device) == (dtype, torch.device(TORCH_DEVICE))
+    back = pinflow.download(on_device, out=torch.empty(10, 6, dtype=dtype))
+    assert torch.equal(back.view(torch.uint8), values.contiguous().view(torch.uint8))
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3)])
+def test_scalar_and_empty_tensors_go_up_and_down(shape):
+    assert_holds(pinflow.upload(torch.ones(shape), framework="torch"), np.ones(shape, np.float32))
+
+
+def test_a_tensor_gives_its_values_whatever_flags_it_carries():
+    weights = torch.nn.Parameter(torch.from_numpy(ramp(9)).to(TORCH_DEVICE))
+    assert_holds(weights, ramp(9))
+    waves = torch.tensor([1 + 2j], device=TORCH_DEVICE).conj()
+    assert_holds(pinflow.upload(waves), np.array([1 - 2j], np.complex64))
+    assert_holds(waves.imag, np.array([-2], np.float32))
+    with pytest.raises(ValueError, match="read-only"):
+        pinflow.upload([1j], out=waves)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [lambda t: t[100:], lambda t: t.T, lambda t: t[:, 5:900:3], lambda t: t[:1].expand(9, -1)],
+    ids=["offset", "transpose", "columns", "broadcast"],
+)
+def test_a_strided_device_array_comes_out_right(view):
+    values = torch.from_numpy(ramp(400, 1000))
+    on_device, expected = view(values.to(TORCH_DEVICE)), view(values).numpy()
+    assert_holds(on_device, expected)
+    assert_holds(OldProducer(on_device), expected)
+    assert_holds(pinflow.upload(on_device), expected)
+
+
+def test_out_writes_into_the_framework_s_own_array():
+    tensor = torch.full((400, 1000), -1.0, device=TORCH_DEVICE)
+    part = tensor[100:300]
+    assert pinflow.upload(ramp(200, 1000, dtype="f8"), out=part) is part
+    pinflow.upload(ramp(500, 100), out=tensor[300:, ::2].T)
+    expected = np.full((400, 1000), -1, np.float32)
+    expected[100:300], expected[300:, ::2] = ramp(200, 1000), ramp(500, 100).T
+    np.testing.assert_array_equal(tensor.cpu().numpy(), expected)
+
+
+def test_a_torch_device_names_a_device():
+    assert pinflow.device_name(torch.device(TORCH_DEVICE)) == DEVICE
+    assert {DEVICE, "host"} <= pinflow.devices().keys()
+
+
+def test_jax_takes_and_gives_arrays_but_is_never_written_to():
+    jax = pytest.importorskip("jax")
+    x = pinflow.upload(ramp(30, 40), framework="jax")
+    assert isinstance(x, jax.Array)
+    assert_holds(x.T + 1, ramp(30, 40).T + 1)
+    with pytest.raises(ValueError, match="read-only"):
+        pinflow.upload(ramp(30, 40), out=x)

@@ -1,0 +1,210 @@
+"""Feed."""
+
+import itertools
+from collections import namedtuple
+
+import numpy as np
+import pytest
+
+import pinflow
+from pinflow import Feed
+from support import TORCH_DEVICE, Sliced, assert_holds, joined, ramp
+
+NUMBERS = np.arange(103)
+
+
+@pytest.mark.parametrize(("drop_last", "sizes"), [(False, [25] * 4 + [3]), (True, [25] * 4)])
+def test_len_is_the_number_of_batches(drop_last, sizes):
+    feed = Feed(NUMBERS, 25, drop_last=drop_last)
+    assert [len(batch) for batch in feed] == sizes
+    assert len(feed) == len(sizes)
+    np.testing.assert_array_equal(joined(feed), NUMBERS[: sum(sizes)])
+
+
+def test_an_empty_source_or_order_has_no_batches():
+    for feed in Feed(np.zeros((0, 3)), 4, shuffle=True), Feed(NUMBERS, 4, order=[]):
+        assert (len(feed), list(feed)) == (0, [])
+
+
+def test_each_epoch_is_another_permutation_that_the_seed_repeats():
+    feed = Feed(NUMBERS, 10, shuffle=True, seed=5)
+    first, second = joined(feed), joined(feed)
+    assert sorted(first) == sorted(second) == list(NUMBERS)
+    assert list(first) != list(second)
+    resumed = Feed(NUMBERS, 7, shuffle=True, seed=5)
+    resumed.set_epoch(1)
+    assert (list(joined(resumed)), resumed.epoch) == (list(second), 2)
+    assert list(joined(Feed(NUMBERS, 10, shuffle=True, seed=6))) != list(first)
+
+
+def test_batches_are_nested_as_the_sources_are_and_share_one_index():
+    pair = namedtuple("pair", "image label")
+    images = ramp(103, 4, 5, dtype=np.uint16)
+    source = {"pair": pair(images, NUMBERS), "more": (NUMBERS * 2,)}
+    for batch in Feed(source, 16, shuffle=True, dtype={"pair": ("float32", None)}):
+        index = pinflow.download(batch["pair"].label)
+        assert_holds(batch["pair"].image, images[index].astype(np.float32))
+        assert_holds(batch["more"][0], index * 2)
+
+
+@pytest.mark.parametrize("form", [list, tuple, np.array, iter])
+def test_an_order_is_followed_with_its_repeats(form):
+    order = [5, 5, 102, 0, 7, 5, 1]
+    assert list(joined(Feed(NUMBERS, 3, order=form(order)))) == order
+
+
+def test_an_endless_order_is_read_as_far_as_it_is_needed():
+    feed = Feed(NUMBERS, 2, order=itertools.cycle([3, 1, 4]))
+    assert list(joined(itertools.islice(feed, 1500))) == [3, 1, 4] * 1000
+    with pytest.raises(TypeError, match="no length"):
+        len(feed)
+
+
+def test_it_gives_what_a_data_loader_gives_with_the_same_sampler():
+    torch = pytest.importorskip("torch")
+    data = torch.utils.data
+    tensors = torch.randn(103, 3, 8).bfloat16(), torch.arange(103)
+
+    def sampler():
+        return data.RandomSampler(range(103), generator=torch.Generator().manual_seed(1))
+
+    feed = Feed(tensors, 10, order=sampler(), framework="torch")
+    loader = data.DataLoader(data.TensorDataset(*tensors), 10, sampler=sampler())
+    assert len(feed) == len(loader)
+    for _ in range(2):
+        for ours, theirs in zip(feed, loader, strict=True):
+            assert all(map(torch.equal, ours, (part.to(TORCH_DEVICE) for part in theirs)))
+    assert list(joined(Feed(NUMBERS, 2, order=torch.tensor([4, 2, 9])))) == [4, 2, 9]
+
+
+def test_under_a_launcher_shards_are_disjoint_and_equally_long(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "4")
+    shards = []
+    for rank in range(4):
+        monkeypatch.setenv("RANK", str(rank))
+        feed = Feed(NUMBERS, 10, shuffle=True)
+        shards.append(joined(feed))
+        assert (len(feed), len(shards[-1])) == (3, 25)
+    assert len(set(np.concatenate(shards))) == 100
+    assert len(joined(Feed(NUMBERS, 10, world_size=1))) == 103
+
+
+def test_a_distributed_sampler_is_not_sharded_again(monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "1")
+    sampler = torch.utils.data.DistributedSampler(range(103), num_replicas=2, rank=1)
+    feed = Feed(NUMBERS, 10, order=sampler)
+    feed.set_epoch(3)
+    assert (sampler.epoch, list(joined(feed))) == (3, list(sampler))
+
+
+@pytest.mark.parametrize("kind", ["path", "h5py", "zarr"])
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_files_and_stores_are_sources(kind, shuffle, tmp_path):
+    values = ramp(103, 30, 20, dtype=">i4" if kind == "h5py" else "i4")
+    if kind == "path":
+        np.save(source := tmp_path / "a.npy", values)
+    elif kind == "h5py":
+        file = pytest.importorskip("h5py").File(tmp_path / "a.h5", "w")
+        source = file.create_dataset("a", data=values, chunks=(8, 30, 20), compression="gzip")
+    else:
+        source = pytest.importorskip("zarr").array(values, chunks=(8, 30, 20))
+    batches, indices = zip(*Feed((source, NUMBERS), 16, shuffle=shuffle), strict=True)
+    np.testing.assert_array_equal(joined(batches), values[joined(indices)])
+    assert sorted(joined(indices)) == list(NUMBERS)
+
+
+def test_a_record_larger_than_the_staging_memory_is_read_once():
+    reads, values = [], ramp(3, 10_000_000)
+    np.testing.assert_array_equal(
+        joined(Feed(Sliced(values, reads.append), 1, [2, 0])), values[[2, 0]]
+    )
+    assert reads == [slice(2, 3), slice(0, 1)]
+
+
+def test_a_cache_serves_later_epochs_and_a_changed_batch_does_not_spoil_it():
+    values = ramp(64, 1000)
+    feed = Feed((values, NUMBERS[:64]), 8, shuffle=True, cache="1MiB")
+    for _ in range(3):
+        for batch, index in feed:
+            assert_holds(batch, values[pinflow.download(index)])
+            pinflow.upload(np.zeros(batch.shape), out=batch)
+    assert (feed.report.records, feed.report.cache_hits) == (192, 128)
+
+
+def test_kept_batches_never_change():
+    values = ramp(200, 20_000)
+    feed = Feed(values, 4)
+    kept = list(feed)
+    for _ in Feed(-values, 4):
+        pass
+    del feed
+    np.testing.assert_array_equal(joined(kept), values)
+
+
+def test_a_loop_may_break_early_or_run_inside_another():
+    feed = Feed(NUMBERS, 50, cache=10_000)
+    for _ in feed:
+        break
+    outer = [(batch, joined(feed)) for batch in feed]
+    assert list(joined(batch for batch, _ in outer)) == list(NUMBERS)
+    assert all(list(inner) == list(NUMBERS) for _, inner in outer)
+
+
+def test_a_source_may_change_between_epochs():
+    values = np.zeros((8, 1000))
+    feed = Feed(values, 2)
+    for epoch in range(3):
+        values[:] = epoch
+        assert (joined(feed) == epoch).all()
+
+
+@pytest.mark.parametrize("order", [None, list(range(0, 100, 2))[::-1]], ids=["in order", "listed"])
+@pytest.mark.parametrize(("raised", "seen"), [(OSError, OSError), (StopIteration, RuntimeError)])
+def test_a_failed_read_arrives_at_its_batch_with_the_index(order, raised, seen):
+    def fail(records):
+        if records.start <= 42 < records.stop:
+            raise raised("bad sector")
+
+    feed, delivered = Feed(Sliced(NUMBERS, fail), 1, order=order), []
+    with pytest.raises(seen, match=r"record 42: .*bad sector") as caught:
+        delivered.extend(pinflow.download(batch)[0] for batch in feed)
+    assert delivered == list(itertools.takewhile(lambda i: i != 42, order or NUMBERS))
+    assert isinstance(caught.value.__cause__, raised)
+    assert len(next(iter(feed))) == 1
+
+
+class Short(Sliced):
+    def __getitem__(self, records):
+        return self.values[:1]
+
+
+MISTAKES = [
+    (lambda: Feed(NUMBERS, 0), ValueError, "batch_size is 0"),
+    (lambda: Feed(NUMBERS, 2.5), TypeError, "batch_size"),
+    (lambda: Feed(NUMBERS, 2, order=[1, 103]), IndexError, "index 103 .at position 1"),
+    (lambda: Feed(NUMBERS, 2, order=[-1]), IndexError, "index -1"),
+    (lambda: Feed(NUMBERS, 2, order=[0.5]), TypeError, "float64"),
+    (lambda: Feed(NUMBERS, 2, order=NUMBERS > 5), TypeError, "bool"),
+    (lambda: Feed(NUMBERS, 2, order=[[1, 2], [3]]), TypeError, "BatchSampler"),
+    (lambda: Feed(NUMBERS, 2, order="order.txt"), TypeError, "not str"),
+    (lambda: Feed(NUMBERS, 2, order=[1], shuffle=True), ValueError, "not both"),
+    (lambda: Feed((NUMBERS, NUMBERS[1:]), 2), ValueError, "102 .* 103 records"),
+    (lambda: Feed([NUMBERS, NUMBERS], 2), TypeError, "tuple"),
+    (lambda: Feed((), 2), ValueError, "at least one source"),
+    (lambda: Feed(np.float32(1), 2), ValueError, "scalar"),
+    (lambda: Feed("absent.npy", 2), FileNotFoundError, "absent.npy"),
+    (lambda: Feed((NUMBERS, NUMBERS), 2, dtype=("f4",)), ValueError, "1 entries for 2"),
+    (lambda: Feed({"a": NUMBERS}, 2, dtype={"b": "f4"}), ValueError, "'b'"),
+    (lambda: Feed(NUMBERS, 2, cache="lots"), ValueError, "lots"),
+    (lambda: Feed(NUMBERS, 2, rank=2, world_size=2), ValueError, "no rank 2"),
+    (lambda: Feed(NUMBERS, 2, world_size=2), ValueError, "RANK"),
+    (lambda: list(Feed(Short(NUMBERS), 2)), ValueError, "the source gave 1 int64"),
+]
+
+
+@pytest.mark.parametrize(("call", "error", "cause"), MISTAKES, ids=[m[2] for m in MISTAKES])
+def test_a_mistake_raises_the_usual_exception_with_its_cause(call, error, cause):
+    with pytest.raises(error, match=cause):
+        call()

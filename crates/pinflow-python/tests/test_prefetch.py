@@ -1,0 +1,73 @@
+"""prefetch."""
+
+import itertools
+import threading
+from collections import OrderedDict, namedtuple
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import pinflow
+from support import TORCH_DEVICE, assert_holds, joined, ramp
+
+
+@dataclass(frozen=True)
+class Sample:
+    image: object
+    name: str
+
+
+def test_nesting_is_kept_and_other_values_pass_through():
+    pair, names = namedtuple("pair", "a b"), np.array(["x", "y"])
+    batch = OrderedDict(p=pair(ramp(3), [ramp(4), None]), s=Sample(ramp(5), "five"), n=names, k=7)
+    (result,) = pinflow.prefetch([batch])
+    assert (type(result), type(result["p"]), type(result["p"].b)) == (OrderedDict, pair, list)
+    for array, length in [(result["p"].a, 3), (result["p"].b[0], 4), (result["s"].image, 5)]:
+        assert isinstance(array, pinflow.Array)
+        assert_holds(array, ramp(length))
+    assert (result["p"].b[1], result["s"].name, result["k"]) == (None, "five", 7)
+    assert result["n"] is names
+    assert isinstance(batch["s"].image, np.ndarray)
+
+
+def test_a_data_loader_with_workers_gives_tensors_on_the_device_every_epoch():
+    torch = pytest.importorskip("torch")
+    values = torch.from_numpy(ramp(50, 6))
+    data = torch.utils.data
+    loader = data.DataLoader(data.TensorDataset(values), 8, num_workers=1, persistent_workers=True)
+    batches = pinflow.prefetch(loader)
+    assert len(batches) == 7
+    for _ in batches:
+        break
+    for _ in range(2):
+        assert torch.equal(torch.cat([x for (x,) in batches]), values.to(TORCH_DEVICE))
+
+
+def test_a_loader_may_reuse_its_buffer():
+    def loader():
+        buffer = np.empty((1, 100_000))
+        for number in range(20):
+            buffer[:] = number
+            yield buffer
+
+    assert (joined(pinflow.prefetch(loader())) == np.arange(20)[:, None]).all()
+
+
+def test_the_loader_s_error_arrives_after_the_batches_before_it():
+    def loader():
+        yield from [ramp(2)] * 3
+        raise KeyError("no such sample")
+
+    delivered = []
+    with pytest.raises(KeyError, match="no such sample"):
+        delivered.extend(pinflow.prefetch(loader()))
+    assert len(delivered) == 3
+
+
+def test_it_reads_a_bounded_way_ahead_and_stops_with_the_loop():
+    counter = itertools.count()
+    for _ in pinflow.prefetch((ramp(2) for _ in counter), depth=3):
+        break
+    assert all(thread.name != "pinflow-prefetch" for thread in threading.enumerate())
+    assert next(counter) <= 4
