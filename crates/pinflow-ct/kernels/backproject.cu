@@ -1,0 +1,187 @@
+// Adds up to MAX_VIEWS views to a run of slices. One source for CUDA and OpenCL.
+//
+// ptx: texture.ptx -DTEXTURE
+// ptx: exact.ptx
+//
+// A thread owns DEPTH voxels along z, and sums its views in registers, in order. Blocks lie on a
+// lattice fixed to the whole volume, so a voxel's sum does not depend on how the work is divided.
+
+#ifdef __CUDACC__
+#define KERNEL extern "C" __global__ void
+#define FUNCTION static __device__ inline
+#define GLOBAL
+#define LOCAL __shared__
+#define BARRIER __syncthreads()
+#define THREAD threadIdx.x
+#define BLOCK(axis) (int)(axis == 0 ? blockIdx.x : axis == 1 ? blockIdx.y : blockIdx.z)
+#define IMAGES cudaTextureObject_t
+#define SAMPLE(images, x, y, layer) tex2DLayered<float>(images, x, y, layer)
+#define LOAD __ldg
+#define as_uint __float_as_uint
+#define MAD fmaf
+typedef unsigned uint;
+FUNCTION float reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+#else
+#define KERNEL kernel void
+#define FUNCTION static inline
+#define GLOBAL global
+#define LOCAL local
+#define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+#define THREAD get_local_id(0)
+#define BLOCK(axis) (int)get_group_id(axis)
+#define IMAGES read_only image2d_array_t
+#define SAMPLE(images, x, y, layer) read_imagef(images, BILINEAR, (float4)(x, y, layer, 0)).x
+#define LOAD *
+#define MAD(a, b, c) ((a) * (b) + (c))
+#ifdef TEXTURE
+constant sampler_t BILINEAR = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP | CLK_FILTER_LINEAR;
+#define reciprocal native_recip
+#else
+// OpenCL promises nothing of the native one's accuracy, so a Newton step follows.
+FUNCTION float reciprocal(float x) {
+    float r = native_recip(x);
+    return r + r * (1.0f - x * r);
+}
+#endif
+#endif
+
+// These and `Launch` are as in src/kernel.rs.
+enum { BLOCK_X = 16, BLOCK_Y = 8, DEPTH = 8, MAX_VIEWS = BLOCK_X * BLOCK_Y };
+enum { FROM_ZERO, IN_PLACE, FROM_SUMS };
+
+typedef struct {
+    int size_x, size_y, size_z;
+    int width, height;
+    int first_view, views;
+    // The slices to compute, the first of which is the first of `out`.
+    int first_z, end_z;
+    // What the views are added to, and the slice that `sums` begins with.
+    int start, sums_z;
+} Launch;
+
+// Where a view sees a block.
+enum { OUTSIDE, ON_BORDER, INSIDE };
+
+FUNCTION float apply(float4 row, float x, float y, float z) {
+    return MAD(row.x, x, MAD(row.y, y, MAD(row.z, z, row.w)));
+}
+
+// As w is positive, the images of a block's corners enclose those of all its voxels.
+FUNCTION int locate(float4 a, float4 b, float4 c, int x0, int y0, int z0, Launch l) {
+    float left = 1e30f, right = -1e30f, top = 1e30f, bottom = -1e30f;
+#pragma unroll
+    for (int corner = 0; corner < 8; corner++) {
+        float x = (corner & 1 ? min(x0 + BLOCK_X, l.size_x) - 1 : x0) - l.size_x / 2;
+        float y = (corner & 2 ? min(y0 + BLOCK_Y, l.size_y) - 1 : y0) - l.size_y / 2;
+        float z = (corner & 4 ? min(z0 + DEPTH, l.size_z) - 1 : z0) - l.size_z / 2;
+        float r = reciprocal(apply(c, x, y, z));
+        float u = apply(a, x, y, z) * r + l.width / 2, v = apply(b, x, y, z) * r + l.height / 2;
+        left = fmin(left, u), right = fmax(right, u), top = fmin(top, v), bottom = fmax(bottom, v);
+    }
+    if (right < -1 || left > l.width || bottom < -1 || top > l.height) return OUTSIDE;
+    return left > 1 && right < l.width - 2 && top > 1 && bottom < l.height - 2 ? INSIDE : ON_BORDER;
+}
+
+#ifndef TEXTURE
+// Adding this rounds to a whole number, and leaves that in the low bits. A conversion would share
+// a slow unit with the reciprocal.
+#define ROUNDER 12582912.0f
+
+// Interpolates at (u, v), counted from the view's middle. It reads within the view whatever they are.
+FUNCTION float interpolate(GLOBAL const float *view, float u, float v, int place, Launch l) {
+    if (place != INSIDE) {
+        u = fmin(fmax(u, (float)-l.width - 2), (float)l.width + 2);
+        v = fmin(fmax(v, (float)-l.height - 2), (float)l.height + 2);
+    }
+    float column = (u - 0.5f) + ROUNDER, row = (v - 0.5f) + ROUNDER;
+    float across = u - (column - ROUNDER), down = v - (row - ROUNDER), a, b, c, d;
+    uint width = l.width, height = l.height;
+    uint i = as_uint(column) + (width / 2 - as_uint(ROUNDER));
+    uint j = as_uint(row) + (height / 2 - as_uint(ROUNDER));
+    if (place == INSIDE) {
+        GLOBAL const float *tap = view + min(j * width + i, (height - 1) * width - 2);
+        a = LOAD(tap), b = LOAD(tap + 1), c = LOAD(tap + width), d = LOAD(tap + width + 1);
+    } else {
+#define PIXEL(i, j) ((i) < width && (j) < height ? LOAD(view + ((j) * width + (i))) : 0.0f)
+        a = PIXEL(i, j), b = PIXEL(i + 1, j), c = PIXEL(i, j + 1), d = PIXEL(i + 1, j + 1);
+    }
+    float upper = MAD(across, b - a, a), lower = MAD(across, d - c, c);
+    return MAD(down, lower - upper, upper);
+}
+#endif
+
+#define ADD_VIEW(value)                                                                            \
+    _Pragma("unroll") for (int k = 0; k < DEPTH; k++) {                                            \
+        float r = reciprocal(MAD(c.z, (float)k, w));                                               \
+        float U = MAD(a.z, (float)k, U0), V = MAD(b.z, (float)k, V0);                              \
+        sum[k] = MAD(value, r * r, sum[k]);                                                        \
+    }
+
+KERNEL backproject(GLOBAL float *out, GLOBAL const float *sums,
+#ifdef TEXTURE
+                   IMAGES views,
+#else
+                   GLOBAL const float *views,
+#endif
+                   GLOBAL const float4 *matrices, Launch l) {
+    LOCAL float4 rows[MAX_VIEWS][3];
+    LOCAL int places[MAX_VIEWS];
+    LOCAL int seen;
+    int thread = THREAD;
+    int x0 = BLOCK(0) * BLOCK_X, y0 = BLOCK(1) * BLOCK_Y, z0 = (l.first_z / DEPTH + BLOCK(2)) * DEPTH;
+
+    // Each of the first threads prepares one view for the whole block.
+    if (thread == 0) seen = 0;
+    BARRIER;
+    if (thread < l.views) {
+        GLOBAL const float4 *matrix = matrices + 3 * (l.first_view + thread);
+        float4 a = matrix[0], b = matrix[1], c = matrix[2];
+        rows[thread][0] = a, rows[thread][1] = b, rows[thread][2] = c;
+        int place = places[thread] = locate(a, b, c, x0, y0, z0, l);
+        if (place != OUTSIDE) seen = 1;
+    }
+    BARRIER;
+
+    // The texture unit serves four threads at a time, at full rate only if their pixels lie close.
+    // So four threads take 2 x 2 voxels, and a warp 8 x 4.
+    int x = x0 + ((thread & 1) | (thread >> 1 & 6) | (thread >> 2 & 8));
+    int y = y0 + ((thread >> 1 & 1) | (thread >> 3 & 2) | (thread >> 4 & 4));
+    if (x >= l.size_x || y >= l.size_y || (!seen && l.start == IN_PLACE)) return;
+
+    size_t slice = (size_t)l.size_x * l.size_y, at = (size_t)y * l.size_x + x;
+    GLOBAL const float *from = l.start == FROM_SUMS ? sums : out;
+    int from_z = l.start == FROM_SUMS ? l.sums_z : l.first_z;
+    float sum[DEPTH];
+#pragma unroll
+    for (int k = 0; k < DEPTH; k++) {
+        bool wanted = z0 + k >= l.first_z && z0 + k < l.end_z && l.start != FROM_ZERO;
+        sum[k] = wanted ? from[(z0 + k - from_z) * slice + at] : 0.0f;
+    }
+
+    float px = x - l.size_x / 2, py = y - l.size_y / 2, pz = z0 - l.size_z / 2;
+    for (int view = 0, count = seen ? l.views : 0; view < count; view++) {
+        int place = places[view];
+        if (place == OUTSIDE) continue;
+        float4 a = rows[view][0], b = rows[view][1], c = rows[view][2];
+        float U0 = apply(a, px, py, pz), V0 = apply(b, px, py, pz), w = apply(c, px, py, pz);
+#ifdef TEXTURE
+        float middle_u = l.width / 2 + 0.5f, middle_v = l.height / 2 + 0.5f;
+        ADD_VIEW(SAMPLE(views, MAD(U, r, middle_u), MAD(V, r, middle_v), l.first_view + view))
+#else
+        GLOBAL const float *pixels = views + (size_t)(l.first_view + view) * (l.width * l.height);
+        if (place == INSIDE) {
+            ADD_VIEW(interpolate(pixels, U * r, V * r, INSIDE, l))
+        } else {
+            ADD_VIEW(interpolate(pixels, U * r, V * r, ON_BORDER, l))
+        }
+#endif
+    }
+
+#pragma unroll
+    for (int k = 0; k < DEPTH; k++) {
+        if (z0 + k >= l.first_z && z0 + k < l.end_z) out[(z0 + k - l.first_z) * slice + at] = sum[k];
+    }
+}

@@ -1,0 +1,159 @@
+//! Projection matrices from array files and from text.
+//!
+//! Text is read as people and spreadsheets write it, but nothing is guessed: every line of numbers
+//! is one row or one whole matrix, and a line that is neither is an error that names it.
+
+use std::io::Read;
+use std::path::Path;
+
+use pinflow::{Error, Result};
+use pinflow_formats::Format;
+
+use crate::Matrix;
+
+/// Room for a million matrices.
+const MAX_BYTES: usize = 256 << 20;
+
+/// Reads one matrix for each view, each given row by row.
+///
+/// An array file has the shape `[views, 3, 4]`, `[views, 12]` or `[3 * views, 4]`. Text has 4 or 12
+/// numbers a line, between spaces, tabs, commas or semicolons. Brackets, quotes, `#` comments and
+/// headings above the numbers are skipped.
+pub fn read_matrices(path: impl AsRef<Path>) -> Result<Vec<Matrix>> {
+    let path = path.as_ref();
+    let named = |error: Error| error.context(path.display());
+    let is_array = path.is_file() && pinflow_formats::detect(path).is_ok_and(|f| f != Format::Raw);
+    let values = match is_array {
+        true => from_array(&pinflow_formats::open(path)?),
+        false => read_text(path).and_then(|text| from_text(&text)),
+    };
+    let matrix = |(view, rows): (usize, &[[f64; 4]; 3])| {
+        let matrix = Matrix::from_rows(*rows);
+        matrix.check_finite(view).map(|()| matrix).map_err(named)
+    };
+    values.map_err(named)?.as_chunks().0.as_chunks().0.iter().enumerate().map(matrix).collect()
+}
+
+fn from_array(array: &pinflow_formats::Dataset) -> Result<Vec<f64>> {
+    let layout = array.layout();
+    let shaped = matches!(layout.shape(), [_, 3, 4] | [_, 12] | [_, 4] | [12]);
+    if !shaped || !layout.len().is_multiple_of(12) || layout.bytes() > MAX_BYTES {
+        let message = format!("it holds {layout}, but matrices have the shape views x 3 x 4");
+        return Err(Error::invalid(message));
+    }
+    let mut values = vec![0.0; layout.len()];
+    pinflow::read_into(array, 0, &mut values).map(|()| values)
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    };
+    let text = match &*bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        all => String::from_utf8_lossy(all).into_owned(),
+    };
+    if bytes.len() > MAX_BYTES || text.contains('\0') {
+        return Err(Error::invalid("it is neither a text file of matrices nor a .npy file"));
+    }
+    Ok(text)
+}
+
+fn from_text(text: &str) -> Result<Vec<f64>> {
+    let (mut values, mut first) = (Vec::new(), None);
+    for (line, text) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
+        let fields = fields(text);
+        let numbers: Vec<_> = fields.iter().filter_map(|field| number(field)).collect();
+        // A row with a slip in it must not pass for a heading.
+        let heading = first.is_none() && numbers.len() < 3 && numbers.len() < fields.len();
+        if fields.is_empty() || heading {
+            continue;
+        }
+        if let Some(field) = fields.iter().find(|field| number(field).is_none()) {
+            let field: String = field.chars().take(40).collect();
+            return Err(Error::invalid(format!(
+                "line {line}: {field:?} is not a number like -1234.5 or 1.2e3. Start a comment with #"
+            )));
+        }
+        let (first_line, expected) = *first.get_or_insert((line, numbers.len()));
+        let problem = match numbers.len() {
+            found if found != expected => format!("line {first_line} has {expected}"),
+            4 | 12 => {
+                values.extend(numbers);
+                continue;
+            }
+            _ => "a line is one row of 4, or a whole matrix of 12, row by row".into(),
+        };
+        let message = format!("line {line} has {} numbers, but {problem}", numbers.len());
+        return Err(Error::invalid(message));
+    }
+    match values.len() / 4 {
+        0 => Err(Error::invalid("it holds no matrices: write 3 rows of 4 numbers for each view")),
+        rows if rows.is_multiple_of(3) => Ok(values),
+        rows => Err(Error::invalid(format!("it has {rows} rows, but each matrix takes 3"))),
+    }
+}
+
+/// A line's fields. A comma is a decimal mark where it is quoted, or where it lies inside one of the
+/// 4 or 12 numbers that other separators give.
+fn fields(line: &str) -> Vec<String> {
+    let line = line.split(['#', '%']).next().unwrap_or_default();
+    let split = |at_commas: bool| {
+        let mut quoted = false;
+        let separator = |c: char| {
+            quoted ^= c == '"';
+            c.is_whitespace()
+                || "\"';|[](){}\u{feff}\u{1a}".contains(c)
+                || (c == ',' && at_commas && !quoted)
+        };
+        line.split(separator).filter(|field| !field.is_empty()).map(str::to_owned).collect()
+    };
+    let spaced: Vec<String> = split(false);
+    let whole = matches!(spaced.len(), 4 | 12) && spaced.iter().all(|f| number(f).is_some());
+    if whole { spaced } else { split(true) }
+}
+
+fn number(field: &str) -> Option<f64> {
+    if field.starts_with(',') || field.ends_with(',') {
+        return None;
+    }
+    field.replace('−', "-").replace(['d', 'D'], "e").replace(',', ".").parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::from_text;
+
+    #[test]
+    fn text_gives_the_same_matrix_however_it_was_saved() {
+        let expected = [1.5, -2.0, 3e-3, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0, 10.0, 11.0, 12.25];
+        for text in [
+            "1.5 -2 3e-3 4\n5 6 7 8\n9 10 11 12.25",
+            "\u{feff}Scan 7\r\na,b,c,d\r\n1.5,-2,3E-03,4,\r\n,,,\r\n5,6,7,8\r\n9,10,11,12.25\r\n",
+            "1,5;−2;0,003;4\r5;6;7;8\r9;10;11;12,25\r",
+            "\"1,5\",-2,\"0,003\",4\n5,6,7,8\n9,10,11,\"12,25\"",
+            "[[[1.5, -2., 3.e-03, 4.],\n [5., 6., 7., 8.],\n [9., 10., 11., 12.25]]]",
+            "# one view\n1.5\t-2\t3D-3\t+4\t5\t6\t7\t8\t9\t10\t11\t12.25 # the first",
+        ] {
+            assert_eq!(from_text(text).unwrap(), expected, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn text_that_is_not_matrices_is_refused_with_its_line() {
+        for (text, words) in [
+            ("1 2 3 4\r\n5 6 7\r\n", "line 2 has 3 numbers, but line 1 has 4"),
+            ("1 2 3 4O\n", "line 1: \"4O\" is not a number"),
+            ("1 2 3\n", "one row of 4"),
+            ("1;2;3;1.234,5\n", "line 1 has 5 numbers"),
+            ("1 2 3 4\n5 6 7 8\n", "2 rows"),
+            ("nothing\n", "no matrices"),
+        ] {
+            let message = from_text(text).unwrap_err().to_string();
+            assert!(message.contains(words), "{message}");
+        }
+    }
+}

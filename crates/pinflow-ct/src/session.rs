@@ -1,0 +1,106 @@
+//! A job that is given its views one at a time.
+//!
+//! There is one matrix for each view that was taken, whichever pushes were refused.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::rc::Rc;
+use std::time::Instant;
+
+use pinflow::{DType, Destination, Error, ErrorKind, Frames, Layout, Report, Result, Source, View};
+
+use crate::geometry::{Centred, centre};
+use crate::pass::Pass;
+use crate::{Backprojector, Matrix};
+
+/// A backprojection that takes its views as they arrive. Dropping it cancels it.
+pub struct Session {
+    backprojector: Backprojector,
+    shape: [usize; 3],
+    frames: Frames<'static>,
+    /// Shared with the pipeline's step.
+    state: Rc<RefCell<State>>,
+    /// The views, if there will be further passes over them.
+    kept: Option<Vec<f32>>,
+    started: Instant,
+}
+
+struct State {
+    pass: Pass,
+    matrices: Vec<Centred>,
+}
+
+impl Backprojector {
+    /// Starts a job of up to `[views, rows, columns]`.
+    ///
+    /// If that takes several [passes](crate::Outline::passes), it keeps a copy of the views in host
+    /// memory.
+    pub fn start(&self, shape: [usize; 3]) -> Result<Session> {
+        let (started, pass) = (Instant::now(), self.begin(shape)?);
+        let kept = (pass.slices.end < self.volume.size()[2]).then(|| reserve(shape)).transpose()?;
+        let pipeline = self.device.pipeline().queue(&pass.queue).chunk(pass.plan.chunk);
+        let state = Rc::new(RefCell::new(State { pass, matrices: Vec::new() }));
+        let shared = state.clone();
+        let frames = pipeline.start(Layout::new(DType::F32, &shape[1..])?, move |step| {
+            let State { pass, matrices } = &mut *shared.borrow_mut();
+            pass.take(&step.inputs[0], &matrices[step.records])
+        })?;
+        Ok(Session { backprojector: self.clone(), shape, frames, state, kept, started })
+    }
+}
+
+fn reserve(shape: [usize; 3]) -> Result<Vec<f32>> {
+    let (mut views, layout) = (Vec::new(), Layout::new(DType::F32, &shape)?);
+    views.try_reserve_exact(layout.len()).map(|()| views).map_err(|_| {
+        Error::new(ErrorKind::OutOfMemory, format!("no host memory to keep views of {layout}"))
+    })
+}
+
+impl Session {
+    /// Takes the next view, flat or of shape `[rows, columns]`, and of any real type.
+    ///
+    /// The view is free to change as soon as this returns, and the device is not waited for unless
+    /// it is many views behind. A view or matrix that is refused leaves the job as it was.
+    pub fn push(&mut self, matrix: &Matrix, view: impl Source) -> Result<()> {
+        let ([views, height, width], index) = (self.shape, self.state.borrow().matrices.len());
+        let given = view.layout();
+        given.dtype().check_conversion(DType::F32)?;
+        if given.shape() != [height, width] && given.shape() != [height * width] {
+            let message = format!("view {index} is {given}, not {height} rows of {width}");
+            return Err(Error::invalid(message));
+        }
+        if index == views {
+            let message = format!("the backprojection was started for only {views} views");
+            return Err(Error::new(ErrorKind::OutOfRange, message));
+        }
+        let matrix = centre(matrix, index, &self.backprojector.volume, [height, width])?;
+        let Some(kept) = &mut self.kept else {
+            self.state.borrow_mut().matrices.push(matrix);
+            return self.frames.push(view);
+        };
+        kept.resize((index + 1) * given.len(), 0.0);
+        let copy = &mut kept[index * given.len()..];
+        pinflow::read_into(&view, 0, copy)?;
+        self.state.borrow_mut().matrices.push(matrix);
+        self.frames.push(&*copy)
+    }
+
+    /// Finishes the volume into `out`, which is as for [`Backprojector::run`].
+    pub fn finish<'a>(self, out: impl Into<Destination<'a>>) -> Result<Report> {
+        let Self { backprojector, shape: [_, height, width], frames, state, kept, started } = self;
+        let report = frames.finish()?;
+        let state = Rc::into_inner(state).expect("the step was dropped with its pipeline");
+        let (State { pass, matrices }, kept) = (state.into_inner(), kept.unwrap_or_default());
+        backprojector.deliver(pass, out.into(), (started, report), |pass| {
+            let shape = [matrices.len(), height, width];
+            let views = View::new(&kept[..shape.iter().product()]).shaped(&shape)?;
+            backprojector.pull(pass, &views, &matrices)
+        })
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session").field("shape", &self.shape).finish_non_exhaustive()
+    }
+}

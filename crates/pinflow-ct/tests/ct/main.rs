@@ -1,0 +1,7 @@
+//! Backprojection, its files and its phantom. `PINFLOW_DEVICE` picks the device under test.
+
+mod accuracy;
+mod files;
+mod phantom;
+mod refusals;
+mod support;
