@@ -3,6 +3,7 @@
 mod common;
 
 mod bench;
+mod ct;
 mod devices;
 mod info;
 mod run;
@@ -33,6 +34,10 @@ enum Command {
     Devices(devices::Args),
     /// Measure every route beside the link and the naive ways
     Bench(bench::Args),
+    /// Write a synthetic cone-beam CT scan, as a RabbitCT file
+    Phantom(ct::phantom::Args),
+    /// Backproject a cone-beam CT scan into a volume
+    Backproject(Box<ct::backproject::Args>),
 }
 
 impl Command {
@@ -42,6 +47,8 @@ impl Command {
             Self::Info(args) => info::execute(&args),
             Self::Devices(args) => devices::execute(&args),
             Self::Bench(args) => bench::execute(&args),
+            Self::Phantom(args) => ct::phantom::execute(&args),
+            Self::Backproject(args) => ct::backproject::execute(&args),
         }
     }
 }

@@ -39,7 +39,7 @@ impl Format {
     }
 
     /// The format that `path`'s name promises.
-    pub(crate) fn from_name(path: &Path) -> Option<Self> {
+    pub fn from_name(path: &Path) -> Option<Self> {
         Some(match &*extension(path) {
             "raw" | "bin" => Self::Raw,
             "npy" => Self::Npy,

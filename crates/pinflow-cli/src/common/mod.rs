@@ -14,7 +14,7 @@ pub use console::Outcome;
 pub use device::DeviceArgs;
 pub use failure::{Failure, Result};
 pub use input::InputArgs;
-pub use output::OutputFile;
+pub use output::{OutputFile, refuse_overwriting};
 pub use progress::Progress;
 pub use summary::Summary;
 

@@ -39,6 +39,7 @@ pub struct CreateOptions {
     like: Option<(Layout, Geometry)>,
     spacing: Option<Vec<f64>>,
     origin: Option<Vec<f64>>,
+    headerless: bool,
 }
 
 impl CreateOptions {
@@ -64,6 +65,11 @@ impl CreateOptions {
         Self { origin: Some(origin.into()), ..self }
     }
 
+    /// Writes the bare elements, whatever the extension: for a format that the caller encodes.
+    pub fn headerless(self) -> Self {
+        Self { headerless: true, ..self }
+    }
+
     /// Like [`create`]. An earlier file of that name is not touched before [`Output::commit`].
     pub fn create(&self, path: impl AsRef<Path>, layout: &Layout) -> Result<Output> {
         let (path, geometry) = (path.as_ref(), self.geometry(layout));
@@ -75,6 +81,7 @@ impl CreateOptions {
             data.write(0, header).map(|()| Output::new(format, layout, data, header.len()))
         };
         match &*extension(path) {
+            _ if self.headerless => after(&[], path, Format::Raw),
             "raw" | "bin" => after(&[], path, Format::Raw),
             "npy" => after(&npy::header::write(layout).map_err(refuse)?, path, Format::Npy),
             "mha" => {
