@@ -17,7 +17,7 @@ use crate::sync::{Countdown, Signal, lock, unique_id};
 /// More threads than this only contend for memory bandwidth.
 const MAX_THREADS: usize = 32;
 /// How long a worker looks for more work before it sleeps: about what waking it would cost.
-pub(crate) static LINGER: AtomicU64 = AtomicU64::new(30);
+pub(crate) static LINGER: AtomicU64 = AtomicU64::new(150);
 /// Waking costs microseconds, so each thread wakes only a few, and they wake the rest.
 const FAN_OUT: usize = 2;
 

@@ -1,7 +1,7 @@
-//! Transfers on the caller's thread alone, through a heap buffer and the driver's own copy.
+//! Transfers on the caller's thread alone, by the driver's own blocking copy.
 //!
-//! For a few kilobytes nothing is quicker. It also serves transfers that start inside a source or
-//! sink, which must not wait for a slot or a worker: the transfer around them may hold them all.
+//! For small ones nothing is quicker. It also serves transfers that start inside a source or sink,
+//! which must not wait for a slot or a worker: the transfer around them may hold them all.
 
 use std::ptr::NonNull;
 use std::time::Instant;
@@ -11,43 +11,63 @@ use super::job::Choice;
 use super::ticket::Span;
 use super::{Direction, Engine, Job, Request, Route, Stage};
 use crate::Result;
-use crate::backend::omits;
+use crate::backend::{Command, omits};
 use crate::copy::Store;
 use crate::memory::{Fence, Mode};
 
-/// The largest buffer that it takes.
+/// The largest heap buffer that it takes.
 const BUFFER: usize = 1 << 20;
 
-/// Why a blocking request takes this way, if it does.
-pub(super) fn choose(request: &Request<'_>) -> Option<Choice> {
-    if request.block.is_mappable() {
-        None
-    } else if request.bytes() <= super::plan::knob(4) {
-        Some(Choice(Route::Pageable, "a copy this small is quickest through the driver"))
-    } else {
-        let reason = "it started inside a source or sink, which holds the staging memory";
-        in_callback().then_some(Choice(Route::Pageable, reason))
-    }
-}
-
 impl Engine {
-    pub(super) fn bounce(&self, request: &Request<'_>, choice: Choice, job: &Job) -> Result<()> {
-        let (span, mode) = (request.span(), request.mode());
+    /// Why a blocking request takes this way, if it does.
+    pub(super) fn reason_to_bounce(&self, request: &Request<'_>, span: &Span) -> Option<&'static str> {
+        // Measured on an H100. Staging wins later for downloads, which cannot return early.
+        let small = match span.end.direction() {
+            Direction::Down if span.as_is().is_some() => super::plan::knob(9),
+            _ => super::plan::knob(4),
+        };
+        if request.block.is_mappable() {
+            None
+        } else if request.bytes() <= small.min(self.options().staging / 64) {
+            Some("a copy this small is quickest through the driver")
+        } else {
+            in_callback().then_some("it started inside a source or sink, which holds the staging memory")
+        }
+    }
+
+    pub(super) fn bounce(
+        &self,
+        request: &Request<'_>,
+        span: &Span,
+        reason: &'static str,
+        job: &Job,
+    ) -> Result<()> {
+        let mode = request.mode();
         for dependency in request.block.dependencies(mode) {
             if !omits!(self.driver(), SmallCopy) {
                 self.wait_done(&dependency.fence, None)?;
             }
             dependency.check()?;
         }
-        let result = self.through_heap(&span, job);
+        let route = self.as_is(span, job).map_or_else(|| self.through_heap(span, job), Ok);
         if mode != Mode::Read {
-            request.block.record(mode, Fence::settled(None, result.clone().err()));
+            request.block.record(mode, Fence::settled(None, route.clone().err()));
         }
-        self.count(job, &span, &span.range, choice);
-        result
+        self.count(job, span, &span.range, Choice(route?, reason));
+        Ok(())
     }
 
-    fn through_heap(&self, span: &Span, job: &Job) -> Result<()> {
+    /// Gives the driver the caller's own memory. CUDA refuses that if only a part is pinned.
+    fn as_is(&self, span: &Span, job: &Job) -> Option<Route> {
+        let (memory, start) = (span.as_is()?.as_ptr(), Instant::now());
+        // SAFETY: the memory is the span's, and stays borrowed until this call has returned.
+        unsafe { self.execute(span.command(&span.range, memory)) }.ok()?;
+        job.charge(Stage::link(span.end.direction()), start.elapsed());
+        Some(self.pinned_extent(memory as usize).map_or(Route::Pageable, |_| Route::Direct))
+    }
+
+    fn through_heap(&self, span: &Span, job: &Job) -> Result<Route> {
+        self.driver().check()?;
         let direction = span.end.direction();
         let per_round = BUFFER / span.dtype.size();
         // The widest element decides the alignment.
@@ -67,22 +87,34 @@ impl Engine {
                 exchange()?;
                 lap(span.end.stage());
             }
-            let (queue, command) = (self.small_queue(), span.command(&part, window.as_ptr()));
-            // SAFETY: every earlier use of the block is over, and the buffer is kept until this is.
-            let copied =
-                self.driver().call(|backend| unsafe { backend.execute(queue.raw(), command) });
-            if copied.is_err() && queue.finish().is_err() {
-                self.driver().leak(size_of_val(&buffer[..]));
-                std::mem::forget(buffer);
-                return copied;
+            // SAFETY: the buffer is kept until the copy is over, or for ever if the device is lost.
+            if let Err(error) = unsafe { self.execute(span.command(&part, window.as_ptr())) } {
+                if self.driver().lost().is_some() {
+                    self.driver().leak(size_of_val(&buffer[..]));
+                    std::mem::forget(buffer);
+                }
+                return Err(error);
             }
-            copied?;
             lap(Stage::link(direction));
             if direction == Direction::Down {
                 exchange()?;
                 lap(span.end.stage());
             }
         }
-        Ok(())
+        Ok(Route::Pageable)
+    }
+
+    /// Runs one copy. Even after an error it is over, unless the device is lost.
+    ///
+    /// # Safety
+    /// Every earlier use of the device memory is over, and the host memory is free for this copy.
+    unsafe fn execute(&self, command: Command) -> Result<()> {
+        let queue = self.small_queue();
+        // SAFETY: the caller vouches for the memory, and the queue is live.
+        let copied = self.driver().call(|backend| unsafe { backend.execute(queue.raw(), command) });
+        if copied.is_err() && queue.finish().is_err() {
+            self.give_up_on_queues(0);
+        }
+        copied
     }
 }

@@ -18,7 +18,7 @@ use super::ring::Ring;
 use super::schedule::{Effects, Schedule};
 use super::ticket::Span;
 use super::tuner::{Setting, Workload};
-use super::{Direction, Job, Pace, Port, Request, Route, Traffic, Transfer, bounce};
+use super::{Direction, Job, Pace, Port, Request, Route, Traffic, Transfer};
 use crate::Result;
 use crate::backend::{Driver, QueueHandle, omits};
 use crate::copy::workers;
@@ -76,6 +76,10 @@ impl Engine {
         &self.small_queue
     }
 
+    pub(crate) fn options(&self) -> &Options {
+        &self.options
+    }
+
     pub(crate) fn traffic(&self) -> Traffic {
         let [uploaded, downloaded] = self.traffic.each_ref().map(|bytes| bytes.load(Relaxed));
         Traffic { uploaded, downloaded }
@@ -88,8 +92,9 @@ impl Engine {
         if request.range.is_empty() {
             return Ok(());
         }
-        if let Some(choice) = bounce::choose(&request) {
-            return self.bounce(&request, choice, job);
+        let span = request.span();
+        if let Some(reason) = self.reason_to_bounce(&request, &span) {
+            return self.bounce(&request, &span, reason, job);
         }
         let port = Arc::new(Port::new(job.clone(), Pace::Blocking, &request.end));
         let transfer = self.start(request, &port)?;
@@ -148,8 +153,12 @@ impl Engine {
         if port.always_stage || span.dtype != span.end.dtype {
             return [Segment { range, way: Way::Staged }].into();
         }
-        let pinned = |address| self.driver().call(|b| Ok(b.pinned_extent(address))).ok().flatten();
+        let pinned = |address| self.pinned_extent(address);
         plan::segments(range, span.dtype.size(), |first| span.end.memory(first), pinned)
+    }
+
+    pub(super) fn pinned_extent(&self, address: usize) -> Option<Range<usize>> {
+        self.driver().call(|backend| Ok(backend.pinned_extent(address))).ok().flatten()
     }
 
     pub(super) fn count(&self, job: &Job, span: &Span, part: &Range<usize>, choice: Choice) {
@@ -282,8 +291,8 @@ impl Engine {
     }
 
     /// Borrowed memory cannot be leaked, so a lost device is asked once more to finish with it.
-    fn give_up_on_queues(&self, leaked: usize) {
-        for queue in &self.queues {
+    pub(super) fn give_up_on_queues(&self, leaked: usize) {
+        for queue in self.queues.iter().chain([&*self.small_queue]) {
             // SAFETY: the queue is live.
             drop(self.driver().clean_up(|backend| unsafe { backend.finish(queue.raw()) }));
         }

@@ -70,14 +70,21 @@ pub(super) fn tapered(done: usize, left: usize, largest: usize, shrink: bool) ->
     largest.min(if left < size + smallest / 2 { left } else { size })
 }
 
-pub(crate) static KNOBS: [std::sync::atomic::AtomicUsize; 8] = [
+#[rustfmt::skip]
+pub(crate) static KNOBS: [std::sync::atomic::AtomicUsize; 14] = [
     std::sync::atomic::AtomicUsize::new(64 << 10),
     std::sync::atomic::AtomicUsize::new(1 << 20),
     std::sync::atomic::AtomicUsize::new(32 << 10),
     std::sync::atomic::AtomicUsize::new(256 << 10),
-    std::sync::atomic::AtomicUsize::new(16 << 10),
+    std::sync::atomic::AtomicUsize::new(32 << 10),
     std::sync::atomic::AtomicUsize::new(128 << 10),
     std::sync::atomic::AtomicUsize::new(1),
+    std::sync::atomic::AtomicUsize::new(0),
+    std::sync::atomic::AtomicUsize::new(0),
+    std::sync::atomic::AtomicUsize::new(512 << 10),
+    std::sync::atomic::AtomicUsize::new(0),
+    std::sync::atomic::AtomicUsize::new(0),
+    std::sync::atomic::AtomicUsize::new(0),
     std::sync::atomic::AtomicUsize::new(0),
 ];
 pub(crate) fn knob(i: usize) -> usize {

@@ -93,7 +93,7 @@ pub struct Report {
     pub bytes_uploaded: usize,
     /// Bytes taken from device memory.
     pub bytes_downloaded: usize,
-    /// Of those two, the bytes that passed through a staging buffer of ours.
+    /// Of those two, the bytes that passed through a staging buffer, ours or the driver's.
     pub bytes_staged: usize,
     /// Records that a device cache served, so that they crossed no link.
     pub cache_hits: usize,

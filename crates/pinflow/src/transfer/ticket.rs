@@ -5,6 +5,7 @@
 
 use std::any::Any;
 use std::ops::Range;
+use std::ptr::NonNull;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -81,6 +82,12 @@ pub(super) struct Span {
 impl Span {
     pub(super) fn bytes(&self, part: &Range<usize>) -> usize {
         part.len() * self.dtype.size()
+    }
+
+    /// The host's memory for the whole span, if it is one run that needs no conversion.
+    pub(super) fn as_is(&self) -> Option<NonNull<u8>> {
+        let run = self.end.memory(self.range.start).filter(|_| self.dtype == self.end.dtype)?;
+        (run.len() >= self.bytes(&self.range)).then_some(run.cast())
     }
 
     /// How many bytes of a source make up `part`.
