@@ -48,12 +48,3 @@ pub use queue::{Access, Arg, DevicePtr, Kernel, Queue, Region, Stream, Use};
 pub use feed::{Batch, Feed, FeedBuilder, Order, Position};
 pub use pipeline::{Frames, Pipeline, Step};
 pub use shared::{Shared, SharedBuilder};
-
-#[doc(hidden)]
-pub fn set_knob(index: usize, value: usize) {
-    use std::sync::atomic::Ordering::Relaxed;
-    match index {
-        100 => copy::LINGER.store(value as u64, Relaxed),
-        _ => transfer::KNOBS[index].store(value, Relaxed),
-    }
-}

@@ -81,10 +81,6 @@ struct Link {
 }
 
 pub fn execute(args: &Args) -> Result<Outcome> {
-    for pair in std::env::var("KNOBS").unwrap_or_default().split_whitespace() {
-        let (k, v) = pair.split_once('=').unwrap();
-        pinflow::set_knob(k.parse().unwrap(), v.parse::<Bytes>().unwrap().0);
-    }
     let gpu = args.device.open()?;
     let info = gpu.info().clone();
     if info.api == Api::Sim {
@@ -102,8 +98,14 @@ pub fn execute(args: &Args) -> Result<Outcome> {
 
     let len = size / size_of::<f32>();
     let (native, pinned) = (Native::new(&gpu)?, [gpu.pinned(len)?, gpu.pinned(len)?]);
-    let mut bench =
-        Bench { gpu, native, len, runs: args.runs.into(), pinned, rows: Rows::default() };
+    let mut bench = Bench {
+        gpu,
+        native,
+        len,
+        runs: args.runs.into(),
+        pinned,
+        rows: Rows::new(info.is_gpu && !info.shares_memory),
+    };
     for group in
         Group::value_variants().iter().filter(|g| args.only.is_empty() || args.only.contains(g))
     {

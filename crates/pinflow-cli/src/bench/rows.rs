@@ -24,13 +24,18 @@ impl Reference {
     }
 }
 
-#[derive(Default)]
 pub struct Rows {
+    /// Whether the targets apply: they are for a GPU at the end of a link.
+    aims: bool,
     group: String,
     rows: Vec<Value>,
 }
 
 impl Rows {
+    pub fn new(aims: bool) -> Self {
+        Self { aims, group: String::new(), rows: Vec::new() }
+    }
+
     pub fn begin(&mut self, group: String) -> Result<()> {
         let titles = ["GB/s", "ratio", "target", "CPU s/GB", "first, ms"];
         self.group = group;
@@ -58,7 +63,7 @@ impl Rows {
     fn push(&mut self, job: &str, timing: Timing, beside: Option<Reference>) -> Result<()> {
         let rate = timing.gigabytes_per_second();
         let ratio = beside.map(|beside| rate / beside.rate);
-        let target = beside.and_then(|beside| beside.target);
+        let target = beside.and_then(|beside| beside.target).filter(|_| self.aims);
         let cpu = timing.cpu_seconds.map(|seconds| seconds / (timing.bytes as f64 / 1e9));
         self.rows.push(json!({
             "group": self.group,

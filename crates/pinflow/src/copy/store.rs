@@ -37,6 +37,27 @@ impl Drop for Fence {
     }
 }
 
+/// Moves what this core has written to `bytes` into the shared cache, where the CPU can.
+///
+/// A device reads from a core's own cache at under half the link's speed. This takes about as
+/// long as the copy did, so it is only for bytes that no later copy would push out in time.
+pub(crate) fn demote(bytes: *const [u8]) {
+    #[cfg(target_arch = "x86_64")]
+    {
+        static SUPPORTED: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+            __cpuid(0).eax >= 7 && __cpuid_count(7, 0).ecx & 1 << 25 != 0
+        });
+        for offset in (0..bytes.len()).step_by(LINE).take_while(|_| *SUPPORTED) {
+            let line = bytes.addr() + offset;
+            // SAFETY: the hint never faults, and changes nothing that a program can see.
+            unsafe {
+                std::arch::asm!("cldemote [{}]", in(reg) line, options(nostack, preserves_flags))
+            };
+        }
+    }
+    let _ = bytes;
+}
+
 /// Starts loading the line at `address`, which need not be valid, into the second-level cache.
 #[inline(always)]
 pub(super) fn prefetch(address: *const u8) {

@@ -5,7 +5,7 @@
 //! that lent it foreign tasks could re-enter pinflow while the thread holds staging memory.
 
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, Thread};
@@ -16,8 +16,8 @@ use crate::sync::{Countdown, Signal, lock, unique_id};
 
 /// More threads than this only contend for memory bandwidth.
 const MAX_THREADS: usize = 32;
-/// How long a worker looks for more work before it sleeps: about what waking it would cost.
-pub(crate) static LINGER: AtomicU64 = AtomicU64::new(150);
+/// How long a worker looks for more work before it sleeps: about what waking the pool costs.
+const LINGER: Duration = Duration::from_micros(150);
 /// Waking costs microseconds, so each thread wakes only a few, and they wake the rest.
 const FAN_OUT: usize = 2;
 
@@ -42,6 +42,8 @@ struct Queued {
     workers: usize,
 }
 
+// Apart from the lock's own cache line, which waiting threads keep taking away.
+#[repr(align(128))]
 struct State {
     queue: VecDeque<Queued>,
     /// One bit a worker that is asleep or not started.
@@ -53,8 +55,13 @@ struct State {
 
 pub(crate) struct Workers {
     state: Mutex<State>,
-    arrivals: AtomicU64,
+    reach: Reach,
 }
+
+/// Zero if nothing is queued, else one more than the most workers that a queued batch allows.
+/// Idle threads watch it, and so keep off the lock.
+#[repr(align(128))]
+struct Reach(AtomicUsize);
 
 /// How many threads a job may keep busy, the caller's included.
 pub(crate) fn default_threads() -> usize {
@@ -69,7 +76,7 @@ pub(crate) fn workers() -> &'static Workers {
             searching: 0,
             threads: [const { None }; MAX_THREADS],
         }),
-        arrivals: AtomicU64::new(0),
+        reach: Reach(AtomicUsize::new(0)),
     });
     POOL.get()
 }
@@ -88,10 +95,9 @@ impl Workers {
         workers: usize,
     ) {
         let batch = Arc::new(Batch { unfinished: Countdown::new(pieces), work });
-        lock(&self.state).queue.push_back(Queued { batch, unclaimed: 0..pieces, owner, workers });
-        if workers > 0 {
-            self.arrivals.fetch_add(1, Release);
-        }
+        let mut state = lock(&self.state);
+        state.queue.push_back(Queued { batch, unclaimed: 0..pieces, owner, workers });
+        self.reach.0.fetch_max(workers + 1, Release);
     }
 
     /// Wakes workers if queued pieces outnumber those that are looking for one.
@@ -101,6 +107,9 @@ impl Workers {
 
     /// Runs the oldest queued piece of `owner`, if there is one.
     pub(crate) fn help(&'static self, owner: u64) -> bool {
+        if self.reach.0.load(Acquire) == 0 {
+            return false;
+        }
         let mut state = lock(&self.state);
         let Some(claim) = state.claim(|queued| queued.owner == owner) else { return false };
         self.wake_and_unlock(state);
@@ -136,6 +145,10 @@ impl Workers {
     }
 
     fn wake_and_unlock(&'static self, mut state: MutexGuard<'_, State>) {
+        let reach = state.queue.iter().map(|queued| queued.workers + 1).max().unwrap_or(0);
+        if self.reach.0.load(Acquire) != reach {
+            self.reach.0.store(reach, Release);
+        }
         let (mut pieces, mut eligible) = (0, 0);
         for queued in state.queue.iter().filter(|queued| queued.workers > 0) {
             pieces += queued.unclaimed.len();
@@ -173,18 +186,16 @@ impl Workers {
         lock(&self.state).threads[index] = Some(thread::current());
         let mut idle_since = Instant::now();
         loop {
-            let seen = self.arrivals.load(Acquire);
-            let linger = Duration::from_micros(LINGER.load(Acquire));
             let mut state = lock(&self.state);
             if let Some(claim) = state.claim(|queued| index < queued.workers) {
                 state.searching &= !(1 << index);
                 self.wake_and_unlock(state);
                 claim.run();
                 idle_since = Instant::now();
-            } else if idle_since.elapsed() < linger {
+            } else if idle_since.elapsed() < LINGER {
                 state.searching |= 1 << index;
                 drop(state);
-                while self.arrivals.load(Acquire) == seen && idle_since.elapsed() < linger {
+                while self.reach.0.load(Acquire) <= index + 1 && idle_since.elapsed() < LINGER {
                     thread::yield_now();
                 }
             } else {

@@ -20,18 +20,23 @@ const BUFFER: usize = 1 << 20;
 
 impl Engine {
     /// Why a blocking request takes this way, if it does.
-    pub(super) fn reason_to_bounce(&self, request: &Request<'_>, span: &Span) -> Option<&'static str> {
+    pub(super) fn reason_to_bounce(
+        &self,
+        request: &Request<'_>,
+        span: &Span,
+    ) -> Option<&'static str> {
         // Measured on an H100. Staging wins later for downloads, which cannot return early.
         let small = match span.end.direction() {
-            Direction::Down if span.as_is().is_some() => super::plan::knob(9),
-            _ => super::plan::knob(4),
+            Direction::Down if span.as_is().is_some() => 256 << 10,
+            _ => 32 << 10,
         };
         if request.block.is_mappable() {
             None
         } else if request.bytes() <= small.min(self.options().staging / 64) {
             Some("a copy this small is quickest through the driver")
         } else {
-            in_callback().then_some("it started inside a source or sink, which holds the staging memory")
+            in_callback()
+                .then_some("it started inside a source or sink, which holds the staging memory")
         }
     }
 

@@ -6,12 +6,13 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
 
+use super::crew::{Crew, Position};
 use super::plan::Pieces;
 use super::ring::Slot;
-use super::{Direction, Engine, Transfer};
+use super::{Direction, Engine, Pace, Transfer};
 use crate::Result;
 use crate::backend::{Backend, MapAccess, RawQueue};
-use crate::copy::{Store, Work};
+use crate::copy::{Work, demote};
 use crate::sync::lock;
 
 pub(super) struct Chunk {
@@ -51,6 +52,16 @@ impl Chunk {
     /// Whether it crosses the link, which mapping does not.
     pub(super) fn is_copied(&self) -> bool {
         matches!(self.via, Via::Slot(_) | Via::Direct(_))
+    }
+
+    pub(super) fn position(&self) -> Option<Position> {
+        let span = &self.transfer.span;
+        (self.transfer.port.pace != Pace::Streaming).then(|| Position {
+            total: span.bytes(&span.range),
+            left: span.bytes(&(self.range.start..span.range.end)),
+            staged_upload: self.direction() == Direction::Up && self.is_copied(),
+            in_memory: span.end.hints.is_in_memory(),
+        })
     }
 
     /// Where workers fill or drain it.
@@ -110,7 +121,7 @@ pub(super) struct HostWork {
     pieces: Pieces,
     first: usize,
     window: usize,
-    store: Store,
+    crew: Crew,
     chunk: Mutex<Option<Chunk>>,
     /// Declared last: a closing device waits for this share, and so for the events above.
     engine: Arc<Engine>,
@@ -123,10 +134,10 @@ impl HostWork {
         chunk: Chunk,
         window: usize,
         pieces: Pieces,
-        store: Store,
+        crew: Crew,
     ) -> Self {
         let (transfer, first) = (chunk.transfer.clone(), chunk.range.start);
-        Self { engine, transfer, pieces, first, window, store, chunk: Mutex::new(Some(chunk)) }
+        Self { engine, transfer, pieces, first, window, crew, chunk: Mutex::new(Some(chunk)) }
     }
 }
 
@@ -137,15 +148,19 @@ impl Work for HostWork {
         }
         let (span, range) = (&self.transfer.span, self.pieces.get(piece));
         let window = self.window + span.bytes(&(self.first..range.start));
+        let bytes = span.bytes(&range);
         // SAFETY: the pieces are disjoint parts of the window, which `self.chunk` keeps for us.
         let result = unsafe {
             span.end.exchange(
                 range,
                 NonNull::new_unchecked(window as *mut u8),
                 span.dtype,
-                self.store,
+                self.crew.store,
             )
         };
+        if self.crew.demote {
+            demote(std::ptr::slice_from_raw_parts(window as *const u8, bytes));
+        }
         if let Err(error) = result {
             self.transfer.fail(error);
         }

@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use super::chunk::{Chunk, HostWork, Via};
+use super::crew::{self, Crew};
 use super::entry::Entry;
 use super::job::Choice;
 use super::plan::{self, Pieces, Segment, Way};
@@ -20,7 +21,7 @@ use super::ticket::Span;
 use super::tuner::{Setting, Workload};
 use super::{Direction, Job, Pace, Port, Request, Route, Traffic, Transfer};
 use crate::Result;
-use crate::backend::{Driver, QueueHandle, omits};
+use crate::backend::{Driver, Event, QueueHandle, omits};
 use crate::copy::workers;
 use crate::memory::{Dependency, HostPool};
 use crate::sync::{Signal, lock};
@@ -76,6 +77,11 @@ impl Engine {
         &self.small_queue
     }
 
+    /// Whether `event` stands behind copies of ours, which wait for nothing.
+    pub(super) fn is_copying(&self, event: &Event) -> bool {
+        self.queues.iter().any(|queue| queue.follows(event))
+    }
+
     pub(crate) fn options(&self) -> &Options {
         &self.options
     }
@@ -98,7 +104,7 @@ impl Engine {
         }
         let port = Arc::new(Port::new(job.clone(), Pace::Blocking, &request.end));
         let transfer = self.start(request, &port)?;
-        self.wait(port.owner(), None, || transfer.is_released());
+        self.wait_for_copies(port.owner(), None, || transfer.is_released());
         transfer.result()
     }
 
@@ -171,7 +177,9 @@ impl Engine {
         let mut ring = lock(&self.rings[direction as usize]);
         match &*ring {
             Some(ring) => Ok(ring.clone()),
-            None => Ok(ring.insert(Ring::new(&self.pool, self.options.staging / 2)?).clone()),
+            None => {
+                Ok(ring.insert(Ring::new(&self.pool, self.options.staging / 2, direction)?).clone())
+            }
         }
     }
 
@@ -249,10 +257,11 @@ impl Engine {
             unreachable!("a running engine is alive, and only chunks with a window need workers");
         };
         let (span, port) = (&chunk.transfer.span, &chunk.transfer.port);
+        let crew = Crew::new(setting, chunk.position());
         let helpers = match port.pace {
             _ if port.serial => 0,
-            Pace::Blocking => setting.threads - 1,
-            Pace::Owned | Pace::Streaming => (setting.threads - 1).max(1),
+            Pace::Blocking => crew.threads - 1,
+            Pace::Owned | Pace::Streaming => (crew.threads - 1).max(1),
         };
         let (range, granule) = (chunk.range.clone(), span.end.hints.granule());
         let pieces = match helpers {
@@ -260,12 +269,7 @@ impl Engine {
             _ => Pieces::new(range, span.dtype.size(), granule, helpers + 1),
         };
         let (count, owner) = (pieces.count(), port.owner());
-        workers().push(
-            HostWork::new(engine, chunk, window, pieces, setting.store),
-            count,
-            owner,
-            helpers,
-        );
+        workers().push(HostWork::new(engine, chunk, window, pieces, crew), count, owner, helpers);
     }
 
     /// Enqueues the chunk's next operation, and tells whether it did.
@@ -307,7 +311,7 @@ fn workload(span: &Span, port: &Port, segments: &VecDeque<Segment>) -> Option<Wo
     let by_workers = segments.iter().filter(|segment| !matches!(segment.way, Way::Direct(_)));
     let bytes: usize = by_workers.map(|segment| span.bytes(&segment.range)).sum();
     let in_memory = span.end.hints.is_in_memory();
-    let alone = if port.pace == Pace::Blocking && in_memory { plan::knob(5) } else { 0 };
+    let alone = if port.pace == Pace::Blocking && in_memory { plan::LARGEST_ALONE } else { 0 };
     (bytes > alone).then(|| Workload {
         direction: span.end.direction(),
         in_memory,
@@ -317,6 +321,7 @@ fn workload(span: &Span, port: &Port, segments: &VecDeque<Segment>) -> Option<Wo
             .is_some_and(|run| run.len() >= bytes.min(1 << 20)),
         converting: span.dtype != span.end.dtype,
         two_way: port.two_way,
+        short: port.pace != Pace::Streaming && bytes <= crew::SHORT,
     })
 }
 

@@ -95,8 +95,8 @@ impl Entry {
         self.transfer.port.pace == Pace::Blocking && self.holding < 2
     }
 
-    /// The next chunk of up to `largest` bytes, if the ring has room for it.
-    pub(super) fn cut_staged(&mut self, largest: usize) -> Option<Chunk> {
+    /// The next chunk, of about `largest` bytes and never over `limit`, if the ring has room.
+    pub(super) fn cut_staged(&mut self, largest: usize, limit: Option<usize>) -> Option<Chunk> {
         let (span, port) = (&self.transfer.span, &self.transfer.port);
         let (left, size) = (&self.segments.front()?.range, span.dtype.size());
         let granule = span.end.hints.granule();
@@ -104,15 +104,16 @@ impl Entry {
             largest
         } else {
             let done = span.bytes(&(span.range.start..left.start));
-            let tapered = plan::tapered(done, span.bytes(left), largest, plan::knob(6) == 1);
+            let tapered = plan::tapered(done, span.bytes(left), largest);
             tapered.max(granule.saturating_mul(size).min(largest))
         };
+        let bytes = plan::without_stub(bytes, span.bytes(left)).min(limit.unwrap_or(usize::MAX));
         let claim = match (port.slots(), port.pace) {
             (0, Pace::Blocking) => Claim::FirstBlocking,
             (0, _) => Claim::First,
             _ => Claim::More,
         };
-        let slot = self.ring.as_ref()?.take(bytes.min(span.bytes(left)), claim)?;
+        let slot = self.ring.as_ref()?.take(bytes, claim)?;
         let end = plan::cut(left, (slot.bytes().min(bytes) / size).max(1), granule);
         port.count_slots(1);
         self.cut(end, Via::Slot(slot))

@@ -19,6 +19,7 @@
 mod bounce;
 mod channel;
 mod chunk;
+mod crew;
 mod engine;
 mod entry;
 mod host_end;
@@ -39,7 +40,6 @@ pub(crate) use engine::{Engine, Options};
 pub(crate) use host_end::{HostEnd, in_callback};
 pub(crate) use job::{Job, Stage};
 pub(crate) use kernel_clock::KernelClock;
-pub(crate) use plan::KNOBS;
 pub(crate) use plan::SHORTEST_DIRECT_RUN;
 pub use report::{Bottleneck, Report, Route, Traffic};
 pub(crate) use ticket::{Request, Transfer};

@@ -7,6 +7,9 @@ use std::ptr::NonNull;
 /// A shorter pinned run is packed with its neighbours, because each DMA costs microseconds.
 pub(crate) const SHORTEST_DIRECT_RUN: usize = 256 << 10;
 
+/// Up to this size, a blocking copy in memory is done before a worker could join in.
+pub(super) const LARGEST_ALONE: usize = 128 << 10;
+
 /// Elements that all take one route.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Segment {
@@ -63,32 +66,14 @@ pub(super) fn segments(
 ///
 /// The link is idle until the first chunk is filled, and the workers until the first has arrived,
 /// and likewise after the last. So chunks start small, grow to `largest`, and shrink again.
-pub(super) fn tapered(done: usize, left: usize, largest: usize, shrink: bool) -> usize {
-    let smallest = ((done + left) / 4).next_power_of_two().clamp(knob(0), knob(1));
-    let limit = if shrink { done.min(left / 2) } else { done };
-    let size = 1 << limit.max(smallest).ilog2();
-    largest.min(if left < size + smallest / 2 { left } else { size })
+pub(super) fn tapered(done: usize, left: usize, largest: usize) -> usize {
+    let smallest = if done + left <= 2 << 20 { 256 << 10 } else { 512 << 10 };
+    largest.min(1 << done.min(left / 2).max(smallest).ilog2())
 }
 
-#[rustfmt::skip]
-pub(crate) static KNOBS: [std::sync::atomic::AtomicUsize; 14] = [
-    std::sync::atomic::AtomicUsize::new(64 << 10),
-    std::sync::atomic::AtomicUsize::new(1 << 20),
-    std::sync::atomic::AtomicUsize::new(32 << 10),
-    std::sync::atomic::AtomicUsize::new(256 << 10),
-    std::sync::atomic::AtomicUsize::new(32 << 10),
-    std::sync::atomic::AtomicUsize::new(128 << 10),
-    std::sync::atomic::AtomicUsize::new(1),
-    std::sync::atomic::AtomicUsize::new(0),
-    std::sync::atomic::AtomicUsize::new(0),
-    std::sync::atomic::AtomicUsize::new(512 << 10),
-    std::sync::atomic::AtomicUsize::new(0),
-    std::sync::atomic::AtomicUsize::new(0),
-    std::sync::atomic::AtomicUsize::new(0),
-    std::sync::atomic::AtomicUsize::new(0),
-];
-pub(crate) fn knob(i: usize) -> usize {
-    KNOBS[i].load(std::sync::atomic::Ordering::Relaxed)
+/// `size`, or all that is `left` if the remainder would not be worth a copy of its own.
+pub(super) fn without_stub(size: usize, left: usize) -> usize {
+    if left < size + size / 2 { left } else { size }
 }
 
 /// Where a chunk of at most `most` elements from the start of `range` ends: at a multiple of
@@ -111,7 +96,7 @@ pub(super) struct Pieces {
 impl Pieces {
     pub(super) fn new(range: Range<usize>, size: usize, granule: usize, threads: usize) -> Self {
         // Large enough to hide the cost of claiming one, small enough to end at about the same time.
-        let bytes = (range.len() * size / threads).next_power_of_two().clamp(knob(2), knob(3));
+        let bytes = (range.len() * size / threads).next_power_of_two().clamp(64 << 10, 256 << 10);
         Self { range, len: (bytes / size / granule).max(1) * granule }
     }
 

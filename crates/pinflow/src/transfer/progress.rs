@@ -78,6 +78,26 @@ impl Engine {
         &self,
         owner: u64,
         deadline: Option<Instant>,
+        done: impl FnMut() -> bool,
+    ) -> bool {
+        self.wait_as(false, owner, deadline, done)
+    }
+
+    /// Like `wait`, for a caller whose own copies are moving: it stays awake while they land fast.
+    pub(super) fn wait_for_copies(
+        &self,
+        owner: u64,
+        deadline: Option<Instant>,
+        done: impl FnMut() -> bool,
+    ) -> bool {
+        self.wait_as(true, owner, deadline, done)
+    }
+
+    fn wait_as(
+        &self,
+        eager: bool,
+        owner: u64,
+        deadline: Option<Instant>,
         mut done: impl FnMut() -> bool,
     ) -> bool {
         let mut backoff = Backoff::new();
@@ -96,6 +116,9 @@ impl Engine {
                 return done();
             }
             if backoff.is_brief() {
+                if eager && found.moved {
+                    backoff = Backoff::new();
+                }
                 thread::yield_now();
             } else if !found.moved {
                 let nap = found.nap(&backoff);
@@ -112,7 +135,8 @@ impl Engine {
     /// Waits until the use behind `fence` is over. An error means that the device is lost.
     pub(crate) fn wait_done(&self, fence: &Fence, deadline: Option<Instant>) -> Result<bool> {
         if !fence.is_done() {
-            self.wait(fence.job(), deadline, || fence.poll().unwrap_or(true));
+            let eager = fence.event().is_some_and(|event| self.is_copying(event));
+            self.wait_as(eager, fence.job(), deadline, || fence.poll().unwrap_or(true));
         }
         fence.poll()
     }

@@ -6,9 +6,10 @@
 
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
+use super::Direction;
 use crate::Result;
 use crate::memory::{HostBlock, HostPool, pinned_usage};
 use crate::platform::PAGE;
@@ -38,8 +39,14 @@ impl Units {
         Self(AtomicU64::new(u64::MAX))
     }
 
-    /// The lowest free run, since the memory used last is the likeliest to be cached.
+    /// The lowest free run.
+    #[cfg(test)]
     pub(super) fn take(&self, wanted: usize, claim: Claim) -> Option<u64> {
+        self.take_from(0, wanted, claim)
+    }
+
+    /// The first free run from unit `from` on, going round to the start if there is none.
+    fn take_from(&self, from: u32, wanted: usize, claim: Claim) -> Option<u64> {
         let (allowed, least) = match claim {
             Claim::More => (u64::MAX >> 2, wanted),
             Claim::First => (u64::MAX >> 1, 1),
@@ -50,6 +57,8 @@ impl Units {
                 // A held-back unit is never part of a longer run.
                 let free = free & if len == 1 { allowed } else { u64::MAX >> 2 };
                 let starts = (1..len).fold(free, |starts, shift| starts & free >> shift);
+                let onward = starts & u64::MAX >> 2 & u64::MAX.unbounded_shl(from);
+                let starts = if onward != 0 { onward } else { starts };
                 (starts != 0).then(|| ((1 << len) - 1) << starts.trailing_zeros())
             })
         };
@@ -67,12 +76,15 @@ pub(super) struct Ring {
     block: HostBlock,
     unit: usize,
     units: Units,
+    /// Where to look for the next slot. A device writes slowly to what a core has just read, so
+    /// downloads go round the ring. Uploads stay at its start, which is the likeliest to be cached.
+    next: Option<AtomicU32>,
     leaked: AtomicBool,
 }
 
 impl Ring {
     /// A ring of `bytes`, or as much as the pinned budget leaves, or else in pageable memory.
-    pub(super) fn new(pool: &HostPool, bytes: usize) -> Result<Arc<Self>> {
+    pub(super) fn new(pool: &HostPool, bytes: usize, direction: Direction) -> Result<Arc<Self>> {
         let whole_pages = |bytes: usize| bytes.max(SMALLEST) / PAGE * PAGE;
         let mut size = whole_pages(bytes.min(pinned_usage().limit / 2));
         let block = loop {
@@ -87,7 +99,14 @@ impl Ring {
                 }
             }
         };
-        Ok(Arc::new(Self { block, unit: size / UNITS, units: Units::new(), leaked: false.into() }))
+        let next = (direction == Direction::Down).then(AtomicU32::default);
+        Ok(Arc::new(Self {
+            block,
+            unit: size / UNITS,
+            units: Units::new(),
+            next,
+            leaked: false.into(),
+        }))
     }
 
     pub(super) fn is_pinned(&self) -> bool {
@@ -100,7 +119,10 @@ impl Ring {
 
     /// A slot for up to `bytes`. It may be smaller, and is never over a quarter of the ring.
     pub(super) fn take(self: &Arc<Self>, bytes: usize, claim: Claim) -> Option<Slot> {
-        let units = self.units.take(bytes.div_ceil(self.unit).clamp(1, UNITS / 4), claim)?;
+        let from = self.next.as_ref().map_or(0, |next| next.load(Relaxed));
+        let units =
+            self.units.take_from(from, bytes.div_ceil(self.unit).clamp(1, UNITS / 4), claim)?;
+        self.next.iter().for_each(|next| next.store(units.ilog2() + 1, Relaxed));
         Some(Slot { ring: self.clone(), units })
     }
 }

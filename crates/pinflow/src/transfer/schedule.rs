@@ -44,6 +44,8 @@ pub(super) struct Effects {
     pub abandoned: Option<usize>,
 }
 
+// Apart from its lock's cache line, which waiting threads keep taking away.
+#[repr(align(128))]
 pub(super) struct Schedule {
     options: Options,
     /// Transfers that are not yet released, oldest first.
@@ -244,7 +246,7 @@ impl Schedule {
                 match entry.next_way()? {
                     Way::Staged if ring_is_full => None,
                     Way::Staged => {
-                        let chunk = entry.cut_staged(self.options.chunk.unwrap_or(setting.chunk));
+                        let chunk = entry.cut_staged(setting.chunk, self.options.chunk);
                         ring_is_full = chunk.is_none();
                         chunk
                     }

@@ -31,6 +31,8 @@ pub(super) struct Workload {
     pub converting: bool,
     /// Whether its job moves bytes the other way too.
     pub two_way: bool,
+    /// Whether it is over too soon to be timed. Such work keeps the first guess.
+    pub short: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,10 +48,14 @@ impl Setting {
     pub(super) const ALONE: Self = Self { store: Store::Cached, threads: 1, chunk: 1 << 20 };
 
     fn guess(workload: Workload, options: &Options) -> Self {
-        let plain = workload.contiguous && !workload.converting && !workload.two_way;
-        let cached = !workload.in_memory || plain;
+        let many = options.threads > 12;
+        let cached = match workload {
+            Workload { in_memory: false, .. } => true,
+            Workload { converting: true, .. } | Workload { two_way: true, .. } => false,
+            Workload { direction: Direction::Up, contiguous: true, .. } => true,
+            _ => many,
+        };
         let store = if cached { Store::Cached } else { Store::Streaming };
-        let store = [store, Store::Cached, Store::Streaming][super::plan::knob(7)];
         Self { store, threads: options.threads, chunk: options.chunk.unwrap_or(4 << 20) }
     }
 
@@ -139,7 +145,7 @@ impl Tuner {
     pub(super) fn count(&mut self, bytes: usize, now: Instant, options: &Options) {
         self.bytes += bytes;
         if self.bytes < if self.sample_start.is_some() { SAMPLE } else { SETTLE }
-            || super::plan::knob(7) > 0
+            || self.workload.short
         {
             return;
         }
