@@ -8,6 +8,7 @@ whose result is checked.
 """
 
 import argparse
+import gc
 import os
 import statistics
 import tempfile
@@ -31,7 +32,7 @@ ROW, ROWS_A_BATCH = 1024, 16_384
 FEW, MANY = 2, 9
 
 
-def seconds(job, runs, check=None):
+def seconds(job, runs, check):
     times = []
     for run in range(runs + 1):
         torch.cuda.synchronize()
@@ -41,8 +42,11 @@ def seconds(job, runs, check=None):
             result.block_until_ready()
         torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
-        if run == 0 and check and not check(result):
-            raise SystemExit("the wrong data arrived")
+        if run == 0:
+            if not check(result):
+                raise SystemExit("the wrong data arrived")
+            # PyTorch's threads spin for a while after the check, and would take cores.
+            time.sleep(0.03)
         del result
     return statistics.median(times[1:])
 
@@ -126,6 +130,18 @@ def transfers(size):
     compare("Strided view, up", size, forms, same)
 
 
+def round_trip(size):
+    values, out = noise(size // 4), np.zeros(size // 4, np.float32)
+    tensor, result = torch.from_numpy(values), torch.from_numpy(out)
+
+    def mapped():
+        pinflow.map(lambda x, y: torch.neg(x, out=y), values, out, framework="torch")
+        return out
+
+    forms = {"pinflow.map": mapped, "torch": lambda: result.copy_(tensor.cuda().neg())}
+    compare("Up, negate and down, each way", size, forms, equals(-tensor))
+
+
 def visit(batches):
     """A step that costs the GPU little, and shows which records came."""
     return [batch.max() for batch in batches]
@@ -145,7 +161,6 @@ def feeds(size):
     }
     in_order = list(1.0 + order)
     compare("4.8 MB frames", frames.nbytes, forms, lambda seen: list(map(float, seen)) == in_order)
-    print(f"    {feed.report}")
 
     feed = pinflow.Feed(frames, 16, shuffle=True, framework="torch")
     loader = tuned_loader(16, tensor)
@@ -154,7 +169,6 @@ def feeds(size):
         "DataLoader": lambda: visit(batch.cuda(non_blocking=True) for (batch,) in loader),
     }
     compare("Shuffled batches of 16", frames.nbytes, forms, lambda seen: max(seen) == len(frames))
-    print(f"    {feed.report}")
 
     rows = tensor.view(-1, ROW)
     picks = torch.randperm(len(rows))[: len(rows) // ROWS_A_BATCH * ROWS_A_BATCH]
@@ -172,7 +186,6 @@ def feeds(size):
     }
     peaks = rows.amax(1)[picks].view(-1, ROWS_A_BATCH).amax(1).tolist()
     compare("4 KiB rows", len(picks) * ROW * 4, forms, lambda seen: list(map(float, seen)) == peaks)
-    print(f"    {feed.report}")
 
 
 def tuned_loader(batch_size, *tensors):
@@ -275,7 +288,9 @@ def training(size):
 
 
 def main():
-    groups = {group.__name__: group for group in (small, transfers, files, feeds, training)}
+    groups = {
+        group.__name__: group for group in (small, transfers, round_trip, files, feeds, training)
+    }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--size", type=int, default=1024, help="MiB a job; feeds take twice that")
     parser.add_argument("--only", nargs="+", choices=groups, default=list(groups))
@@ -284,6 +299,8 @@ def main():
     print(f"{torch.cuda.get_device_name()}, {os.cpu_count()} CPUs; {versions}", flush=True)
     for name in options.only:
         groups[name](options.size << 20)
+        # A DataLoader's workers live until it is collected.
+        gc.collect()
 
 
 if __name__ == "__main__":

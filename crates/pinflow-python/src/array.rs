@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict, PyString, PyTuple};
 
 use crate::dlpack::{self, Form, Location};
-use crate::loan::{Consumer, Lender, Loan};
+use crate::loan::{Consumer, Lender};
 use crate::place::Place;
 use crate::stream::{self, Stream};
 use crate::{dtype, transfer};
@@ -21,14 +21,6 @@ use crate::{dtype, transfer};
 #[pyclass(frozen, weakref, module = "pinflow")]
 pub struct Array {
     pub lender: Arc<Lender>,
-    /// To the stream that it was uploaded for.
-    _loan: Option<Loan>,
-}
-
-impl Array {
-    pub fn new(lender: Arc<Lender>, loan: Option<Loan>) -> Self {
-        Self { lender, _loan: loan }
-    }
 }
 
 pub fn location(place: &Place) -> Location {

@@ -221,8 +221,14 @@ pub fn inspect(capsule: &Bound<'_, PyAny>) -> PyResult<Imported> {
         true => layout.strides().into(),
         false => axes(tensor.strides).map(|n| n.wrapping_mul(dtype.size() as i64) as _).collect(),
     };
+    let address = (tensor.data as usize).wrapping_add(tensor.byte_offset as usize);
+    if address == 0 && !layout.is_empty() {
+        return Err(PyBufferError::new_err(format!(
+            "the {layout} tensor has no memory of its own. Is it fake, or distributed?"
+        )));
+    }
     Ok(Imported {
-        address: (tensor.data as usize).wrapping_add(tensor.byte_offset as usize),
+        address,
         layout,
         strides,
         location: (tensor.device_type, tensor.device_id),

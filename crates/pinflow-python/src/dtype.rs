@@ -90,9 +90,3 @@ pub fn to_numpy(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyAny>> {
         ))
     })?)
 }
-
-/// Whether both are convertible floats, or both integers.
-pub fn is_same_kind(one: DType, other: DType) -> bool {
-    let is_integer = |dtype| matches!(kind(dtype), Some('u' | 'i'));
-    one.is_convertible() && other.is_convertible() && is_integer(one) == is_integer(other)
-}

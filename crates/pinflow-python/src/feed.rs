@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use pinflow::{Bytes, DType, Feed, Order, Source};
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyIndexError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::error::OrRaise;
@@ -33,6 +33,20 @@ impl Runner {
         // In a forked child the lock may be held for ever.
         self.place.device.check()?;
         work(lock(&self.feed).as_mut().expect("a runner has its feed until it is dropped"))
+    }
+
+    fn listed(&self, indices: &Object<'_>) -> PyResult<Vec<usize>> {
+        let (memory, records) = (source::in_memory(indices)?, self.records);
+        let mut listed = vec![0i64; memory.layout().len()];
+        pinflow::read_into(&memory, 0, &mut listed).or_raise()?;
+        match listed.iter().position(|&index| index as usize >= records) {
+            None => Ok(listed.into_iter().map(|index| index as usize).collect()),
+            Some(at) => Err(PyIndexError::new_err(format!(
+                "index {} (at position {at} of the order) is out of range: there are {records} \
+                 records, counted from 0",
+                listed[at]
+            ))),
+        }
     }
 
     fn restart(&self, py: Python<'_>, order: Order) -> PyResult<()> {
@@ -96,13 +110,14 @@ impl Runner {
         self.restart(py, order.only_epoch(epoch).shard(rank, ranks))
     }
 
-    /// Starts a pass over the records in an array of indices, of which none is negative.
+    /// Starts a pass over the records in an array of indices.
     fn visit(&self, indices: &Object<'_>, rank: usize, ranks: usize) -> PyResult<()> {
-        let memory = source::in_memory(indices)?;
-        let mut listed = vec![0u64; memory.layout().len()];
-        pinflow::read_into(&memory, 0, &mut listed).or_raise()?;
-        let listed: Vec<_> = listed.into_iter().map(|index| index as usize).collect();
-        self.restart(indices.py(), Order::listed(listed).shard(rank, ranks))
+        self.restart(indices.py(), Order::listed(self.listed(indices)?).shard(rank, ranks))
+    }
+
+    /// Fails unless each index is that of a record.
+    fn check(&self, indices: &Object<'_>) -> PyResult<()> {
+        self.listed(indices).map(drop)
     }
 
     /// Cancels the batches on their way.

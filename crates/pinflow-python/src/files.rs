@@ -1,14 +1,19 @@
 //! Files: `load`, and paths as sources.
 
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::Instant;
 
+use pinflow::DType;
 use pinflow_formats::{Dataset, Format, Tensors};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
 use crate::error::OrRaise;
 use crate::framework::Framework;
-use crate::place::{Place, warn};
+use crate::loan::Lender;
+use crate::place::{Place, lock, warn};
+use crate::signals::Watch;
 use crate::{dtype, report, transfer};
 
 /// The path, if `value` is a string or path-like.
@@ -29,7 +34,7 @@ fn pass_on_notices(py: Python<'_>, dataset: &Dataset) -> PyResult<()> {
 /// Read a file, or a folder of them, straight to the device.
 ///
 /// It takes .npy, TIFF, MRC and MetaImage. A safetensors file, index or folder gives a dict by
-/// name, in which ``dtype`` converts only the tensors of its own kind: floats, or integers.
+/// name, in which ``dtype`` converts only floats: indices, masks and quantised weights stay.
 /// ``dtype``, ``device`` and ``framework`` are otherwise as for `upload`.
 #[pyfunction]
 #[pyo3(signature = (path, dtype=None, device=None, *, framework=None))]
@@ -47,17 +52,37 @@ pub fn load<'py>(
         report::keep(py, place, report)?;
         return framework.wrap(py, lender, None);
     }
-    let tensors = py.detach(|| Tensors::open(&path)).or_raise()?;
-    let (loaded, mut total) = (PyDict::new(py), None);
-    for (name, tensor) in tensors.iter() {
-        pass_on_notices(py, tensor)?;
-        // A model's indices and masks would not survive becoming half-precision floats.
-        let dtype = dtype.filter(|&to| dtype::is_same_kind(tensor.layout().dtype(), to));
-        let (lender, report) = transfer::send(py, tensor, place, dtype)?;
-        total = Some(report::sum(total, report));
-        loaded.set_item(name, framework.wrap(py, lender, None)?)?;
-        py.check_signals()?;
+    let loaded = PyDict::new(py);
+    for (name, array) in load_tensors(py, &path, place, dtype)? {
+        loaded.set_item(name, framework.wrap(py, Lender::new(place, array), None)?)?;
     }
-    total.map_or(Ok(()), |total| report::keep(py, place, total))?;
     Ok(loaded.into_any())
+}
+
+fn load_tensors(
+    py: Python<'_>,
+    path: &Path,
+    place: &'static Place,
+    floats: Option<DType>,
+) -> PyResult<Vec<(String, pinflow::Array)>> {
+    let (start, watch, total) = (Instant::now(), Watch::new(), Mutex::new(None));
+    let tensors = py.detach(|| Tensors::open(path)).or_raise()?;
+    tensors.iter().try_for_each(|(_, tensor)| pass_on_notices(py, tensor))?;
+    floats.map_or(Ok(()), |to| dtype::check_conversion(DType::F32, to))?;
+    let load = |tensor: &Dataset| {
+        let dtype = match (tensor.layout().dtype(), floats) {
+            (DType::F16 | DType::BF16 | DType::F32 | DType::F64, Some(wanted)) => wanted,
+            (stored, _) => stored,
+        };
+        let (array, report) = transfer::load(watch.over(tensor), place, dtype)?;
+        let mut total = lock(&total);
+        *total = Some(report::sum(total.take(), report));
+        Ok(array)
+    };
+    let arrays = py.detach(|| tensors.load_with(load)).or_raise()?;
+    if let Ok(Some(mut total)) = total.into_inner() {
+        total.elapsed = start.elapsed();
+        report::keep(py, place, total)?;
+    }
+    Ok(arrays)
 }

@@ -72,24 +72,25 @@ impl Framework {
         array::check_exportable(place).map(|()| framework)
     }
 
-    /// The framework's array over the lender's memory, for use in `stream` or the current one.
+    /// The framework's array over the lender's memory, for use in its current stream and `stream`.
     pub fn wrap<'py>(
         &self,
         py: Python<'py>,
         lender: Arc<Lender>,
         stream: Option<Stream>,
     ) -> PyResult<Bound<'py, PyAny>> {
+        if let Some(stream) = stream {
+            lender.lend(py, Consumer::Stream(stream))?.extend();
+        }
         if let Self::Torch(torch) = self {
-            let consumer = match stream {
-                _ if lender.place.api() == Api::Host => Consumer::Cpu,
-                Some(stream) => Consumer::Stream(stream),
-                None => Consumer::Stream(torch.current_stream(py, lender.place)?),
+            let consumer = match lender.place.api() {
+                Api::Host => Consumer::Cpu,
+                _ => Consumer::Stream(torch.current_stream(py, lender.place)?),
             };
             let capsule = array::capsule(py, &lender, consumer, Form::Legacy)?;
             return torch.from_capsule.bind(py).call1((capsule,));
         }
-        let loan = stream.map(|stream| lender.lend(py, Consumer::Stream(stream))).transpose()?;
-        let ours = Bound::new(py, Array::new(lender, loan))?.into_any();
+        let ours = Bound::new(py, Array { lender })?.into_any();
         match self {
             Self::Other(convert) => convert.bind(py).call1((ours,)),
             _ => Ok(ours),

@@ -96,8 +96,8 @@ pub fn from_lender(
 ) -> PyResult<Foreign> {
     let Lender { place, layout, .. } = &**lender;
     let stream = match stream {
+        _ if place.api() == Api::Host => None,
         Some(stream) => Some(Stream::of(place, stream)?),
-        None if place.api() == Api::Host => None,
         None => Some(Stream::own(place).or_raise()?),
     };
     let loan = lender.lend(py, stream.clone().map_or(Consumer::Cpu, Consumer::Stream))?;

@@ -156,6 +156,13 @@ impl Lender {
     }
 }
 
+impl Loan {
+    /// Lets its stream use the memory for as long as anyone holds the array.
+    pub fn extend(mut self) {
+        self.stream = None;
+    }
+}
+
 impl Drop for Loan {
     fn drop(&mut self) {
         let Some(stream) = &self.stream else { return };

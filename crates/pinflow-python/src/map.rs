@@ -19,7 +19,7 @@ use crate::import::import;
 use crate::loan::Lender;
 use crate::place::Place;
 use crate::report::{self, Report};
-use crate::signals::Interruptible;
+use crate::signals::Watch;
 use crate::sliced::Sliced;
 use crate::source::Input;
 use crate::{dtype, files, transfer};
@@ -121,11 +121,11 @@ pub fn run_map<'py>(
     }
 
     let destinations = targets.iter().map(Target::destination).collect::<PyResult<Vec<_>>>()?;
-    let step = step.as_unbound();
+    let (step, watch) = (step.as_unbound(), Watch::new());
     let report = py.detach(|| {
         let mut pipeline = place.device.pipeline();
         for (source, dtype) in &sources {
-            pipeline = pipeline.input_as(Interruptible::new(source), *dtype);
+            pipeline = pipeline.input_as(watch.over(source), *dtype);
         }
         pipeline = destinations.into_iter().fold(pipeline, |pipeline, to| pipeline.output(to));
         pipeline = chunk.into_iter().fold(pipeline, |pipeline, records| pipeline.chunk(records));

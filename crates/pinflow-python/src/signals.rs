@@ -9,6 +9,7 @@ use pinflow::{Fill, Hints, Layout, Source};
 use pyo3::prelude::*;
 
 use crate::error::{OrRaise, carry};
+use crate::place::lock;
 
 /// How long a wait lasts before signals are looked at.
 const WAIT: Duration = Duration::from_millis(20);
@@ -26,40 +27,46 @@ pub fn wait(
     Ok(())
 }
 
-/// A source that fails once a signal handler raises.
+/// Looks at signals during a blocking job, on the thread that made it.
 ///
-/// A blocking call shares in its own job's work, so the thread that made it passes through `fill`
-/// often. Only that thread takes the GIL.
-pub struct Interruptible<S> {
-    source: S,
+/// That thread shares in its own job's work, so it passes through the sources often. No other
+/// thread takes the GIL.
+pub struct Watch {
     caller: ThreadId,
     checked: Mutex<Instant>,
 }
 
-impl<S> Interruptible<S> {
-    pub fn new(source: S) -> Self {
-        Self { source, caller: thread::current().id(), checked: Mutex::new(Instant::now()) }
+impl Watch {
+    pub fn new() -> Self {
+        Self { caller: thread::current().id(), checked: Mutex::new(Instant::now()) }
     }
 
-    fn is_due(&self) -> bool {
-        let Ok(mut checked) = self.checked.lock() else { return false };
-        let due = checked.elapsed() > WORK;
-        if due {
-            *checked = Instant::now();
+    /// `source`, failing once a signal handler raises.
+    pub fn over<S: Source>(&self, source: S) -> impl Source {
+        Watched { source, watch: self }
+    }
+
+    fn check(&self) -> pinflow::Result<()> {
+        if thread::current().id() != self.caller || lock(&self.checked).elapsed() < WORK {
+            return Ok(());
         }
-        due
+        *lock(&self.checked) = Instant::now();
+        Python::try_attach(|py| py.check_signals().map_err(carry)).unwrap_or(Ok(()))
     }
 }
 
-impl<S: Source> Source for Interruptible<S> {
+struct Watched<'a, S> {
+    source: S,
+    watch: &'a Watch,
+}
+
+impl<S: Source> Source for Watched<'_, S> {
     fn layout(&self) -> Layout {
         self.source.layout()
     }
 
     fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> pinflow::Result<()> {
-        if thread::current().id() == self.caller && self.is_due() {
-            Python::try_attach(|py| py.check_signals().map_err(carry)).unwrap_or(Ok(()))?;
-        }
+        self.watch.check()?;
         self.source.fill(range, out)
     }
 

@@ -14,7 +14,7 @@ use crate::framework::{Framework, glue};
 use crate::import::{from_lender, from_numpy, import};
 use crate::loan::Lender;
 use crate::place::Place;
-use crate::signals::Interruptible;
+use crate::signals::Watch;
 use crate::source::Input;
 use crate::stream::Stream;
 use crate::{dtype, files, pinned, report};
@@ -32,7 +32,7 @@ type Object<'py> = Bound<'py, PyAny>;
 /// ``dtype`` converts on the way. ``device`` is ``"cuda:0"``, ``"opencl"``, ``"host"`` and so on;
 /// by default ``PINFLOW_DEVICE``, or else the best there is. ``out`` is an array on a device, ours,
 /// PyTorch's or CuPy's, to write into and return. ``stream`` is the CUDA stream in which the result
-/// is used, if not the current one. ``framework`` is ``"torch"``, ``"cupy"``, ``"jax"`` or
+/// is used, beside the current one. ``framework`` is ``"torch"``, ``"cupy"``, ``"jax"`` or
 /// ``"numpy"``, to get that library's own array.
 #[pyfunction]
 #[pyo3(signature = (array, dtype=None, device=None, out=None, stream=None, *, framework=None))]
@@ -116,12 +116,18 @@ pub fn send(
     let layout = source.layout();
     let dtype = dtype.unwrap_or(layout.dtype());
     dtype::check_conversion(layout.dtype(), dtype)?;
-    let sent = py.detach(|| {
-        let mut array = allocate(place, layout.with_dtype(dtype)?)?;
-        let report = array.upload(Interruptible::new(source))?;
-        Ok((Lender::new(place, array), report))
-    });
-    sent.or_raise()
+    let (array, report) = py.detach(|| load(Watch::new().over(source), place, dtype)).or_raise()?;
+    Ok((Lender::new(place, array), report))
+}
+
+/// The part of [`send`] that runs without the GIL.
+pub fn load(
+    source: impl Source,
+    place: &Place,
+    dtype: DType,
+) -> pinflow::Result<(pinflow::Array, Report)> {
+    let mut array = allocate(place, source.layout().with_dtype(dtype)?)?;
+    array.upload(source).map(|report| (array, report))
 }
 
 fn allocate(place: &Place, layout: Layout) -> pinflow::Result<pinflow::Array> {
@@ -180,7 +186,7 @@ fn upload_into(
             }
             let source = input.into_source(true);
             check_fits(&source.layout(), &target.layout)?;
-            let report = py.detach(|| to.upload(Interruptible::new(&source))).or_raise()?;
+            let report = py.detach(|| to.upload(Watch::new().over(&source))).or_raise()?;
             report::keep(py, place, report)?;
         }
     }
@@ -196,7 +202,7 @@ fn scatter(from: Arc<Lender>, out: &Object<'_>, target: &Foreign) -> PyResult<()
     }
     // Its library copies in its current stream, which need not be the one that was named.
     drop(target.borrow_span(py)?);
-    glue(py)?.call_method1("assign", (out, Array::new(from, None))).map(drop)
+    glue(py)?.call_method1("assign", (out, Array { lender: from })).map(drop)
 }
 
 /// Copy an array from a device, and give it as a NumPy array.

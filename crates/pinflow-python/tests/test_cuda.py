@@ -103,6 +103,18 @@ def test_a_batch_may_be_dropped_right_after_a_slow_kernel_is_launched_on_it(rout
         assert torch.stack(means).tolist() == list(range(500))
 
 
+@pytest.mark.parametrize("framework", ["torch", "cupy", None])
+def test_an_array_may_be_used_in_the_stream_that_it_was_uploaded_for(framework):
+    side, means = torch.cuda.Stream(), []
+    for record in RECORDS[:100]:
+        tensor = torch.from_dlpack(pinflow.upload(record, stream=side, framework=framework))
+        with torch.cuda.stream(side):
+            stall(1)
+            means.append(tensor.mean())
+    side.synchronize()
+    assert torch.stack(means).tolist() == list(range(100))
+
+
 def test_a_cupy_stream_may_be_dropped_before_its_arrays():
     means = []
     for batch in pinflow.Feed(RECORDS[:100], 1):

@@ -146,3 +146,15 @@ def test_jax_takes_and_gives_arrays_but_is_never_written_to():
     assert_holds(x.T + 1, ramp(30, 40).T + 1)
     with pytest.raises(ValueError, match="read-only"):
         pinflow.upload(ramp(30, 40), out=x)
+
+
+def test_what_only_looks_like_a_tensor_or_an_array_is_refused():
+    class Wrapper(torch.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, operation, *_):
+            raise NotImplementedError(operation)
+
+    with pytest.raises((BufferError, RuntimeError), match=r"memory|storage|data pointer"):
+        pinflow.upload(torch.Tensor._make_wrapper_subclass(Wrapper, (5,)))
+    with pytest.raises(TypeError, match="prefetch"):
+        pinflow.Feed(torch.utils.data.TensorDataset(torch.zeros(3)), 1)

@@ -1,7 +1,9 @@
 """prefetch."""
 
+import gc
 import itertools
 import threading
+import weakref
 from collections import OrderedDict, namedtuple
 from dataclasses import dataclass
 
@@ -71,3 +73,20 @@ def test_it_reads_a_bounded_way_ahead_and_stops_with_the_loop():
         break
     assert all(thread.name != "pinflow-prefetch" for thread in threading.enumerate())
     assert next(counter) <= 4
+
+
+@pytest.mark.parametrize("taken", [1, 99])
+def test_the_loader_s_iterator_is_let_go_with_the_loop(taken):
+    class Loader:
+        def __iter__(self):
+            iterator = (ramp(2) for _ in range(9))
+            self.iterator = weakref.ref(iterator)
+            return iterator
+
+    batches = pinflow.prefetch(loader := Loader())
+    gc.disable()
+    try:
+        list(itertools.islice(batches, taken))
+        assert loader.iterator() is None
+    finally:
+        gc.enable()

@@ -2,6 +2,7 @@
 
 import sys
 
+import numpy as np
 import pytest
 
 from support import run_script
@@ -72,6 +73,22 @@ def test_ctrl_c_ends_a_job_and_the_program_goes_on(job):
         except KeyboardInterrupt:
             print(pinflow.download(pinflow.upload(np.ones(1 << 20))).sum())
     """) == ["1048576.0"]
+
+
+def test_ctrl_c_is_heard_while_a_file_loads(tmp_path):
+    path = tmp_path / "sparse.npy"
+    np.lib.format.open_memmap(path, "w+", "f8", (1 << 32,))
+    # The report is left only by a load that ran to its end.
+    assert run_script(f"""
+        pinflow.device_name()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT)).start()
+            pinflow.load({str(path)!r}, "uint8")
+        except KeyboardInterrupt:
+            print(pinflow.last_report())
+    """) == ["None"]
+    path.unlink()
 
 
 def test_a_forked_child_gets_an_error_and_the_parent_s_data_is_right():

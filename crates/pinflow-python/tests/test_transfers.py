@@ -148,8 +148,10 @@ def test_threads_share_a_device_and_an_array():
         list(pool.map(work, range(3, 15)))
 
 
-@pytest.mark.parametrize("device", ["sim", "sim:7"])
-def test_a_device_that_runs_work_as_late_as_it_may_gives_the_same(device):
+@pytest.mark.parametrize("device", ["sim", "sim:7", "opencl"])
+def test_a_device_that_frameworks_cannot_use_still_uploads_and_downloads(device):
+    if device == "opencl" and "opencl:0" not in pinflow.devices():
+        pytest.skip("needs an OpenCL device")
     x = pinflow.upload(ramp(600, 1000), device=device)
     copy = pinflow.upload(x, device=device)
     pinflow.upload(-ramp(600, 1000), out=x)

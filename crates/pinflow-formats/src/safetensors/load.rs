@@ -11,6 +11,7 @@ use std::thread;
 use pinflow::{Array, DType, Device, Error, Result};
 
 use super::Tensors;
+use crate::Dataset;
 use crate::file::excerpt;
 
 /// Below this size, a load's fixed cost is larger than its copy.
@@ -22,7 +23,7 @@ impl Tensors {
     ///
     /// It returns once the files have been read. Every later use waits for the last bytes.
     pub fn load_all(&self, device: &Device) -> Result<Vec<(String, Array)>> {
-        self.load_each(device, &|stored| stored)
+        self.load_with(|tensor| device.load(tensor))
     }
 
     /// Like [`Tensors::load_all`], converting floats of 16 bits or more to `dtype` on the way.
@@ -30,15 +31,18 @@ impl Tensors {
     /// Indices, masks and quantised weights keep their types.
     pub fn load_all_as(&self, device: &Device, dtype: DType) -> Result<Vec<(String, Array)>> {
         use DType::{BF16, F16, F32, F64};
-        self.load_each(device, &|own| {
-            if matches!(own, F16 | BF16 | F32 | F64) { dtype } else { own }
+        self.load_with(|tensor| match tensor.layout.dtype() {
+            F16 | BF16 | F32 | F64 => device.load_as(tensor, dtype),
+            _ => device.load(tensor),
         })
     }
 
-    fn load_each(
+    /// Like [`Tensors::load_all`], with `load` in the place of [`Device::load`].
+    ///
+    /// It is called for several tensors at once, on this thread and a few others.
+    pub fn load_with(
         &self,
-        device: &Device,
-        dtype_for: &(dyn Fn(DType) -> DType + Sync),
+        load: impl Fn(&Dataset) -> Result<Array> + Sync,
     ) -> Result<Vec<(String, Array)>> {
         let (small, large) = (0..self.len()).partition(|&i| self.tensors[i].1.stored_bytes < SMALL);
         let (small, large) = (Lane::new(small), Lane::new(large));
@@ -49,7 +53,7 @@ impl Tensors {
                 && let Some(position) = own.next().or_else(|| other.next())
             {
                 let (name, tensor) = &self.tensors[position];
-                match device.load_as(tensor, dtype_for(tensor.layout.dtype())) {
+                match load(tensor) {
                     Ok(array) => loaded.push((position, array)),
                     Err(error) => {
                         let (name, path) = (excerpt(name), self.path.display());

@@ -87,7 +87,7 @@ class Feed:
         self._runner = self._new_runner(cache=0 if cache is None else cache)
         self._idle = [self._runner]
         if isinstance(order, Sequence | np.ndarray):
-            _indices(order, self._runner.records)
+            self._runner.check(_indices(order))
 
     @property
     def epoch(self) -> int:
@@ -139,12 +139,12 @@ class Feed:
             runner.visit_all(self._seed, epoch, *share)
             yield
         elif isinstance(self._order, Sized):
-            runner.visit(_indices(self._order, runner.records), *share)
+            runner.visit(_indices(self._order), *share)
             yield
         else:
             rest, count = iter(self._order), _BATCHES_AHEAD * self.batch_size * self.world_size
             while part := list(itertools.islice(rest, count)):
-                runner.visit(_indices(part, runner.records), *share)
+                runner.visit(_indices(part), *share)
                 yield
 
 
@@ -159,7 +159,7 @@ def _nesting(source: Any) -> Callable[[Callable[[], Any]], Any]:
     return lambda take: take()
 
 
-def _indices(order: Iterable[Any], records: int) -> NDArray[Any]:
+def _indices(order: Iterable[Any]) -> NDArray[Any]:
     on_device = hasattr(order, "__dlpack__") and not isinstance(order, np.ndarray)
     listed = order if isinstance(order, np.ndarray) or on_device else list(order)
     if isinstance(listed, list) and listed and isinstance(listed[0], list | tuple):
@@ -168,12 +168,6 @@ def _indices(order: Iterable[Any], records: int) -> NDArray[Any]:
     if indices.size and (indices.ndim != 1 or indices.dtype.kind not in "iu"):
         raise TypeError(
             f"order should be a flat list of integers, not {indices.shape} {indices.dtype}"
-        )
-    outside = np.flatnonzero((indices < 0) | (indices >= records))
-    if outside.size:
-        raise IndexError(
-            f"index {indices[outside[0]]} (at position {outside[0]} of the order) is out of range: "
-            f"there are {records} records, counted from 0"
         )
     return indices
 

@@ -86,6 +86,11 @@ def refuse_masked(array: object) -> None:
 
 def as_numbers(value: object) -> NDArray[Any]:
     """Whatever NumPy can make an array of numbers from: a list, a scalar, a buffer."""
+    # NumPy would read a whole data set before it gave up.
+    if any(is_instance(value, "torch.utils.data", name) for name in ("Dataset", "DataLoader")):
+        raise TypeError(
+            f"a {type(value).__name__} is no array: pass its arrays, or give a DataLoader to prefetch"
+        )
     array = np.asarray(memoryview(value) if isinstance(value, bytes) else value)
     if array.dtype.kind == "O":
         raise TypeError(f"expected an array of numbers, not {type(value).__name__}")
