@@ -16,8 +16,8 @@ fn main() -> Result<()> {
     let gpu = Device::best()?;
     let (queue, square) = (gpu.queue()?, gpu.kernel(&square())?);
     let (mut x, mut y) = (gpu.buffer::<u32>(LEN)?, gpu.buffer::<u32>(LEN)?);
-    let new_pair = || Result::Ok((gpu.pinned::<u32>(LEN)?, gpu.pinned::<u32>(LEN)?));
-    let mut spare = vec![new_pair()?, new_pair()?];
+    let pinned = || gpu.pinned::<u32>(LEN);
+    let mut spare = vec![(pinned()?, pinned()?), (pinned()?, pinned()?)];
     let mut in_flight = VecDeque::new();
 
     let mut rounds = 0..ROUNDS;

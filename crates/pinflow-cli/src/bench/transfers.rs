@@ -94,7 +94,18 @@ fn pinned(bench: &mut Bench, link: Link) -> Result<()> {
     let down = timing::repeat(runs, bytes, || buffer.download(&mut *to).map(drop))?;
     data::check("the pinned round trip", to, value)?;
     bench.rows.add("Pinned, up", up, link.up.at_least(0.97))?;
-    bench.rows.add("Pinned, down", down, link.down.at_least(0.97))
+    bench.rows.add("Pinned, down", down, link.down.at_least(0.97))?;
+
+    let ordinary = data::pageable(bench.len, value);
+    let [vector, pinned] = [&ordinary[..], &bench.pinned[1]].map(|values| {
+        timing::repeat(runs.min(3), bytes, || {
+            let sum = values.iter().fold(0u32, |sum, value| sum.wrapping_add(value.to_bits()));
+            std::hint::black_box(sum);
+            Ok(())
+        })
+    });
+    let vector = Reference::new("Vec", vector?).at_least(0.9);
+    bench.rows.add("One core sums a downloaded pinned buffer", pinned?, vector)
 }
 
 fn new_vector(bench: &mut Bench, values: &[f32], link: Link) -> Result<()> {

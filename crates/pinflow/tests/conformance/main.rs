@@ -2,8 +2,11 @@
 //! best one, and a device that cannot be opened fails every test.
 #![allow(unsafe_code)]
 
+mod application;
 mod feed;
+mod guest;
 mod layouts;
+mod nvidia;
 mod ordering;
 mod pending;
 mod pipeline;

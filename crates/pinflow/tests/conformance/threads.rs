@@ -1,7 +1,7 @@
 //! Many threads on one device, and transfers inside other work.
 
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use pinflow::{Buffer, Device, Fill, Layout, Result, Source};
 use rayon::prelude::*;
@@ -92,26 +92,4 @@ fn sixteen_threads_share_a_device_for_a_minute_in_level_memory() {
     assert!(device_peaks.iter().all(|&peak| peak <= bound), "{device_peaks:?}");
     assert!(pinflow::pinned_usage().peak <= 2 * bound + (64 << 20));
     assert_eq!(gpu.leaked_bytes(), 0);
-}
-
-#[test]
-#[ignore = "needs a real GPU, whose queues run side by side"]
-fn a_transfer_behind_a_long_kernel_holds_up_no_other() {
-    assert!(is_real_gpu(), "this test needs a real GPU");
-    let (gpu, queue, kernels) = bench();
-    let values = pattern(large(), 1);
-    let [mut stuck, mut free] = [(); 2].map(|()| gpu.upload(&values).unwrap());
-    let (mut result, owned) = (free.to_vec().unwrap(), values.clone());
-
-    let start = Instant::now();
-    let long_kernel = kernels.spin(&queue, 250_000_000);
-    queue.submit(stuck.read(), |_, _| Ok(())).unwrap();
-    let behind = stuck.start_upload(owned);
-    free.upload(&values).unwrap();
-    free.download(&mut result).unwrap();
-    let overtook = start.elapsed();
-    assert!(!behind.is_done() && !long_kernel.wait_timeout(Duration::ZERO).unwrap());
-    behind.wait().unwrap();
-    println!("the free round trip took {overtook:.1?}, and the kernel {:.1?}", start.elapsed());
-    assert_same(&result, &values);
 }

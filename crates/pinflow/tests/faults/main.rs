@@ -3,6 +3,7 @@
 
 mod callbacks;
 mod feed;
+mod isolation;
 mod jobs;
 mod overlap;
 mod pinning;

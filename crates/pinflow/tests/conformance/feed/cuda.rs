@@ -1,43 +1,15 @@
 //! A feed inside a program that calls the CUDA driver itself.
 
-use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread;
 
-use libloading::Library;
-use pinflow::{Api, Device, Order, Route, View};
+use pinflow::{Order, Route, View};
 
 use super::{check, expected};
+use crate::application::{GLOBAL_CAPTURE, Handle, application, cuda};
 use crate::support::{Kernels, assert_same, gpu, pattern, sum};
-
-type Handle = *mut c_void;
-
-const NON_BLOCKING: u32 = 1;
-const GLOBAL_CAPTURE: u32 = 0;
-
-/// Calls a function of the driver, and gives its status.
-macro_rules! cuda {
-    ($driver:expr, $name:ident($($value:expr => $type:ty),*)) => {
-        // SAFETY: the signature is that of cuda.h, and each caller passes live handles.
-        unsafe {
-            let symbol = concat!(stringify!($name), "\0").as_bytes();
-            $driver.get::<unsafe extern "C" fn($($type),*) -> i32>(symbol).unwrap()($($value),*)
-        }
-    };
-}
-
-/// The driver, with the device's context current on this thread, and a stream of its own.
-fn application(gpu: &Device) -> (Library, Handle) {
-    assert_eq!(gpu.info().api, Api::Cuda, "this test needs PINFLOW_DEVICE=cuda");
-    // SAFETY: the driver is loaded already, so no initialiser runs.
-    let driver = unsafe { Library::new(if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" }) };
-    let (driver, mut stream) = (driver.unwrap(), null_mut());
-    assert_eq!(cuda!(driver, cuCtxSetCurrent(gpu.native_context() => Handle)), 0);
-    assert_eq!(cuda!(driver, cuStreamCreate(&mut stream => *mut Handle, NON_BLOCKING => u32)), 0);
-    (driver, stream)
-}
 
 #[test]
 #[ignore = "needs a CUDA GPU"]

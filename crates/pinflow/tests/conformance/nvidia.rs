@@ -1,0 +1,73 @@
+//! What only a real NVIDIA card can show, through CUDA or OpenCL.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use crate::support::*;
+
+const GIB: usize = 1 << 30;
+/// Rounds of the spinning kernel that take about half a second.
+const LONG: u32 = 250_000_000;
+
+#[test]
+#[ignore = "needs a real GPU, whose queues run side by side"]
+fn a_transfer_behind_a_long_kernel_holds_up_no_other() {
+    assert!(is_real_gpu(), "this test needs a real GPU");
+    let (gpu, queue, kernels) = bench();
+    let values = pattern(large(), 1);
+    let [mut stuck, mut free] = [(); 2].map(|()| gpu.upload(&values).unwrap());
+    let (mut result, owned) = (free.to_vec().unwrap(), values.clone());
+
+    let start = Instant::now();
+    let long_kernel = kernels.spin(&queue, LONG);
+    queue.submit(stuck.read(), |_, _| Ok(())).unwrap();
+    let behind = stuck.start_upload(owned);
+    free.upload(&values).unwrap();
+    free.download(&mut result).unwrap();
+    let overtook = start.elapsed();
+    assert!(!behind.is_done() && !long_kernel.wait_timeout(Duration::ZERO).unwrap());
+    behind.wait().unwrap();
+    println!("the free round trip took {overtook:.1?}, and the kernel {:.1?}", start.elapsed());
+    assert_same(&result, &values);
+}
+
+#[test]
+#[ignore = "needs a real GPU, whose copies run beside its kernels"]
+fn an_owned_gibibyte_starts_at_once_and_crosses_during_a_kernel() {
+    assert!(is_real_gpu(), "this test needs a real GPU");
+    let (gpu, queue, kernels) = bench();
+    let values = pattern(GIB / 4, 1);
+    let (mut buffer, owned) = (gpu.upload(&values).unwrap(), values.clone());
+    buffer.upload_at(0, [0u32; 1000]).unwrap();
+
+    let long_kernel = kernels.spin(&queue, LONG);
+    let start = Instant::now();
+    let upload = buffer.start_upload(owned);
+    let returned = start.elapsed();
+    assert!(!upload.is_done());
+    let owned = upload.wait().unwrap();
+    println!("the call took {returned:.1?}, and the upload {:.1?}", start.elapsed());
+    assert!(!long_kernel.wait_timeout(Duration::ZERO).unwrap());
+    assert_same(&buffer.to_vec().unwrap(), &owned);
+}
+
+#[test]
+#[ignore = "needs nvidia-smi, and a card that nothing else is using"]
+fn pinned_memory_takes_no_device_memory() {
+    let used_mebibytes = || {
+        let query = ["--query-gpu=memory.used", "--format=csv,noheader,nounits"];
+        let output = Command::new("nvidia-smi").args(query).output().unwrap().stdout;
+        let lines = String::from_utf8(output).unwrap();
+        lines.lines().map(|line| line.trim().parse::<usize>().unwrap()).sum::<usize>()
+    };
+    let gpu = gpu();
+    let mut buffer = gpu.zeros::<u8>(GIB).unwrap();
+    buffer.wait().unwrap();
+    let before = used_mebibytes();
+    assert!(before >= 1024, "nvidia-smi does not see {}", gpu.info());
+    let pinned = gpu.pinned::<u8>(GIB).unwrap();
+    assert_eq!(buffer.upload(&pinned).unwrap().route, pinflow::Route::Direct);
+    let more = used_mebibytes().saturating_sub(before);
+    println!("1 GiB of pinned memory took {more} MiB on the device");
+    assert!(more < 32);
+}

@@ -1,0 +1,69 @@
+//! One stalled queue or source holds up nothing else.
+
+use std::ops::Range;
+use std::sync::{Barrier, RwLock};
+
+use pinflow::sim::Sim;
+use pinflow::{Device, Fill, Layout, Result, Source};
+
+const LEN: usize = 200_000;
+
+fn small_ring(sim: &Sim) -> Device {
+    sim.device_with(&Device::builder().staging(256 << 10)).unwrap()
+}
+
+fn round_trip(gpu: &Device) {
+    let values: Vec<u32> = (0..LEN as u32).collect();
+    let mut buffer = gpu.upload(&values).unwrap();
+    assert!(buffer.to_vec().unwrap() == values);
+    let zeros = buffer.start_upload(vec![7u32; LEN]).wait().unwrap();
+    assert!(buffer.start_download(values).wait().unwrap() == zeros);
+}
+
+#[test]
+fn a_thousand_temporaries_wait_behind_a_stalled_queue_and_others_pass_them() {
+    let sim = Sim::builder().build();
+    let gpu = small_ring(&sim);
+    let queue = gpu.queue().unwrap();
+    let mut blocks: Vec<_> = (0..1000).map(|_| gpu.zeros::<u32>(300).unwrap()).collect();
+    let stall = sim.stall(&queue);
+    queue
+        .submit(blocks.iter().map(|block| block.read()).collect::<Vec<_>>(), |_, _| Ok(()))
+        .unwrap();
+    let last =
+        blocks.iter_mut().zip(0u32..).map(|(block, i)| block.start_upload(vec![i; 300])).last();
+
+    round_trip(&gpu);
+    assert!(!last.unwrap().is_done());
+    drop(stall);
+    for (block, i) in blocks.iter().zip(0u32..) {
+        assert_eq!(block.to_vec().unwrap(), [i; 300]);
+    }
+}
+
+#[test]
+fn a_source_that_blocks_every_worker_leaves_a_way_through() {
+    struct Stuck(RwLock<()>, Barrier);
+    impl Source for Stuck {
+        fn layout(&self) -> Layout {
+            Layout::of(&vec![0u32; LEN])
+        }
+        fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+            if range.start == 0 {
+                self.1.wait();
+            }
+            drop(self.0.read());
+            out.put(&vec![1u32; range.len()])
+        }
+    }
+    let gpu = small_ring(&Sim::builder().build());
+    let stuck = Stuck(RwLock::new(()), Barrier::new(2));
+    let gate = stuck.0.write().unwrap();
+    std::thread::scope(|scope| {
+        let job = scope.spawn(|| gpu.pipeline().input(&stuck).run(|_| Ok(())));
+        stuck.1.wait();
+        round_trip(&gpu);
+        drop(gate);
+        assert_eq!(job.join().unwrap().unwrap().records, LEN);
+    });
+}
