@@ -15,7 +15,7 @@
 #define THREAD threadIdx.x
 #define BLOCK(axis) (int)(axis == 0 ? blockIdx.x : axis == 1 ? blockIdx.y : blockIdx.z)
 #define IMAGES cudaTextureObject_t
-#define SAMPLE(images, x, y, layer) tex2DLayered<float>(images, x, y, layer)
+#define SAMPLE(images, u, v, layer) tex2DLayered<float>(images, u, v, layer)
 #define LOAD __ldg
 #define as_uint __float_as_uint
 #define MAD fmaf
@@ -33,7 +33,7 @@ FUNCTION float reciprocal(float x) {
 #define THREAD get_local_id(0)
 #define BLOCK(axis) (int)get_group_id(axis)
 #define IMAGES read_only image2d_array_t
-#define SAMPLE(images, x, y, layer) read_imagef(images, BILINEAR, (float4)(x, y, layer, 0)).x
+#define SAMPLE(images, u, v, layer) read_imagef(images, BILINEAR, (float4)(u, v, layer, 0)).x
 #define LOAD *
 #define MAD(a, b, c) ((a) * (b) + (c))
 #ifdef TEXTURE
