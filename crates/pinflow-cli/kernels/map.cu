@@ -1,4 +1,4 @@
-// The element-wise operations, for CUDA and OpenCL. src/run/host.rs has the same in Rust.
+// The element-wise operations, for CUDA and OpenCL. src/run/host/ has the same in Rust.
 //
 // ptx: map.ptx --fmad=false
 // ptx: map_wide.ptx --fmad=false -DWIDE

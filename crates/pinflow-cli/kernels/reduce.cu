@@ -1,4 +1,4 @@
-// Mean and maximum over records, for CUDA and OpenCL. src/run/host.rs has the same in Rust.
+// Mean and maximum over records, for CUDA and OpenCL. src/run/host/ has the same in Rust.
 //
 // The state has `width` cells, a whole number of records, and starts as zeros. `*_add` takes element
 // i of a chunk into cell i % width, so that tiny records keep as many threads busy as huge ones.

@@ -1,58 +1,163 @@
 //! `pinflow run`: streams files through the device.
+//!
+//! Options and files are checked first, then the output is started, and only then is a device
+//! opened. So a mistake is reported at once, and before any work.
+
+mod args;
+mod order;
+mod signature;
+mod text;
+
+mod builtin;
+mod host;
+mod job;
+mod window;
+
+mod flatfield;
+mod reduce;
+mod scale;
+mod user;
 
 use std::path::PathBuf;
 
-use pinflow::DType;
-use pinflow_formats::CreateOptions;
+use pinflow::{Bytes, DType, Device, Error, ErrorKind, Gather, Layout, Sink, Source};
+use pinflow_formats::{CreateOptions, Dataset};
 
-use crate::common::{DeviceArgs, InputArgs, Outcome, OutputFile, Progress, Result, Summary};
-
-#[derive(clap::Args)]
-pub struct Args {
-    /// Files or folders, which form one data set
-    #[arg(value_name = "INPUT", required = true)]
-    inputs: Vec<PathBuf>,
-
-    /// The file to write. Its extension picks the format
-    #[arg(short, long)]
-    output: PathBuf,
-
-    /// The operation
-    #[arg(long, value_parser = ["copy"])]
-    op: Option<String>,
-
-    /// Convert to this element type on the way in
-    #[arg(long, value_name = "TYPE")]
-    dtype: Option<DType>,
-
-    #[command(flatten)]
-    input: InputArgs,
-
-    #[command(flatten)]
-    device: DeviceArgs,
-}
+pub use self::args::Args;
+use self::args::Op;
+use self::flatfield::{Calibration, Flatfield};
+use self::job::Job;
+use self::reduce::Reduction;
+use self::scale::Scale;
+use self::user::KernelFile;
+use crate::common::{Outcome, OutputFile, Result, Summary};
 
 pub fn execute(args: &Args) -> Result<Outcome> {
+    let op = args.op()?;
     let data = args.input.open(&args.inputs)?;
-    let layout = data.layout().with_dtype(args.dtype.unwrap_or(data.layout().dtype()))?;
+    let dtype = args.dtype(op, data.layout().dtype())?;
+    let mut notices = data.notices().to_vec();
+    let task = Task::read(op, &data, dtype, &mut notices)?;
+    let source: Box<dyn Source> = match &args.order {
+        Some(path) => {
+            let indices = order::read(path, data.layout().records(), &mut notices)?;
+            Box::new(Gather::new(data.clone(), indices)?)
+        }
+        None => Box::new(data.clone()),
+    };
+    let input = source.layout().with_dtype(dtype)?;
+    check_budget(&input, args.device.device_memory)?;
+
+    let layout = output_layout(op, input)?;
+    let inputs = [data.files(), args.order.as_slice(), &task.files()].concat();
     let options = CreateOptions::new().like(&data);
-    let output = OutputFile::create(&options, &args.output, &layout, data.files())?;
-    let device = args.device.open()?;
-    let progress = Progress::new(layout.bytes());
-    let pipeline = device.pipeline().input_as(&data, layout.dtype()).output(output.sink());
-    let report = pipeline.run(|step| {
-        step.queue.copy(&step.inputs[0], &mut step.outputs[0])?;
-        progress.advance(step.inputs[0].layout().bytes())
-    })?;
-    drop(progress);
+    let output = OutputFile::create(&options, &args.output, &layout, &inputs)?;
+
+    let device = match &task {
+        Task::Kernel(file) => file.open_device(&args.device)?,
+        _ => args.device.open()?,
+    };
+    let built = task.build(&device, dtype)?;
+    let mut job = Job::new(&device, &source, dtype)?;
+    built.run(&mut job, output.sink())?;
+    let report = job.finish()?;
     output.commit()?;
+
     let summary = Summary {
         device: &device,
         device_args: &args.device,
         report: &report,
         output: &args.output,
         layout: &layout,
-        notices: data.notices(),
+        notices: &notices,
     };
     Ok(summary.print())
+}
+
+fn output_layout(op: Op<'_>, input: Layout) -> pinflow::Result<Layout> {
+    match op {
+        Op::Mean | Op::Max if input.records() == 0 => Err(Error::invalid(format!(
+            "the input is {input}: with no records, it has no mean or maximum"
+        ))),
+        Op::Mean | Op::Max => Ok(input.record()),
+        _ => Ok(input),
+    }
+}
+
+fn check_budget(input: &Layout, budget: Option<Bytes>) -> pinflow::Result<()> {
+    let (record, needed) = (input.record(), Bytes(input.record().bytes()));
+    match budget {
+        Some(budget) if budget < needed && !input.is_empty() => Err(Error::new(
+            ErrorKind::OutOfMemory,
+            format!(
+                "a --device-memory budget of {budget} is too small for one record of {record} \
+                 ({needed}). Raise the budget"
+            ),
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// An operation whose files have been read.
+enum Task<'a> {
+    Copy,
+    Scale { mul: f64, add: f64 },
+    Flatfield { calibration: Box<Calibration>, log: bool },
+    Mean,
+    Max,
+    Kernel(KernelFile<'a>),
+}
+
+impl<'a> Task<'a> {
+    fn read(op: Op<'a>, data: &Dataset, dtype: DType, notices: &mut Vec<String>) -> Result<Self> {
+        Ok(match op {
+            Op::Copy => Self::Copy,
+            Op::Scale { mul, add } => Self::Scale { mul, add },
+            Op::Flatfield { dark, flat, log } => {
+                notices.extend(Flatfield::notice(dtype));
+                let calibration = Box::new(Calibration::open([dark, flat], data, notices)?);
+                Self::Flatfield { calibration, log }
+            }
+            Op::Mean => Self::Mean,
+            Op::Max => Self::Max,
+            Op::Kernel(path) => Self::Kernel(KernelFile::read(path, dtype)?),
+        })
+    }
+
+    fn files(&self) -> Vec<PathBuf> {
+        match self {
+            Self::Flatfield { calibration, .. } => {
+                calibration.stacks.each_ref().map(Dataset::files).concat()
+            }
+            Self::Kernel(file) => vec![file.path.into()],
+            _ => Vec::new(),
+        }
+    }
+
+    fn build(self, device: &Device, dtype: DType) -> pinflow::Result<Box<dyn Operation>> {
+        Ok(match self {
+            Self::Copy => Box::new(Copy),
+            Self::Scale { mul, add } => Box::new(Scale::new(device, dtype, mul, add)?),
+            Self::Flatfield { calibration, log } => {
+                Box::new(Flatfield::new(device, dtype, *calibration, log)?)
+            }
+            Self::Mean => Box::new(Reduction::mean(device, dtype)?),
+            Self::Max => Box::new(Reduction::max(device, dtype)?),
+            Self::Kernel(file) => Box::new(file.build(device)?),
+        })
+    }
+}
+
+/// An operation whose kernels have been built.
+trait Operation {
+    /// Makes the passes over the job's input that fill `sink`.
+    fn run(&self, job: &mut Job<'_>, sink: &dyn Sink) -> pinflow::Result<()>;
+}
+
+struct Copy;
+
+impl Operation for Copy {
+    fn run(&self, job: &mut Job<'_>, sink: &dyn Sink) -> pinflow::Result<()> {
+        job.map(&job.elements(), sink, |queue, input, output| queue.copy(input, output))
+    }
 }

@@ -1,0 +1,92 @@
+//! Building the kernels of `kernels/` for a device, and the types that their arithmetic is done in.
+
+use pinflow::{Api, Arg, DType, Device, Error, ErrorKind, HostArgs, Kernel, KernelSource, Result};
+
+const PRELUDE: &str = include_str!("../../kernels/prelude.h");
+
+/// One source file, and its PTX for `f32` and for `f64` arithmetic.
+pub struct Program {
+    source: &'static str,
+    ptx: [&'static str; 2],
+}
+
+pub const MAP: Program = Program {
+    source: include_str!("../../kernels/map.cu"),
+    ptx: [include_str!("../../kernels/map.ptx"), include_str!("../../kernels/map_wide.ptx")],
+};
+
+pub const REDUCE: Program = Program {
+    source: include_str!("../../kernels/reduce.cu"),
+    ptx: [include_str!("../../kernels/reduce.ptx"), include_str!("../../kernels/reduce_wide.ptx")],
+};
+
+/// A kernel's form for `host` and `sim`. It takes the same arguments.
+pub type HostKernel = fn(&HostArgs<'_>) -> Result<()>;
+
+impl Program {
+    /// The kernel called `name`, with arithmetic in `real`.
+    pub fn kernel(
+        &self,
+        device: &Device,
+        name: &str,
+        real: DType,
+        host: HostKernel,
+    ) -> Result<Kernel> {
+        let wide = real == DType::F64;
+        let define = if wide { "#define WIDE\n" } else { "" };
+        let source = KernelSource::new(name)
+            .ptx(self.ptx[usize::from(wide)])
+            .opencl([define, PRELUDE, self.source].concat())
+            .host(host);
+        if wide && !has_double_precision(device)? {
+            let message = format!(
+                "this operation on this --dtype computes in float64, which {} lacks. Use --dtype \
+                 f32, or another --device",
+                device.info()
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        device.kernel(&source)
+    }
+}
+
+fn has_double_precision(device: &Device) -> Result<bool> {
+    const PROBE: &str = "kernel void always(void) {}
+        #ifdef cl_khr_fp64
+        kernel void has_double(void) {}
+        #endif";
+    if device.info().api != Api::OpenCl {
+        return Ok(true);
+    }
+    let find = |name| device.kernel(&KernelSource::new(name).opencl(PROBE));
+    find("always").map(|_| find("has_double").is_ok())
+}
+
+/// The narrower of `f32` and `f64` that holds every value of `dtype`, or else `f64`.
+pub fn real_for(dtype: DType) -> DType {
+    if dtype.size() <= 2 || dtype == DType::F32 { DType::F32 } else { DType::F64 }
+}
+
+pub fn is_integer(dtype: DType) -> bool {
+    !matches!(dtype, DType::F16 | DType::BF16 | DType::F32 | DType::F64)
+}
+
+/// `value` as an argument of type `real`.
+pub fn real_arg<'s>(real: DType, value: f64) -> Arg<'s> {
+    if real == DType::F64 { value.into() } else { (value as f32).into() }
+}
+
+/// The argument that names `dtype` to the kernels: its kind plus its size, as in `prelude.h`.
+pub fn type_arg<'s>(dtype: DType) -> Arg<'s> {
+    let kind = match dtype {
+        DType::I8 | DType::I16 | DType::I32 | DType::I64 => 0x10,
+        DType::F16 | DType::F32 | DType::F64 => 0x20,
+        DType::BF16 => 0x30,
+        _ => 0x00,
+    };
+    (kind + dtype.size() as u32).into()
+}
+
+pub fn size_arg<'s>(size: usize) -> Arg<'s> {
+    (size as u64).into()
+}

@@ -1,0 +1,181 @@
+//! Reading the file of `--order`. Every index that comes back names a record.
+//!
+//! Text may have one index a line or many, as people, spreadsheets and NumPy write them. Where a
+//! comma could be something other than a separator, the file is refused rather than guessed at.
+
+use std::io::BufRead;
+use std::path::Path;
+
+use pinflow::{DType, Error, ErrorKind, Result};
+use pinflow_formats::Format;
+
+use super::text;
+use crate::common::counted;
+
+/// The indices that `path` lists, for an input of `records` records.
+pub fn read(path: &Path, records: usize, notices: &mut Vec<String>) -> Result<Vec<usize>> {
+    let is_npy = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"))
+        || path.is_file() && pinflow_formats::detect(path).is_ok_and(|f| f == Format::Npy);
+    let indices =
+        if is_npy { read_npy(path, records)? } else { read_text(path, records, notices)? };
+    if indices.is_empty() {
+        return Err(Error::invalid(format!("the order {} lists no indices", path.display())));
+    }
+    Ok(indices)
+}
+
+fn read_npy(path: &Path, records: usize) -> Result<Vec<usize>> {
+    let array = pinflow_formats::open(path)?;
+    let (layout, name) = (array.layout(), path.display());
+    let axes = layout.shape().iter().filter(|&&axis| axis > 1).count();
+    if axes > 1 || layout.dtype().check_conversion(DType::F64).is_err() {
+        return Err(Error::invalid(format!(
+            "the order {name} is {layout}, but must be a list of whole numbers"
+        )));
+    }
+    let (mut indices, mut block) = (Vec::new(), vec![0f64; 8192]);
+    while indices.len() < layout.len() {
+        block.truncate(layout.len() - indices.len());
+        pinflow::read_into(&array, indices.len(), &mut block)?;
+        for &value in &block {
+            let at = |error: Error| error.context(format!("{name}, position {}", indices.len()));
+            indices.push(index(value, records).map_err(at)?);
+        }
+    }
+    Ok(indices)
+}
+
+fn index(value: f64, records: usize) -> Result<usize> {
+    let index = value as usize;
+    if index as f64 == value && index < records {
+        return Ok(index);
+    }
+    if value.fract() != 0.0 {
+        return Err(Error::invalid(format!("{value} is not a whole number")));
+    }
+    let hint = if index == records && index > 0 { ". Does the file count from 1?" } else { "" };
+    let has = format!("the input has {}, counted from 0", counted(records, "record"));
+    Err(Error::new(ErrorKind::OutOfRange, format!("index {value} is out of range: {has}{hint}")))
+}
+
+fn read_text(path: &Path, records: usize, notices: &mut Vec<String>) -> Result<Vec<usize>> {
+    let unreadable = |error| text::cannot_read(path, error);
+    let at = |line: usize, error: Error| error.context(format!("{}, line {line}", path.display()));
+    let mut reader = text::open(path).map_err(unreadable)?;
+    let mut parser = Parser { records, ..Parser::default() };
+    let mut buffer = Vec::new();
+    while reader.read_until(b'\n', &mut buffer).map_err(unreadable)? > 0 {
+        let content = buffer.strip_suffix(b"\n").unwrap_or(&buffer);
+        let end = content.iter().rposition(|&byte| byte != b'\r').map_or(0, |last| last + 1);
+        for line in content[..end].split(|&byte| byte == b'\r') {
+            parser.take(line).map_err(|error| at(parser.line, error))?;
+        }
+        buffer.clear();
+    }
+    if let Some((line, doubt)) = parser.doubt() {
+        return Err(at(line, Error::invalid(format!("{doubt}. Write one plain index a line"))));
+    }
+    let skipped =
+        |(line, text)| format!("{}, line {line}: {text:?} is taken as a header", path.display());
+    notices.extend(parser.header.map(skipped));
+    Ok(parser.indices)
+}
+
+#[derive(Default)]
+struct Parser {
+    records: usize,
+    indices: Vec<usize>,
+    /// The number of the line that was taken last, from 1.
+    line: usize,
+    /// The last line of words before the first index.
+    header: Option<(usize, String)>,
+    /// Whether a header, or the start of a table as pandas writes it, names several columns.
+    has_columns: bool,
+    /// The first line with several indices.
+    first_row: Option<(usize, String)>,
+    /// How many lines have one index, and how many have several.
+    singles: usize,
+    rows: usize,
+    /// How many of the latter look like `1,234`, and like `3,0`.
+    thousands: usize,
+    decimals: usize,
+}
+
+impl Parser {
+    fn take(&mut self, line: &[u8]) -> Result<()> {
+        self.line += 1;
+        let plain = |sum: u32, digit: &u8| {
+            sum.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)?)
+        };
+        if let Some(value) = line.iter().try_fold(0, plain).filter(|_| !line.is_empty()) {
+            self.singles += 1;
+            return index(value.into(), self.records).map(|index| self.indices.push(index));
+        }
+
+        let line = String::from_utf8_lossy(line);
+        let line = line.split('#').next().unwrap_or_default().trim();
+        let separates = |c: char| c.is_whitespace() || ",;[]()\"'\u{feff}\u{1a}".contains(c);
+        let words = || line.split(separates).filter(|word| !word.is_empty());
+        let is_word = |word: &str| {
+            !word.starts_with(|c: char| c.is_numeric()) && word.parse::<f64>().is_err()
+        };
+        if self.indices.is_empty() && words().next().is_some() {
+            let columns = line.trim_end_matches([',', ';']).contains([',', ';', '\t']);
+            if words().all(is_word) {
+                (self.header, self.has_columns) = (Some((self.line, excerpt(line))), columns);
+                return Ok(());
+            }
+            self.has_columns |= line == ",0";
+        }
+
+        let before = self.indices.len();
+        for word in words() {
+            let value = word.parse().map_err(|_| {
+                let word = excerpt(word);
+                Error::invalid(format!("{word:?} is not an index. A comment starts with #"))
+            })?;
+            self.indices.push(index(value, self.records)?);
+        }
+        match self.indices.len() - before {
+            0 => {}
+            1 => self.singles += 1,
+            _ => self.note_row(line),
+        }
+        Ok(())
+    }
+
+    fn note_row(&mut self, line: &str) {
+        self.rows += 1;
+        self.first_row.get_or_insert_with(|| (self.line, excerpt(line)));
+        let number = line.trim_matches(['"', ';']);
+        let Some((head, tail)) = number.split_once([',', '\'', ' ', '\u{a0}', '\u{202f}']) else {
+            return;
+        };
+        let groups = || tail.split([',', '\'', ' ', '\u{a0}', '\u{202f}']);
+        if head.len() <= 3 && groups().all(|group| group.len() == 3) {
+            let joined = groups().fold(head.to_owned(), |digits, group| digits + group);
+            self.thousands += usize::from(joined.parse().is_ok_and(|n: usize| n < self.records));
+        }
+        let fraction = number.strip_prefix(head).and_then(|rest| rest.strip_prefix(','));
+        self.decimals += usize::from(fraction.is_some_and(|f| f.parse() == Ok(0.0)));
+    }
+
+    /// Why the lines with several indices may mean something else, and the first of them.
+    fn doubt(&self) -> Option<(usize, String)> {
+        let (line, text) = self.first_row.as_ref()?;
+        let why = if self.has_columns {
+            "is a row of a table with several columns"
+        } else if self.thousands == self.rows && self.singles > 0 {
+            "could be one number with a thousands separator"
+        } else if self.decimals == self.rows && self.rows > 1 && self.singles == 0 {
+            "could be one number with a decimal comma"
+        } else {
+            return None;
+        };
+        Some((*line, format!("{text:?} {why}")))
+    }
+}
+
+fn excerpt(text: &str) -> String {
+    text.chars().take(40).collect()
+}
