@@ -1,4 +1,4 @@
-//! The options of `pinflow run`. An option that would have no effect is refused, never ignored.
+//! The options of `pinflow run`. Another operation's option is refused, never ignored.
 
 use std::path::{Path, PathBuf};
 

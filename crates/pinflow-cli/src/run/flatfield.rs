@@ -22,13 +22,19 @@ pub struct Calibration {
 }
 
 impl Calibration {
-    pub fn open(paths: [&Path; 2], data: &Dataset, notices: &mut Vec<String>) -> Result<Self> {
+    /// A single image is one frame, unless its rows are `ordered` as records.
+    pub fn open(
+        paths: [&Path; 2],
+        data: &Dataset,
+        ordered: bool,
+        notices: &mut Vec<String>,
+    ) -> Result<Self> {
         let (input, record) = (data.layout(), data.layout().record());
         let stacks = [open(paths[0], data, notices)?, open(paths[1], data, notices)?];
         let like_input = stacks.iter().any(|stack| stack.layout().shape() == input.shape());
         let is_image = matches!(data.format(), Format::Tiff | Format::Mrc | Format::MetaImage);
         let frame = match (input.shape().len() == 2, is_image) {
-            (true, true) => input,
+            (true, true) if !ordered => input,
             (true, false) if like_input && input.records() > 1 => {
                 notices.push(format!(
                     "the input is {input}, so each row is a record, and the rows of the dark and \
@@ -99,7 +105,7 @@ impl Flatfield {
         let Some(mean) = self.mean.as_ref().filter(|_| band.rows > 1) else {
             return job.device.load_as(frames, real);
         };
-        let mut state = mean.start(&job.queue, &band)?;
+        let mut state = mean.start(&job.queue, &band, job.room)?;
         let pipeline = job.device.pipeline().queue(&job.queue).input_as(frames, real);
         pipeline.run(|chunk| state.add(&chunk.inputs[0]).and_then(|()| interrupt::check()))?;
         state.finish()

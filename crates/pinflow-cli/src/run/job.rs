@@ -5,54 +5,91 @@
 
 use std::time::Instant;
 
-use pinflow::{Array, DType, Device, Error, Layout, Queue, Report, Result, Sink, Source};
+use pinflow::{
+    Array, DType, Device, Error, Layout, Order, Queue, Report, Result, Sink, Source, Step,
+};
 
 use super::window::{Band, Window};
 use crate::common::Progress;
 
 /// The most bytes of one record, in the type of its arithmetic, that a pass takes.
 const BAND_BYTES: usize = 8 << 20;
+/// The device memory that a byte of a chunk may need: state, calibration, and slots each way.
+const ROOM_PER_BYTE: usize = 16;
+/// A feed's batches, which are limited in records too because each has an index.
+const BATCH_BYTES: usize = 8 << 20;
+const BATCH_RECORDS: usize = 256 << 10;
+const BATCHES_AHEAD: usize = 4;
+
+/// An order other than that of the file.
+pub struct Visits {
+    pub order: Order,
+    pub count: usize,
+    /// The bytes that the device may keep for later visits.
+    pub cache: usize,
+}
 
 pub struct Job<'a> {
     pub device: &'a Device,
     pub queue: Queue,
-    /// The type of the elements on the device.
-    pub dtype: DType,
+    /// The device memory that the cache leaves.
+    pub room: usize,
     source: &'a dyn Source,
+    visits: Option<Visits>,
+    layout: Layout,
     progress: Progress,
     started: Instant,
     passes: Vec<Report>,
 }
 
 impl<'a> Job<'a> {
-    pub fn new(device: &'a Device, source: &'a dyn Source, dtype: DType) -> Result<Self> {
-        let progress = Progress::new(source.layout().with_dtype(dtype)?.bytes());
-        let (queue, started) = (device.queue()?, Instant::now());
-        Ok(Self { device, queue, dtype, source, progress, started, passes: Vec::new() })
+    /// A job whose input, converted and in the order of its `visits`, has `layout`.
+    pub fn new(
+        device: &'a Device,
+        source: &'a dyn Source,
+        visits: Option<Visits>,
+        layout: Layout,
+    ) -> Result<Self> {
+        let (mut visits, budget) = (visits.filter(|_| !layout.is_empty()), device.usage().limit);
+        let cache = visits.as_mut().map_or(0, |visits| {
+            // The cache gives way to the chunks in flight.
+            let kept = (layout.record().bytes().saturating_mul(4)).max(budget / 8).max(64 << 10);
+            visits.cache = visits.cache.min(budget.saturating_sub(kept));
+            visits.cache
+        });
+        let (queue, progress) = (device.queue()?, Progress::new(layout.bytes()));
+        let (room, started, passes) = (budget - cache, Instant::now(), Vec::new());
+        Ok(Self { device, queue, room, source, visits, layout, progress, started, passes })
     }
 
-    /// The layout of the input, in the order of the visits.
-    pub fn layout(&self) -> Layout {
-        self.source.layout()
+    /// The layout of the input as the device gets it.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
     }
 
-    /// The pass for an operation that does not care where records end.
-    pub fn elements(&self) -> Band {
-        Band::elements(&self.layout())
+    /// Like [`map`](Self::map) over all the input, for a `step` that does not care where records end.
+    pub fn map_elements(
+        &mut self,
+        sink: &dyn Sink,
+        mut step: impl FnMut(&Queue, &Array, &mut Array) -> Result<()>,
+    ) -> Result<()> {
+        if self.visits.is_none() {
+            return self.map(&Band::elements(&self.layout), sink, step);
+        }
+        let mut bands = self.bands(self.layout.record().len(), self.layout.dtype());
+        bands.try_for_each(|band| self.map(&band, sink, &mut step))
     }
 
     /// The passes over records of `pitch` elements, for arithmetic in `real`. There is at least one.
     pub fn bands(&self, pitch: usize, real: DType) -> impl Iterator<Item = Band> + use<> {
-        /// Covers the state, the calibration, and two slots each way.
-        const DEVICE_BYTES_PER_BYTE: usize = 16;
         let hints = self.source.hints();
         // What is decoded as a whole is not cut, or each pass would decode it again.
         let granule =
             if hints.is_serial() { pitch } else { hints.granule() }.clamp(1, pitch.max(1));
         let passes = (pitch * real.size()).div_ceil(BAND_BYTES).max(1);
-        let affordable = self.device.usage().limit / DEVICE_BYTES_PER_BYTE / real.size();
+        let affordable = self.room / ROOM_PER_BYTE / real.size();
         let width = pitch.div_ceil(passes).next_multiple_of(granule).min(affordable).max(1);
-        let rows = self.layout().len() / pitch.max(1);
+        let rows = self.layout.len() / pitch.max(1);
         let band =
             move |first: usize| Band { rows, columns: first..pitch.min(first + width), pitch };
         (0..pitch.max(1)).step_by(width).map(band)
@@ -65,25 +102,49 @@ impl<'a> Job<'a> {
         sink: &dyn Sink,
         mut step: impl FnMut(&Queue, &Array, &mut Array) -> Result<()>,
     ) -> Result<()> {
-        let (source, sink) = (Window::source(self.source, band)?, Window::sink(sink, band)?);
-        let pipeline = self.device.pipeline().queue(&self.queue);
-        let report = pipeline.input_as(source, self.dtype).output(&sink).run(|chunk| {
-            step(chunk.queue, &chunk.inputs[0], &mut chunk.outputs[0])?;
-            self.progress.advance(chunk.inputs[0].layout().bytes())
-        })?;
-        self.passes.push(report);
-        Ok(())
+        self.pass(band, Some(sink), &mut |chunk| {
+            step(chunk.queue, &chunk.inputs[0], &mut chunk.outputs[0])
+        })
     }
 
     /// Streams `band` into `step`.
     pub fn visit(&mut self, band: &Band, mut step: impl FnMut(&Array) -> Result<()>) -> Result<()> {
-        let source = Window::source(self.source, band)?;
-        let pipeline = self.device.pipeline().queue(&self.queue);
-        let report = pipeline.input_as(source, self.dtype).run(|chunk| {
-            step(&chunk.inputs[0])?;
-            self.progress.advance(chunk.inputs[0].layout().bytes())
-        })?;
-        self.passes.push(report);
+        self.pass(band, None, &mut |chunk| step(&chunk.inputs[0]))
+    }
+
+    fn pass(
+        &mut self,
+        band: &Band,
+        sink: Option<&dyn Sink>,
+        step: &mut dyn FnMut(Step<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let (dtype, sink) = (self.layout.dtype(), sink.map(|s| Window::sink(s, band)).transpose()?);
+        let mut pipeline = self.device.pipeline().queue(&self.queue);
+        if let Some(sink) = &sink {
+            pipeline = pipeline.output(sink);
+        }
+        let step = |chunk: Step<'_>| {
+            let bytes = chunk.inputs[0].layout().bytes();
+            step(chunk).and_then(|()| self.progress.advance(bytes))
+        };
+        let report = match &self.visits {
+            None => pipeline.input_as(Window::source(self.source, band)?, dtype).run(step),
+            Some(Visits { order, cache, .. }) => {
+                let stored = band.with_rows(self.source.layout().records());
+                let batch =
+                    BATCH_BYTES.min(self.room / ROOM_PER_BYTE) / (band.width() * dtype.size());
+                // Each band caches as many records as whole ones would fit.
+                let share = *cache as u128 * band.width() as u128 / band.pitch as u128;
+                self.device
+                    .feed_as(Window::source(self.source, &stored)?, dtype)
+                    .order(order.clone())
+                    .batch_size(batch.clamp(1, BATCH_RECORDS))
+                    .prefetch(BATCHES_AHEAD)
+                    .cache(share as usize)
+                    .run(|mut feed| pipeline.run_fed(&mut feed, step))
+            }
+        };
+        self.passes.push(report?);
         Ok(())
     }
 
@@ -93,7 +154,7 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
-    /// The totals of all passes, with the route and the bottleneck of the one that moved most.
+    /// The totals of all passes, with the route, bottleneck and cache hits of the one that moved most.
     pub fn finish(self) -> Result<Report> {
         let moved = |pass: &&Report| pass.bytes_uploaded + pass.bytes_downloaded;
         let largest = self.passes.iter().rev().max_by_key(moved);
@@ -104,7 +165,7 @@ impl<'a> Job<'a> {
         report.bytes_downloaded = total(|pass| pass.bytes_downloaded);
         report.peak_pinned_bytes = pinflow::pinned_usage().peak;
         report.peak_device_bytes = self.device.usage().peak;
-        report.records = self.layout().records();
+        report.records = self.layout.records();
         report.elapsed = self.started.elapsed();
         Ok(report)
     }

@@ -20,13 +20,13 @@ mod user;
 
 use std::path::PathBuf;
 
-use pinflow::{Bytes, DType, Device, Error, ErrorKind, Gather, Layout, Sink, Source};
+use pinflow::{Bytes, DType, Device, Error, ErrorKind, Layout, Order, Sink};
 use pinflow_formats::{CreateOptions, Dataset};
 
 pub use self::args::Args;
 use self::args::Op;
 use self::flatfield::{Calibration, Flatfield};
-use self::job::Job;
+use self::job::{Job, Visits};
 use self::reduce::Reduction;
 use self::scale::Scale;
 use self::user::KernelFile;
@@ -37,18 +37,16 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     let data = args.input.open(&args.inputs)?;
     let dtype = args.dtype(op, data.layout().dtype())?;
     let mut notices = data.notices().to_vec();
-    let task = Task::read(op, &data, dtype, &mut notices)?;
-    let source: Box<dyn Source> = match &args.order {
-        Some(path) => {
-            let indices = order::read(path, data.layout().records(), &mut notices)?;
-            Box::new(Gather::new(data.clone(), indices)?)
-        }
-        None => Box::new(data.clone()),
+    let visits = visits(args, &data, &mut notices)?;
+    let task = Task::read(op, &data, visits.is_some(), dtype, &mut notices)?;
+    let stored = data.layout().with_dtype(dtype)?;
+    let input = match &visits {
+        Some(visits) => stored.record().stacked(visits.count)?,
+        None => stored,
     };
-    let input = source.layout().with_dtype(dtype)?;
     check_budget(&input, args.device.device_memory)?;
 
-    let layout = output_layout(op, input)?;
+    let layout = output_layout(op, input.clone())?;
     let inputs = [data.files(), args.order.as_slice(), &task.files()].concat();
     let options = CreateOptions::new().like(&data);
     let output = OutputFile::create(&options, &args.output, &layout, &inputs)?;
@@ -58,7 +56,7 @@ pub fn execute(args: &Args) -> Result<Outcome> {
         _ => args.device.open()?,
     };
     let built = task.build(&device, dtype)?;
-    let mut job = Job::new(&device, &source, dtype)?;
+    let mut job = Job::new(&device, &data, visits, input)?;
     built.run(&mut job, output.sink())?;
     let report = job.finish()?;
     output.commit()?;
@@ -72,6 +70,18 @@ pub fn execute(args: &Args) -> Result<Outcome> {
         notices: &notices,
     };
     Ok(summary.print())
+}
+
+fn visits(args: &Args, data: &Dataset, notices: &mut Vec<String>) -> Result<Option<Visits>> {
+    let (records, cache) = (data.layout().records(), args.cache.map_or(0, |cache| cache.0));
+    if let Some(path) = &args.order {
+        let indices = order::read(path, records, notices)?;
+        return Ok(Some(Visits { count: indices.len(), order: Order::listed(indices), cache }));
+    }
+    if cache > 0 {
+        notices.push("--cache is not used: only an --order visits a record twice".into());
+    }
+    Ok(args.shuffle.map(|seed| Visits { order: Order::shuffled(seed), count: records, cache: 0 }))
 }
 
 fn output_layout(op: Op<'_>, input: Layout) -> pinflow::Result<Layout> {
@@ -109,13 +119,20 @@ enum Task<'a> {
 }
 
 impl<'a> Task<'a> {
-    fn read(op: Op<'a>, data: &Dataset, dtype: DType, notices: &mut Vec<String>) -> Result<Self> {
+    fn read(
+        op: Op<'a>,
+        data: &Dataset,
+        ordered: bool,
+        dtype: DType,
+        notices: &mut Vec<String>,
+    ) -> Result<Self> {
         Ok(match op {
             Op::Copy => Self::Copy,
             Op::Scale { mul, add } => Self::Scale { mul, add },
             Op::Flatfield { dark, flat, log } => {
                 notices.extend(Flatfield::notice(dtype));
-                let calibration = Box::new(Calibration::open([dark, flat], data, notices)?);
+                let calibration =
+                    Box::new(Calibration::open([dark, flat], data, ordered, notices)?);
                 Self::Flatfield { calibration, log }
             }
             Op::Mean => Self::Mean,
@@ -158,6 +175,6 @@ struct Copy;
 
 impl Operation for Copy {
     fn run(&self, job: &mut Job<'_>, sink: &dyn Sink) -> pinflow::Result<()> {
-        job.map(&job.elements(), sink, |queue, input, output| queue.copy(input, output))
+        job.map_elements(sink, |queue, input, output| queue.copy(input, output))
     }
 }

@@ -51,12 +51,12 @@ impl Reduction {
         Ok(Self { add, fold, finish, cell_words, dtype })
     }
 
-    /// The state before the first row of `band`.
-    pub fn start<'a>(&'a self, queue: &'a Queue, band: &Band) -> Result<State<'a>> {
+    /// The state before the first row of `band`, for a job with `room` on the device.
+    pub fn start<'a>(&'a self, queue: &'a Queue, band: &Band, room: usize) -> Result<State<'a>> {
         let device = queue.device();
         let wanted = if device.info().api == Api::Host { HOST_CELLS } else { CELLS };
-        // Lanes take at most an eighth of the budget.
-        let cells = wanted.min(device.usage().limit / 8 / (self.cell_words * size_of::<u64>()));
+        // Lanes take at most an eighth of the room.
+        let cells = wanted.min(room / 8 / (self.cell_words * size_of::<u64>()));
         let lanes = (cells / band.width().max(1)).min(band.rows).max(1);
         let mut cells =
             device.array(Layout::new(DType::U64, &[lanes, band.width(), self.cell_words])?)?;
@@ -69,7 +69,7 @@ impl Operation for Reduction {
     fn run(&self, job: &mut Job<'_>, sink: &dyn Sink) -> Result<()> {
         let queue = job.queue.clone();
         for band in job.bands(job.layout().record().len(), real_for(self.dtype)) {
-            let mut state = self.start(&queue, &band)?;
+            let mut state = self.start(&queue, &band, job.room)?;
             job.visit(&band, |chunk| state.add(chunk))?;
             job.write(&state.finish()?, &band, sink)?;
         }

@@ -25,7 +25,7 @@ impl Scale {
 impl Operation for Scale {
     fn run(&self, job: &mut Job<'_>, sink: &dyn Sink) -> Result<()> {
         let real = real_for(self.dtype);
-        job.map(&job.elements(), sink, |queue, input, output| {
+        job.map_elements(sink, |queue, input, output| {
             queue.submit((input.read(), output.overwrite()), |stream, (x, y)| {
                 let (mul, add) = (real_arg(real, self.mul), real_arg(real, self.add));
                 let args = [x.into(), y.into(), size_arg(x.len()), type_arg(self.dtype), mul, add];

@@ -118,7 +118,7 @@ pub struct UserKernel(Kernel);
 
 impl Operation for UserKernel {
     fn run(&self, job: &mut Job<'_>, sink: &dyn Sink) -> pinflow::Result<()> {
-        let band = Band::records(&job.layout());
+        let band = Band::records(job.layout());
         job.map(&band, sink, |queue, input, output| {
             queue.submit((input.read(), output.overwrite()), |stream, (x, y)| {
                 // What the kernel leaves unwritten must not hold an earlier chunk.

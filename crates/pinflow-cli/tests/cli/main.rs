@@ -1,0 +1,10 @@
+//! The `pinflow` command as its users see it, on the device in `PINFLOW_DEVICE`, or else `host`.
+
+mod bad_input;
+mod commands;
+mod kernels;
+mod ops;
+mod order;
+#[cfg(target_os = "linux")]
+mod process;
+mod support;
