@@ -6,8 +6,10 @@ use crate::support::Folder;
 
 #[test]
 fn info_gives_each_input_and_their_whole() {
-    let info = Folder::with_input().json("info in.npy in.npy");
-    assert_eq!((&info["shape"], &info["dtype"]), (&json!([8, 3]), &json!("uint16")));
+    let folder = Folder::new();
+    folder.save("in.npy", &[4, 1, 3], &[0u16; 12]);
+    let info = folder.json("info in.npy in.npy");
+    assert_eq!((&info["shape"], &info["dtype"]), (&json!([8, 1, 3]), &json!("uint16")));
     assert_eq!(
         (&info["inputs"][1]["format"], &info["inputs"][1]["bytes"]),
         (&json!("npy"), &json!(24))

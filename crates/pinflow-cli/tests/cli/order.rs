@@ -56,12 +56,13 @@ fn a_shuffle_is_the_librarys_for_the_same_seed() {
 }
 
 #[test]
-fn a_cached_record_is_read_once() {
+fn a_cached_record_is_uploaded_once() {
     let folder = Folder::new();
     folder.save("in.npy", &[4, 4096], &[1u8; 4 * 4096]);
     folder.write("order.txt", "0 1 2 3\n".repeat(5));
     let cached = folder.json("run in.npy -o out.npy --order order.txt --cache 1MiB");
     assert_eq!((&cached["records"], &cached["cache_hits"]), (&20.into(), &16.into()));
-    assert_eq!(cached["bytes_read"], 4 * 4096);
+    // The table that says where each record lies is uploaded too.
+    assert_eq!(cached["bytes_uploaded"].as_u64().unwrap() / 4096, 4);
     assert_eq!(folder.json("run in.npy -o out.npy --order order.txt")["cache_hits"], 0);
 }
