@@ -164,21 +164,42 @@ impl Array {
         capsule(py, lender, consumer, form)
     }
 
+    #[getter]
+    fn __array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        self.interface(py, Api::Host, Consumer::Cpu)
+    }
+
     // Not every consumer heeds the interface's stream, so the data is there before it is shown.
     #[getter]
     fn __cuda_array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let interface = self.interface(py, Api::Cuda, Consumer::Unknown)?;
+        interface.set_item("stream", py.None()).map(|()| interface)
+    }
+}
+
+impl Array {
+    /// What the two array interfaces share. Their consumers keep this object alive.
+    fn interface<'py>(
+        &self,
+        py: Python<'py>,
+        api: Api,
+        consumer: Consumer,
+    ) -> PyResult<Bound<'py, PyDict>> {
         let Lender { place, layout, .. } = &*self.lender;
-        let Some(typestr) = dtype::typestr(layout.dtype()).filter(|_| place.api() == Api::Cuda)
-        else {
-            let message = format!("{} has no __cuda_array_interface__", self.__repr__());
+        let Some(typestr) = dtype::typestr(layout.dtype()).filter(|_| place.api() == api) else {
+            let message = format!("{} has no array interface for {api}", self.__repr__());
             return Err(PyAttributeError::new_err(message));
         };
+        let address = match self.lender.lend(py, consumer)?.address {
+            // NumPy takes no null address, even for an empty array.
+            0 if api == Api::Host => align_of::<u128>(),
+            address => address,
+        };
         let interface = PyDict::new(py);
-        interface.set_item("data", (self.lender.lend(py, Consumer::Unknown)?.address, false))?;
+        interface.set_item("data", (address, false))?;
         interface.set_item("shape", self.shape(py)?)?;
         interface.set_item("typestr", typestr)?;
         interface.set_item("strides", py.None())?;
-        interface.set_item("stream", py.None())?;
         interface.set_item("version", 3)?;
         Ok(interface)
     }

@@ -27,6 +27,13 @@ def test_several_inputs_give_outputs_of_other_shapes_and_types(chunk):
     assert (report.records, report.bytes_downloaded) == (50, sums.nbytes + peaks.nbytes)
 
 
+def test_on_host_a_step_may_use_numpy():
+    out = np.zeros((100, 50), bool)
+    pinflow.map(np.signbit, 9 - ramp(100, 50), out, 30, "host", framework="numpy")
+    np.testing.assert_array_equal(out, ramp(100, 50) > 9)
+    assert pinflow.upload(ramp(0, 3), device="host", framework="numpy").shape == (0, 3)
+
+
 def test_a_jax_step_returns_its_outputs():
     pytest.importorskip("jax")
     out = np.zeros((100, 50), np.float32)

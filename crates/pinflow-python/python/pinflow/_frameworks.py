@@ -35,7 +35,7 @@ def converter(framework: object, device: str) -> Callable[[Any], Any]:
         from_dlpack: Callable[[Any], Any] = jax.dlpack.from_dlpack
         return from_dlpack
     if (framework, api) == ("numpy", "host"):
-        return np.from_dlpack
+        return _to_numpy
     if (framework, api) == ("cupy", "cuda"):
         import cupy
 
@@ -47,6 +47,13 @@ def converter(framework: object, device: str) -> Callable[[Any], Any]:
     if framework in ("numpy", "cupy"):
         raise ValueError(f"{framework} arrays cannot lie on {device}")
     raise ValueError(f'framework is {framework!r}, but should be "torch", "cupy", "jax" or "numpy"')
+
+
+def _to_numpy(array: Any) -> NDArray[Any]:
+    # Through DLPack, all but the latest versions of NumPy give a read-only array.
+    if not hasattr(array, "__array_interface__"):
+        raise TypeError(f"NumPy cannot share an array of {array.dtype}")
+    return np.asarray(array)
 
 
 def is_instance(value: object, module: str, name: str) -> bool:
