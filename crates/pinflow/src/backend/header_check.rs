@@ -78,6 +78,8 @@ fn c_type(rust: &str) -> String {
     match rust {
         "usize" => "size_t",
         "f32" => "float",
+        "()" => "void",
+        "c_ulonglong" => "unsigned long long",
         "c_uint" => "unsigned",
         "c_uchar" => "unsigned char",
         other => other.trim_start_matches("c_"),

@@ -10,6 +10,7 @@ mod nvidia;
 mod ordering;
 mod pending;
 mod pipeline;
+mod shared;
 mod support;
 mod threads;
 mod transfers;

@@ -2,7 +2,7 @@
 //!
 //! Handles are declared as integers, which 64-bit calling conventions pass as they do pointers.
 
-use std::ffi::{c_char, c_int, c_uchar, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uchar, c_uint, c_ulonglong, c_void};
 
 use crate::backend::table::{constants, functions, nothing, types};
 
@@ -34,6 +34,15 @@ types! {
     CUDA_TEXTURE_DESC = super::images::TextureDescriptor;
     CUDA_RESOURCE_VIEW_DESC = [usize; 14];
     CUDA_MEMCPY3D = super::images::Memcpy3d;
+    CUmemLocationType = c_int;
+    CUmemLocation = MemLocation;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(super) struct MemLocation {
+    pub kind: CUmemLocationType,
+    pub id: c_int,
 }
 
 #[repr(C)]
@@ -117,6 +126,8 @@ constants! {
         CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_LAYERED_LAYERS = 29,
         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
+        CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY = 83,
+        CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS = 89,
         CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED = 99,
         CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED = 113,
     }
@@ -134,6 +145,13 @@ constants! {
     CUjit_option {
         CU_JIT_ERROR_LOG_BUFFER = 5,
         CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6,
+    }
+    CUdevice {
+        CU_DEVICE_CPU = -1,
+    }
+    CUmemLocationType {
+        CU_MEM_LOCATION_TYPE_DEVICE = 1,
+        CU_MEM_LOCATION_TYPE_HOST = 2,
     }
     CUmemorytype {
         CU_MEMORYTYPE_HOST = 1,
@@ -162,8 +180,11 @@ constants! {
         CU_MEMHOSTALLOC_PORTABLE = 1,
         CU_MEMHOSTALLOC_DEVICEMAP = 2,
         CU_MEMHOSTREGISTER_PORTABLE = 1,
+        CU_MEMHOSTREGISTER_DEVICEMAP = 2,
         CU_MEMHOSTREGISTER_READ_ONLY = 8,
         CUDA_ARRAY3D_LAYERED = 1,
+        CU_MEM_ATTACH_GLOBAL = 1,
+        CU_MEM_ATTACH_HOST = 2,
         CU_STREAM_NON_BLOCKING = 1,
         CU_EVENT_DEFAULT = 0,
         CU_EVENT_DISABLE_TIMING = 2,
@@ -194,6 +215,10 @@ functions! {
 
         fn cuMemAlloc_v2(memory: *mut CUdeviceptr, bytes: usize) -> CUresult;
         fn cuMemFree_v2(memory: CUdeviceptr) -> CUresult;
+        fn cuMemAllocManaged(memory: *mut CUdeviceptr, bytes: usize, flags: c_uint) -> CUresult;
+        fn cuStreamAttachMemAsync(
+            stream: CUstream, memory: CUdeviceptr, bytes: usize, flags: c_uint,
+        ) -> CUresult;
         fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize) -> CUresult;
         fn cuMemHostAlloc(host: *mut *mut c_void, bytes: usize, flags: c_uint) -> CUresult;
         fn cuMemFreeHost(host: *mut c_void) -> CUresult;
@@ -261,6 +286,17 @@ functions! {
         ) -> CUresult;
     }
     optional {
+        fn cuMemPrefetchAsync(
+            memory: CUdeviceptr, bytes: usize, to: CUdevice, stream: CUstream,
+        ) -> CUresult;
+        fn cuMemPrefetchAsync_v2(
+            memory: CUdeviceptr, bytes: usize, to: CUmemLocation, flags: c_uint, stream: CUstream,
+        ) -> CUresult;
+        fn cuMemDiscardAndPrefetchBatchAsync(
+            memories: *mut CUdeviceptr, sizes: *mut usize, count: usize,
+            to: *mut CUmemLocation, firsts: *mut usize, locations: usize,
+            flags: c_ulonglong, stream: CUstream,
+        ) -> CUresult;
         fn cuGetErrorName(status: CUresult, name: *mut *const c_char) -> CUresult;
         fn cuDeviceGetPCIBusId(address: *mut c_char, len: c_int, device: CUdevice) -> CUresult;
         fn cuThreadExchangeStreamCaptureMode(mode: *mut CUstreamCaptureMode) -> CUresult;

@@ -17,14 +17,14 @@ use super::pointer::Pointer;
 use super::properties::Properties;
 use super::status::call;
 use crate::backend::{
-    Backend, Command, Imaging, MapAccess, Mapping, Place, RawEvent, RawKernel, RawMemory,
-    RawPinned, RawQueue,
+    Backend, Command, Imaging, MapAccess, Mapping, Place, RawEvent, RawKernel, RawMemory, RawPinned,
+    RawQueue, Sharing,
 };
 use crate::{Bytes, DeviceInfo, Error, ErrorKind, KernelSource, Result};
 
 pub(super) struct CudaDevice {
-    context: Arc<Context>,
-    properties: Properties,
+    pub context: Arc<Context>,
+    pub properties: Properties,
     events: EventPool,
     modules: Arc<Modules>,
     textures: Textures,
@@ -59,7 +59,7 @@ impl Drop for CudaDevice {
     }
 }
 
-fn alloc_host(cuda: &Entered<'_>, bytes: usize, flags: c_uint) -> Result<NonNull<u8>> {
+pub(super) fn alloc_host(cuda: &Entered<'_>, bytes: usize, flags: c_uint) -> Result<NonNull<u8>> {
     let (mut host, size) = (std::ptr::null_mut(), Bytes(bytes));
     // SAFETY: the driver writes one pointer.
     unsafe {
@@ -118,6 +118,9 @@ impl Backend for CudaDevice {
     }
 
     fn alloc_pinned(&self, bytes: usize) -> Result<RawPinned> {
+        if !self.properties.caches_pinned {
+            return Err(super::sharing::uncached());
+        }
         let ptr = alloc_host(&self.context.enter()?, bytes, CU_MEMHOSTALLOC_PORTABLE)?;
         Ok(RawPinned { ptr, handle: 0 })
     }
@@ -285,7 +288,12 @@ impl Backend for CudaDevice {
     }
 
     fn mapping(&self) -> Option<&dyn Mapping> {
-        self.properties.maps_cached_memory.then_some(self)
+        let Properties { maps_host, caches_pinned, info, .. } = &self.properties;
+        (info.shares_memory && *maps_host && *caches_pinned).then_some(self)
+    }
+
+    fn sharing(&self) -> Option<&dyn Sharing> {
+        Some(self)
     }
 }
 

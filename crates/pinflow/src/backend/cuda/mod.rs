@@ -15,6 +15,7 @@ mod nvrtc;
 mod pointer;
 mod properties;
 mod ptx;
+mod sharing;
 #[cfg(test)]
 pub(crate) mod stand_in;
 mod status;

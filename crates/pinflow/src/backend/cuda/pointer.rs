@@ -68,6 +68,19 @@ impl Pointer {
         self.extent.filter(|_| self.memory_type == CU_MEMORYTYPE_HOST && !self.managed)
     }
 
+    /// Checks that `bytes` from this address are managed memory, and if `whole`, begin an allocation.
+    pub fn check_managed(self, bytes: usize, whole: bool) -> Result<()> {
+        let problem = match self.extent.filter(|_| self.managed) {
+            None => "is not managed memory",
+            Some(extent) if extent.end - self.address < bytes => "is too near its allocation's end",
+            Some(extent) if whole && extent.start != self.address => {
+                "does not begin its allocation, as a device without concurrent managed access needs"
+            }
+            Some(_) => return Ok(()),
+        };
+        Err(Error::invalid(format!("the address {:#x} {problem}", self.address)))
+    }
+
     /// Checks that `bytes` from this address are memory of `device`.
     pub fn check_on(self, device: &DeviceInfo, bytes: usize) -> Result<()> {
         let room = self.extent.map_or(usize::MAX, |extent| extent.end - self.address);

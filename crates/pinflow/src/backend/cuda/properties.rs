@@ -22,8 +22,12 @@ pub(super) struct Properties {
     /// The limits of layered textures.
     pub largest_stack: Stack,
     pub registers_read_only: bool,
-    /// Whether kernels can work in pinned memory at no cost to either side.
-    pub maps_cached_memory: bool,
+    /// Whether kernels can work in pinned memory.
+    pub maps_host: bool,
+    pub caches_pinned: bool,
+    pub managed: bool,
+    /// Whether the CPU may touch managed memory while kernels run.
+    pub concurrent_managed: bool,
 }
 
 impl Properties {
@@ -83,9 +87,10 @@ impl Properties {
             },
             registers_read_only: attribute(CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED)
                 != 0,
-            maps_cached_memory: integrated
-                && architecture >= FIRST_COHERENT_JETSON
-                && attribute(CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY) != 0,
+            maps_host: attribute(CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY) != 0,
+            caches_pinned: !integrated || architecture >= FIRST_COHERENT_JETSON,
+            managed: attribute(CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY) != 0,
+            concurrent_managed: attribute(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) != 0,
             info: DeviceInfo {
                 api: Api::Cuda,
                 index,

@@ -24,6 +24,7 @@ types! {
     cl_image_format = [cl_uint; 2];
     cl_image_desc = super::images::ImageDescriptor;
     ContextCallback = Option<unsafe extern "system" fn(*const c_char, *const c_void, usize, *mut c_void)>;
+    MemoryCallback = Option<unsafe extern "system" fn(cl_mem, *mut c_void)>;
     BuildCallback = Option<unsafe extern "system" fn(cl_program, *mut c_void)>;
 }
 
@@ -80,6 +81,7 @@ constants! {
     cl_uint {
         CL_PLATFORM_NAME = 0x0902,
         CL_DEVICE_TYPE = 0x1000,
+        CL_DEVICE_VENDOR_ID = 0x1001,
         CL_DEVICE_MAX_WORK_GROUP_SIZE = 0x1004,
         CL_DEVICE_MAX_MEM_ALLOC_SIZE = 0x1010,
         CL_DEVICE_IMAGE2D_MAX_WIDTH = 0x1011,
@@ -94,6 +96,7 @@ constants! {
         CL_DEVICE_PLATFORM = 0x1031,
         CL_DEVICE_HOST_UNIFIED_MEMORY = 0x1035,
         CL_DEVICE_PARENT_DEVICE = 0x1042,
+        CL_DEVICE_SVM_CAPABILITIES = 0x1053,
         CL_DEVICE_PCI_BUS_INFO_KHR = 0x410F,
         CL_CONTEXT_DEVICES = 0x1081,
         CL_QUEUE_CONTEXT = 0x1090,
@@ -125,7 +128,12 @@ constants! {
         CL_QUEUE_PROFILING_ENABLE = 1 << 1,
         CL_MEM_READ_WRITE = 1 << 0,
         CL_MEM_READ_ONLY = 1 << 2,
+        CL_MEM_USE_HOST_PTR = 1 << 3,
         CL_MEM_ALLOC_HOST_PTR = 1 << 4,
+        CL_MEM_SVM_FINE_GRAIN_BUFFER = 1 << 10,
+        CL_DEVICE_SVM_COARSE_GRAIN_BUFFER = 1 << 0,
+        CL_DEVICE_SVM_FINE_GRAIN_BUFFER = 1 << 1,
+        CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED = 1 << 1,
         CL_MAP_READ = 1 << 0,
         CL_MAP_WRITE = 1 << 1,
         CL_MAP_WRITE_INVALIDATE_REGION = 1 << 2,
@@ -221,6 +229,13 @@ functions! {
             status: *mut cl_int,
         ) -> cl_mem;
         fn clReleaseMemObject(memory: cl_mem) -> cl_int;
+        fn clSetMemObjectDestructorCallback(
+            memory: cl_mem, callback: MemoryCallback, data: *mut c_void,
+        ) -> cl_int;
+        fn clEnqueueMigrateMemObjects(
+            queue: cl_command_queue, count: cl_uint, memories: *const cl_mem, flags: cl_bitfield,
+            waits: cl_uint, after: *const cl_event, event: *mut cl_event,
+        ) -> cl_int;
         fn clEnqueueWriteBuffer(
             queue: cl_command_queue, to: cl_mem, blocking: cl_bool, offset: usize, bytes: usize,
             from: *const c_void,
@@ -294,5 +309,10 @@ functions! {
             waits: cl_uint, after: *const cl_event, event: *mut cl_event,
         ) -> cl_int;
     }
-    optional {}
+    optional {
+        fn clSVMAlloc(
+            context: cl_context, flags: cl_bitfield, bytes: usize, alignment: cl_uint,
+        ) -> *mut c_void;
+        fn clSVMFree(context: cl_context, memory: *mut c_void) -> ();
+    }
 }

@@ -8,31 +8,36 @@ use std::time::Duration;
 use super::api::*;
 use super::context::Context;
 use super::copy;
+use super::import::Import;
 use super::kernel::Programs;
 use super::pinned::PinnedBuffers;
 use super::status::{call, create, failed_command, read};
 use crate::backend::{
-    Backend, Command, Imaging, MapAccess, Mapping, Place, RawEvent, RawKernel, RawMemory,
-    RawPinned, RawQueue,
+    Backend, Command, Imaging, MapAccess, Mapping, Offer, Place, RawEvent, RawKernel, RawMemory, RawPinned,
+    RawQueue, Sharing,
 };
 use crate::{Bytes, DeviceInfo, Error, ErrorKind, KernelSource, Result};
 
 pub(super) struct OpenClDevice {
-    context: Arc<Context>,
+    pub context: Arc<Context>,
     pinned: PinnedBuffers,
-    programs: Programs,
+    pub programs: Programs,
+    pub import: Option<Import>,
+    pub offers: Vec<Offer>,
 }
 
 impl OpenClDevice {
     pub fn new(context: Context) -> Result<Self> {
         let context = Arc::new(context);
         let pinned = PinnedBuffers::new(context.clone())?;
-        Ok(Self { pinned, programs: Programs::new(context.clone()), context })
+        let import = Import::find(&context);
+        let offers = super::sharing::offers(&context, import.is_some());
+        Ok(Self { pinned, import, offers, programs: Programs::new(context.clone()), context })
     }
 
-    fn create_buffer(&self, flags: cl_bitfield, bytes: usize) -> Result<RawMemory> {
-        let (cl, info, size) = (self.context.live()?, self.info(), Bytes(bytes));
-        // Some drivers accept any size here, and fail at the buffer's first use.
+    /// Some drivers accept any size for a buffer, and fail at its first use.
+    pub fn check_size(&self, bytes: usize) -> Result<()> {
+        let (info, size) = (self.info(), Bytes(bytes));
         if bytes > info.max_allocation {
             let limit = Bytes(info.max_allocation);
             let message = format!(
@@ -40,6 +45,12 @@ impl OpenClDevice {
             );
             return Err(Error::new(ErrorKind::OutOfMemory, message));
         }
+        Ok(())
+    }
+
+    fn create_buffer(&self, flags: cl_bitfield, bytes: usize) -> Result<RawMemory> {
+        let (cl, info, size) = (self.context.live()?, self.info(), Bytes(bytes));
+        self.check_size(bytes)?;
         // SAFETY: the context is live, and no host memory is passed.
         unsafe {
             create!(
@@ -174,7 +185,12 @@ impl Backend for OpenClDevice {
 
     unsafe fn enqueue(&self, queue: RawQueue, command: Command) -> Result<()> {
         // SAFETY: the caller's promise is passed on.
-        unsafe { copy::enqueue(self.context.live()?, queue.0, command, false) }
+        unsafe {
+            match (copy::enqueue(self.context.live()?, queue.0, command, false), &self.import) {
+                (Err(refusal), Some(import)) => import.stand_in(queue, command, refusal),
+                (result, _) => result,
+            }
+        }
     }
 
     unsafe fn finish(&self, queue: RawQueue) -> Result<()> {
@@ -267,6 +283,10 @@ impl Backend for OpenClDevice {
     fn mapping(&self) -> Option<&dyn Mapping> {
         self.info().shares_memory.then_some(self)
     }
+
+    fn sharing(&self) -> Option<&dyn Sharing> {
+        Some(self)
+    }
 }
 
 impl Mapping for OpenClDevice {
@@ -281,47 +301,12 @@ impl Mapping for OpenClDevice {
         bytes: usize,
         access: MapAccess,
     ) -> Result<NonNull<u8>> {
-        let (cl, blocking) = (self.context.live()?, 0);
-        let flags = match access {
-            MapAccess::Read => CL_MAP_READ,
-            MapAccess::Write => CL_MAP_READ | CL_MAP_WRITE,
-            MapAccess::Overwrite => CL_MAP_WRITE_INVALIDATE_REGION,
-        };
-        // SAFETY: the handles are live, and the range lies in the buffer.
-        let host = unsafe {
-            create!(
-                cl,
-                clEnqueueMapBuffer(
-                    queue.0,
-                    place.memory.0,
-                    blocking,
-                    flags,
-                    place.offset,
-                    bytes,
-                    0,
-                    null(),
-                    null_mut()
-                ),
-                "map {bytes} bytes"
-            )?
-        };
-        NonNull::new(host.cast()).ok_or_else(|| {
-            Error::new(
-                ErrorKind::Driver,
-                format!("clEnqueueMapBuffer gave no address for {bytes} bytes"),
-            )
-        })
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.context.map(queue, place, bytes, access) }
     }
 
     unsafe fn unmap(&self, queue: RawQueue, memory: RawMemory, ptr: NonNull<u8>) -> Result<()> {
-        let (cl, host) = (self.context.live()?, ptr.as_ptr().cast());
-        // SAFETY: the handles are live, and `ptr` is a mapping of the buffer.
-        unsafe {
-            call!(
-                cl,
-                clEnqueueUnmapMemObject(queue.0, memory.0, host, 0, null(), null_mut()),
-                "unmap a buffer"
-            )
-        }
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.context.unmap(queue, memory, ptr) }
     }
 }

@@ -8,9 +8,14 @@ mod context;
 mod copy;
 mod device;
 mod images;
+mod import;
+#[cfg(test)]
+mod import_tests;
 mod kernel;
+mod mapping;
 mod pinned;
 mod properties;
+mod sharing;
 mod status;
 #[cfg(test)]
 mod tests;

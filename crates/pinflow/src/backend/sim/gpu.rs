@@ -6,25 +6,34 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use super::op::Action;
-use super::profile::Config;
+use super::profile::{Config, Traits};
 use super::queues::Lane;
 use super::world::World;
 use crate::backend::host::{Closure, lock};
 use crate::backend::{
     Api, Backend, Command, DeviceInfo, Grid, KernelSource, Mapping, RawArg, RawEvent, RawKernel,
-    RawMemory, RawPinned, RawQueue,
+    RawMemory, RawPinned, RawQueue, Sharing,
 };
 use crate::{Bytes, Error, Result};
 
 #[derive(Clone)]
 pub(super) struct Gpu {
     info: Arc<DeviceInfo>,
+    traits: Traits,
     world: Arc<Mutex<World>>,
 }
 
 impl Gpu {
     pub fn new(config: Config) -> Self {
-        Self { info: Arc::new(config.info()), world: Arc::new(Mutex::new(World::new(config))) }
+        Self {
+            info: Arc::new(config.info()),
+            traits: config.profile.traits(),
+            world: Arc::new(Mutex::new(World::new(config))),
+        }
+    }
+
+    pub fn traits(&self) -> &Traits {
+        &self.traits
     }
 
     pub fn world(&self) -> MutexGuard<'_, World> {
@@ -183,7 +192,11 @@ impl Backend for Gpu {
     }
 
     fn mapping(&self) -> Option<&dyn Mapping> {
-        self.info.shares_memory.then_some(self)
+        (self.traits.shares_memory && self.traits.caches_pinned).then_some(self)
+    }
+
+    fn sharing(&self) -> Option<&dyn Sharing> {
+        Some(self)
     }
 }
 

@@ -19,30 +19,55 @@ use crate::backend::{MapAccess, Mapping, Place, RawMemory, RawQueue};
 pub(super) struct Window {
     /// The device memory behind it.
     pub access: Access,
-    view: Block,
+    /// Whether the view shows the old contents.
+    shows: bool,
+    view: View,
+}
+
+enum View {
+    Fresh(Block),
+    /// In memory that outlives the mapping, at this address.
+    Lasting(usize),
 }
 
 impl Window {
+    fn view(&self) -> NonNull<u8> {
+        match self.view {
+            View::Fresh(ref block) => block.ptr(),
+            // SAFETY: it is the address of an allocation.
+            View::Lasting(address) => unsafe { NonNull::new_unchecked(address as *mut u8) },
+        }
+    }
+
     /// Whether the host has left the view alone.
     ///
     /// # Safety
     /// The host has not yet been told that it may use the view.
     pub unsafe fn is_untouched(&self) -> bool {
+        if matches!(self.view, View::Lasting(_)) {
+            return true;
+        }
         // SAFETY: the view holds that many bytes, and is not the host's yet.
         let view =
-            unsafe { NonNull::slice_from_raw_parts(self.view.ptr(), self.access.bytes).as_ref() };
+            unsafe { NonNull::slice_from_raw_parts(self.view(), self.access.bytes).as_ref() };
         view.chunks(4096).all(|chunk| *chunk == [POISON; 4096][..chunk.len()])
     }
 
-    /// Shows the device's bytes in a view for reading.
+    /// Shows the device's bytes in the view, or for an overwrite, poison.
     ///
     /// # Safety
     /// The device memory is allocated, and nothing writes it or uses the view.
     pub unsafe fn open(&self) {
-        let Access { start, bytes, writes, .. } = self.access;
-        if !writes {
-            // SAFETY: the caller's promise.
-            unsafe { ptr::copy_nonoverlapping(start as *const u8, self.view.ptr().as_ptr(), bytes) }
+        let Access { start, bytes, .. } = self.access;
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (self.shows, &self.view) {
+                (true, _) => {
+                    self.view().as_ptr().copy_from_nonoverlapping(start as *const u8, bytes)
+                }
+                (false, View::Lasting(_)) => self.view().write_bytes(POISON, bytes),
+                (false, View::Fresh(_)) => {}
+            }
         }
     }
 
@@ -54,7 +79,7 @@ impl Window {
         let Access { start, bytes, writes, .. } = self.access;
         if writes {
             // SAFETY: the caller's promise.
-            unsafe { ptr::copy_nonoverlapping(self.view.ptr().as_ptr(), start as *mut u8, bytes) }
+            unsafe { ptr::copy_nonoverlapping(self.view().as_ptr(), start as *mut u8, bytes) }
         }
     }
 }
@@ -78,6 +103,33 @@ impl World {
     }
 }
 
+impl Gpu {
+    /// [`Mapping::map`], at the address `view` if there is one, which outlives the mapping.
+    pub unsafe fn map_at(
+        &self,
+        queue: RawQueue,
+        place: Place,
+        bytes: usize,
+        access: MapAccess,
+        view: Option<usize>,
+    ) -> Result<NonNull<u8>> {
+        let mut world = self.call("map")?;
+        if !world.memory.device.holding(place.memory.0).is_some_and(|(_, block)| block.mappable) {
+            return Err(world.violation("memory that is not mappable is mapped".into()));
+        }
+        let view = view
+            .map_or_else(|| poisoned_block(bytes).map(View::Fresh), |at| Ok(View::Lasting(at)))?;
+        let shows = access != MapAccess::Overwrite;
+        let access = Access::new(place.address() as usize, bytes, access != MapAccess::Read);
+        let window = Arc::new(Window { access, shows, view });
+        // SAFETY: a map names no host memory.
+        unsafe { world.submit(queue, Action::Map(window.clone()))? };
+        world.memory.windows.push(window.clone());
+        self.stir(world);
+        Ok(window.view())
+    }
+}
+
 impl Mapping for Gpu {
     fn alloc_mappable(&self, bytes: usize) -> Result<RawMemory> {
         self.call("alloc_mappable")?.alloc(bytes, true)
@@ -90,22 +142,13 @@ impl Mapping for Gpu {
         bytes: usize,
         access: MapAccess,
     ) -> Result<NonNull<u8>> {
-        let mut world = self.call("map")?;
-        if !world.memory.device.holding(place.memory.0).is_some_and(|(_, block)| block.mappable) {
-            return Err(world.violation("memory that is not mappable is mapped".into()));
-        }
-        let access = Access::new(place.address() as usize, bytes, access != MapAccess::Read);
-        let window = Arc::new(Window { access, view: poisoned_block(bytes)? });
-        // SAFETY: a map names no host memory.
-        unsafe { world.submit(queue, Action::Map(window.clone()))? };
-        world.memory.windows.push(window.clone());
-        self.stir(world);
-        Ok(window.view.ptr())
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.map_at(queue, place, bytes, access, None) }
     }
 
     unsafe fn unmap(&self, queue: RawQueue, _memory: RawMemory, ptr: NonNull<u8>) -> Result<()> {
         let mut world = self.call("unmap")?;
-        let Some(index) = world.memory.windows.iter().position(|w| w.view.ptr() == ptr) else {
+        let Some(index) = world.memory.windows.iter().position(|w| w.view() == ptr) else {
             return Err(world.violation(format!("{ptr:p} is unmapped, but is not mapped")));
         };
         let window = world.memory.windows.swap_remove(index);

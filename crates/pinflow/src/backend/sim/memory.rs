@@ -34,7 +34,8 @@ pub(super) struct Memory {
 pub(super) struct Allocation {
     id: usize,
     pub mappable: bool,
-    block: Block,
+    /// Absent if the memory is the host's.
+    block: Option<Block>,
 }
 
 pub(super) enum Pin {
@@ -86,19 +87,34 @@ pub(super) fn poisoned_block(bytes: usize) -> Result<Block> {
 
 impl World {
     pub fn alloc(&mut self, bytes: usize, mappable: bool) -> Result<RawMemory> {
+        self.check_room(bytes)?;
+        let block = poisoned_block(bytes)?;
+        Ok(self.add(block.range(), mappable, Some(block)))
+    }
+
+    /// Lets the device work in host memory, until that is freed as if it were the device's.
+    pub fn reach(&mut self, range: Range<usize>) -> Result<RawMemory> {
+        self.check_room(range.len())?;
+        Ok(self.add(range, false, None))
+    }
+
+    fn check_room(&self, bytes: usize) -> Result<()> {
         let room = self.config.memory - self.stats.device_bytes;
         if bytes > room {
             let (bytes, room) = (Bytes(bytes), Bytes(room));
             let message = format!("cannot allocate {bytes}: the simulated GPU has {room} free");
             return Err(Error::new(ErrorKind::OutOfMemory, message));
         }
-        let block = poisoned_block(bytes)?;
-        let (range, id) = (block.range(), self.new_id());
+        Ok(())
+    }
+
+    fn add(&mut self, range: Range<usize>, mappable: bool, block: Option<Block>) -> RawMemory {
+        let (bytes, id) = (range.len(), self.new_id());
         self.memory.device.insert(range.clone(), Allocation { id, mappable, block });
         self.stats.allocations += 1;
         self.stats.device_bytes += bytes;
         self.stats.peak_device_bytes = self.stats.peak_device_bytes.max(self.stats.device_bytes);
-        Ok(RawMemory(range.start))
+        RawMemory(range.start)
     }
 
     pub fn free(&mut self, memory: RawMemory) -> Result<()> {
@@ -109,7 +125,7 @@ impl World {
         let idle = self.check_idle(&range, "device memory is freed");
         self.memory.windows.retain(|window| !range.contains(&window.access.start));
         self.stats.device_bytes -= range.len();
-        let block = self.memory.device.remove(range.start).map(|allocation| allocation.block);
+        let block = self.memory.device.remove(range.start).and_then(|allocation| allocation.block);
         if idle.is_err() {
             // A kernel may be running in it on another thread.
             self.memory.abandoned.push(Box::new(block));
@@ -121,6 +137,10 @@ impl World {
     }
 
     pub fn alloc_pinned(&mut self, bytes: usize) -> Result<NonNull<u8>> {
+        if !self.config.profile.traits().caches_pinned {
+            let message = "the simulated CPU does not cache pinned memory";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
         self.check_pin_limit(bytes)?;
         let pages = Pages::new(bytes)?;
         let ptr = pages.ptr();

@@ -39,6 +39,7 @@ mod op;
 mod profile;
 mod queues;
 mod schedule;
+mod sharing;
 #[cfg(test)]
 mod tests;
 mod world;

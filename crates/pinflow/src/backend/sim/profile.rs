@@ -19,13 +19,19 @@ pub enum Profile {
     /// A card whose driver pins little, as under WSL2: 32 MiB in all, and nothing read-only.
     PinLimited,
     /// A GPU that shares the host's memory, registers none, and maps a buffer at a new address
-    /// each time.
+    /// each time. It has no SVM, and hides copies behind a buffer over host memory.
     Mali,
+    /// A Jetson from Xavier on: it shares the host's memory, and the CPU caches what is pinned.
+    Jetson,
+    /// A Jetson Nano, TX1 or TX2: it shares the host's memory, registers none, and the CPU does not
+    /// cache what is pinned.
+    OldJetson,
 }
 
 impl Profile {
     /// Every profile.
-    pub const ALL: &[Self] = &[Self::Discrete, Self::PinLimited, Self::Mali];
+    pub const ALL: &[Self] =
+        &[Self::Discrete, Self::PinLimited, Self::Mali, Self::Jetson, Self::OldJetson];
 
     pub(super) fn traits(self) -> Traits {
         let discrete = Traits {
@@ -34,6 +40,8 @@ impl Profile {
             can_register: true,
             registers_read_only: true,
             shares_memory: false,
+            caches_pinned: true,
+            maps_buffers: false,
         };
         match self {
             Self::Discrete => discrete,
@@ -43,9 +51,21 @@ impl Profile {
                 registers_read_only: false,
                 ..discrete
             },
-            Self::Mali => {
-                Traits { name: "mali", can_register: false, shares_memory: true, ..discrete }
-            }
+            Self::Mali => Traits {
+                name: "mali",
+                can_register: false,
+                shares_memory: true,
+                maps_buffers: true,
+                ..discrete
+            },
+            Self::Jetson => Traits { name: "jetson", shares_memory: true, ..discrete },
+            Self::OldJetson => Traits {
+                name: "old-jetson",
+                can_register: false,
+                shares_memory: true,
+                caches_pinned: false,
+                ..discrete
+            },
         }
     }
 }
@@ -76,6 +96,9 @@ pub(super) struct Traits {
     pub can_register: bool,
     pub registers_read_only: bool,
     pub shares_memory: bool,
+    pub caches_pinned: bool,
+    /// Whether it shares memory in OpenCL's way, and not CUDA's.
+    pub maps_buffers: bool,
 }
 
 /// Everything that a simulation is built from.

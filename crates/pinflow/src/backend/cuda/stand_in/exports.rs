@@ -1,6 +1,6 @@
 //! The functions that the stand-in driver exports.
 
-use std::ffi::{CStr, c_char, c_int, c_uchar, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uchar, c_uint, c_ulonglong, c_void};
 use std::ptr::NonNull;
 
 use super::machine::*;
@@ -136,7 +136,37 @@ exports! {
     fn cuMemAlloc_v2(memory: *mut CUdeviceptr, bytes: usize) in Context => {
         *memory = m.allocate(Kind::Device, bytes)?
     }
-    fn cuMemFree_v2(memory: CUdeviceptr) in Context => { m.release(Kind::Device, memory)? }
+    fn cuMemFree_v2(memory: CUdeviceptr) in Context => {
+        let managed = m.region(memory).is_some_and(|(_, region)| region.kind == Kind::Managed);
+        m.release(if managed { Kind::Managed } else { Kind::Device }, memory)?
+    }
+    fn cuMemAllocManaged(memory: *mut CUdeviceptr, bytes: usize, flags: c_uint) in Context => {
+        require(flags == CU_MEM_ATTACH_GLOBAL, CUDA_ERROR_INVALID_VALUE)?;
+        *memory = m.allocate(Kind::Managed, bytes)?
+    }
+    fn cuStreamAttachMemAsync(
+        stream: CUstream, memory: CUdeviceptr, bytes: usize, flags: c_uint,
+    ) in Context => {
+        m.attach(stream, memory, bytes, flags)?
+    }
+    fn cuMemPrefetchAsync(
+        memory: CUdeviceptr, bytes: usize, to: CUdevice, stream: CUstream,
+    ) in Context => {
+        m.migrate(stream, memory, bytes, to == CU_DEVICE_CPU, false)?
+    }
+    fn cuMemPrefetchAsync_v2(
+        memory: CUdeviceptr, bytes: usize, to: CUmemLocation, flags: c_uint, stream: CUstream,
+    ) in Context => {
+        m.migrate(stream, memory, bytes, m.is_host(to)?, false)?
+    }
+    fn cuMemDiscardAndPrefetchBatchAsync(
+        memories: *mut CUdeviceptr, sizes: *mut usize, count: usize,
+        to: *mut CUmemLocation, firsts: *mut usize, locations: usize,
+        flags: c_ulonglong, stream: CUstream,
+    ) in Context => {
+        require((count, locations, *firsts, flags) == (1, 1, 0, 0), CUDA_ERROR_INVALID_VALUE)?;
+        m.migrate(stream, *memories, *sizes, m.is_host(*to)?, true)?
+    }
     fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize) in Context => {
         (*free, *total) = (DEVICE_MEMORY - m.device_bytes(), DEVICE_MEMORY)
     }

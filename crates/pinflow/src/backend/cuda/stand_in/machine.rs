@@ -77,6 +77,7 @@ pub(crate) struct Machine {
     pub registered_offset: usize,
     /// The flags of the latest registration.
     pub register_flags: u32,
+    pub managed: super::managed::Managed,
     /// References to primary contexts.
     pub retained: isize,
     pub(super) misuse: Vec<String>,
@@ -103,6 +104,8 @@ impl Machine {
             (CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY, 1),
             (CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9),
             (CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0),
+            (CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY, 1),
+            (CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, 1),
             (CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED, 1),
             (CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED, 1),
         ]);
@@ -234,6 +237,7 @@ impl Machine {
             if self.region(at).is_none_or(|(start, region)| at + bytes > start + region.len) {
                 return Err(self.misused("a copy leaves its allocation", CUDA_ERROR_INVALID_VALUE));
             }
+            self.touch(at)?;
         }
         self.pending.push(work);
         self.submitted += 1;

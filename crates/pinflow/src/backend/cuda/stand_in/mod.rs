@@ -6,6 +6,7 @@
 
 mod exports;
 mod machine;
+mod managed;
 
 use std::ffi::c_int;
 use std::sync::{Arc, MutexGuard};
@@ -35,6 +36,7 @@ impl StandIn {
             (CU_DEVICE_ATTRIBUTE_INTEGRATED, 1),
             (CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, major),
             (CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, minor),
+            (CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, c_int::from(major >= 10)),
             (CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED, c_int::from((major, minor) >= (7, 2))),
         ]);
         stand_in

@@ -4,6 +4,7 @@
 mod guest;
 mod images;
 mod kernels;
+mod sharing;
 mod startup;
 mod transfers;
 mod wheels;

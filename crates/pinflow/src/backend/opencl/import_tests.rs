@@ -1,0 +1,196 @@
+//! Arm's import, against a table that makes the first OpenCL device look like a Mali.
+//!
+//! The import is a buffer over host memory, so these need a runtime that puts no copy behind one.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::{CStr, c_char, c_void};
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use super::api::*;
+use super::context::Context;
+use super::device::OpenClDevice;
+use super::properties::Properties;
+use crate::backend::table::Library;
+use crate::{Device, Placement, Region};
+
+const CL_MEM_COPY_HOST_PTR: cl_bitfield = 1 << 5;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Importer {
+    Current,
+    /// Refuses copies and fills of imported buffers.
+    Old,
+    Refusing,
+    /// Accepts, and copies.
+    Lying,
+}
+
+thread_local! {
+    static MALI: Cell<(&'static str, Importer)> = const { Cell::new(("", Importer::Refusing)) };
+    static IMPORTED: RefCell<Vec<cl_mem>> = const { RefCell::new(Vec::new()) };
+    static REFUSALS: Cell<usize> = const { Cell::new(0) };
+}
+
+fn real() -> &'static Loader {
+    &super::system().unwrap().loader
+}
+
+fn refuses(buffers: &[cl_mem]) -> bool {
+    let imported = IMPORTED.with_borrow(|all| buffers.iter().any(|buffer| all.contains(buffer)));
+    let refuses = imported && MALI.get().1 == Importer::Old;
+    REFUSALS.set(REFUSALS.get() + usize::from(refuses));
+    refuses
+}
+
+/// Defines `mock`, which finds each function by name. One that does not return early is passed on.
+macro_rules! mocks {
+    ($(fn $name:ident($($arg:ident: $type:ty),*) -> $result:ty $body:block)*) => {
+        $(#[allow(non_snake_case)]
+        unsafe extern "system" fn $name($($arg: $type),*) -> $result {
+            // SAFETY: the caller keeps the contract of the function of this name.
+            unsafe {
+                $body
+                real().$name($($arg),*)
+            }
+        })*
+
+        fn mock(name: &str) -> Option<NonNull<c_void>> {
+            match name {
+                $(stringify!($name) => NonNull::new($name as *mut c_void),)*
+                _ => None,
+            }
+        }
+    };
+}
+
+mocks! {
+    fn clGetDeviceInfo(of: usize, which: u32, len: usize, to: *mut c_void, size: *mut usize) -> i32 {
+        let text = MALI.get().0;
+        match which {
+            CL_DEVICE_SVM_CAPABILITIES => return CL_INVALID_VALUE,
+            CL_DEVICE_VENDOR_ID => return CL_INVALID_VALUE,
+            CL_DEVICE_EXTENSIONS => {
+                if to.is_null() { *size = text.len() } else { to.copy_from(text.as_ptr().cast(), len) }
+                return CL_SUCCESS;
+            }
+            _ => {}
+        }
+    }
+    fn clGetExtensionFunctionAddressForPlatform(of: usize, name: *const c_char) -> *mut c_void {
+        if CStr::from_ptr(name) == c"clImportMemoryARM" {
+            return import as super::import::ImportMemory as *mut c_void;
+        }
+    }
+    fn clEnqueueCopyBuffer(
+        queue: usize, from: cl_mem, to: cl_mem, a: usize, b: usize, bytes: usize,
+        waits: u32, after: *const usize, event: *mut usize
+    ) -> i32 {
+        if refuses(&[from, to]) { return CL_INVALID_OPERATION; }
+    }
+    fn clEnqueueCopyBufferRect(
+        queue: usize, from: cl_mem, to: cl_mem, a: *const usize, b: *const usize,
+        region: *const usize, p: usize, q: usize, r: usize, s: usize,
+        waits: u32, after: *const usize, event: *mut usize
+    ) -> i32 {
+        if refuses(&[from, to]) { return CL_INVALID_OPERATION; }
+    }
+    fn clEnqueueFillBuffer(
+        queue: usize, to: cl_mem, pattern: *const c_void, width: usize, offset: usize, bytes: usize,
+        waits: u32, after: *const usize, event: *mut usize
+    ) -> i32 {
+        if refuses(&[to]) { return CL_INVALID_OPERATION; }
+    }
+}
+
+unsafe extern "system" fn import(
+    context: cl_context,
+    flags: cl_bitfield,
+    _: *const isize,
+    memory: *mut c_void,
+    bytes: usize,
+    status: *mut cl_int,
+) -> cl_mem {
+    let importer = MALI.get().1;
+    // SAFETY: the caller keeps the extension's contract.
+    unsafe {
+        if importer == Importer::Refusing || !(memory.addr() | bytes).is_multiple_of(4096) {
+            *status = CL_INVALID_OPERATION;
+            return 0;
+        }
+        let kind =
+            if importer == Importer::Lying { CL_MEM_COPY_HOST_PTR } else { CL_MEM_USE_HOST_PTR };
+        let buffer = real().clCreateBuffer(context, flags | kind, bytes, memory, status);
+        IMPORTED.with_borrow_mut(|all| all.push(buffer));
+        buffer
+    }
+}
+
+/// `None`, with a word about it, unless the first device is PoCL's.
+fn mali(extensions: &'static str, importer: Importer) -> Option<Device> {
+    let first = &super::system().unwrap().devices[0];
+    if !first.info.driver.contains("Portable Computing Language") {
+        eprintln!("skipped: the stand-in for a Mali needs PoCL, not {}", first.info);
+        return None;
+    }
+    MALI.set((extensions, importer));
+    let library = Library::open_any(super::NAMES).unwrap();
+    // SAFETY: each mock has the signature of the function that it replaces, and the device is live.
+    let (loader, properties) = unsafe {
+        let loader = Loader::bind(&|name| mock(name).or_else(|| library.symbol(name))).unwrap();
+        let loader = &*Box::leak(Box::new(loader));
+        (loader, Properties::query(loader, first.device).unwrap())
+    };
+    let backend = OpenClDevice::new(Context::new(loader, properties).unwrap()).unwrap();
+    Some(Device::with_backend(Arc::new(backend), &Device::builder()).unwrap())
+}
+
+/// Passes values both ways with every kind of command, and tells where they were kept and why.
+fn exercise(gpu: &Device) -> (Placement, String) {
+    let (queue, mut x) = (gpu.queue().unwrap(), gpu.shared::<u8>(0).unwrap());
+    let mut expected: Vec<u8> = (0..5003).map(|at| (at % 251) as u8).collect();
+    x.extend_from_slice(&expected).unwrap();
+    let mut y = gpu.buffer::<u8>(expected.len()).unwrap();
+    x.copy_to(&queue, &mut y).unwrap();
+    queue.submit(x.overwrite_range(3..40), |stream, x| stream.zero(x)).unwrap();
+    let rows = Region::new(19).from(7).to(100).rows(2, 50, 30);
+    queue.submit((y.read(), x.write()), |stream, (y, x)| stream.copy(y, x, rows)).unwrap();
+    expected.copy_within(7..26, 100);
+    expected.copy_within(57..76, 130);
+    expected[3..40].fill(0);
+    x.resize(20_000, 1).unwrap();
+    expected.resize(20_000, 1);
+    assert_eq!(x.host().unwrap(), expected);
+    (x.placement(), x.reason().into())
+}
+
+#[test]
+#[ignore = "needs an OpenCL runtime"]
+fn an_import_that_works_is_used_even_if_the_driver_refuses_to_copy_it() {
+    let host = "cl_arm_import_memory cl_arm_import_memory_host";
+    for (extensions, importer) in
+        [(host, Importer::Current), ("cl_arm_import_memory", Importer::Old)]
+    {
+        let Some(gpu) = mali(extensions, importer) else { return };
+        assert_eq!(exercise(&gpu).0, Placement::ArmImport);
+        assert_eq!(REFUSALS.get() > 0, importer == Importer::Old);
+        let refusal =
+            gpu.shared_builder().placement(Placement::ArmImport).adopt(vec![0u8; 1_000_003]);
+        assert!(refusal.unwrap_err().to_string().contains("a multiple of 4096 long"));
+    }
+}
+
+#[test]
+#[ignore = "needs an OpenCL runtime"]
+fn an_import_that_fails_its_trial_is_passed_over_with_the_reason() {
+    for (importer, why) in [(Importer::Refusing, "-59"), (Importer::Lying, "the same bytes")] {
+        let Some(gpu) = mali("cl_arm_import_memory", importer) else { return };
+        let (placement, reason) = exercise(&gpu);
+        assert!(placement != Placement::ArmImport && reason.contains(why), "{placement}: {reason}");
+    }
+    let Some(gpu) = mali("cl_arm_import_memory cl_arm_import_memory_dma_buf", Importer::Current)
+    else {
+        return;
+    };
+    assert!(!gpu.placements().contains(&Placement::ArmImport));
+}

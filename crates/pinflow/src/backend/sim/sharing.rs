@@ -1,0 +1,127 @@
+//! The placements of each profile.
+//!
+//! Only coherent memory is really one block. Wherever a driver needs to be told whose turn it is,
+//! the host has a copy of its own, so that not telling it gives wrong data.
+
+use std::ops::Range;
+use std::ptr::NonNull;
+
+use super::POISON;
+use super::gpu::Gpu;
+use super::profile::Traits;
+use crate::Result;
+use crate::backend::{
+    Alignment, Backend, Command, HostMemory, MapAccess, Mapping, Offer, Place, Placement,
+    RawMemory, RawQueue, RawShared, Sharing,
+};
+use crate::platform::PAGE;
+
+impl Traits {
+    fn offers(&self) -> Vec<Offer> {
+        let mapped = |placement| Offer { coherent: false, ..Offer::ideal(placement) };
+        if self.maps_buffers {
+            let adopts = Some(Alignment { start: PAGE, size: 64 });
+            return vec![
+                Offer { zero_copy: false, adopts, ..mapped(Placement::UseHostPtr) },
+                Offer { lasting_address: false, ..mapped(Placement::AllocHostPtr) },
+            ];
+        }
+        let host = Offer {
+            cached: self.caches_pinned,
+            pinned: true,
+            adopts: self.can_register.then_some(Alignment::ANY),
+            ..Offer::ideal(Placement::HostMemory)
+        };
+        vec![host, Offer { zero_copy: self.shares_memory, ..mapped(Placement::Managed) }]
+    }
+}
+
+impl Sharing for Gpu {
+    fn offers(&self) -> Vec<Offer> {
+        self.traits().offers()
+    }
+
+    unsafe fn share(
+        &self,
+        placement: Placement,
+        bytes: usize,
+        adopted: Option<&HostMemory>,
+    ) -> Result<Box<dyn RawShared>> {
+        let mut world = self.call("alloc_shared")?;
+        let host = match adopted {
+            _ if placement == Placement::AllocHostPtr => None,
+            Some(host) => Some(host.clone()),
+            // SAFETY: the pages are new, and hold `bytes`.
+            None => Some(
+                HostMemory::pages(bytes)
+                    .inspect(|new| unsafe { new.ptr().write_bytes(POISON, bytes) })?,
+            ),
+        };
+        let memory = match &host {
+            Some(host) if placement == Placement::HostMemory => {
+                world.reach(host.address()..host.address() + bytes)?
+            }
+            _ => world.alloc(bytes, true)?,
+        };
+        if let Some(host) = adopted.filter(|host| host.address() != memory.0) {
+            // SAFETY: both hold `bytes`, and the device's block is new.
+            unsafe { host.ptr().as_ptr().copy_to_nonoverlapping(memory.0 as *mut u8, bytes) };
+        }
+        drop(world);
+        let hides_copies = self.offers().iter().any(|o| o.placement == placement && !o.zero_copy);
+        Ok(Box::new(Allocation { gpu: self.clone(), memory, host, hides_copies }))
+    }
+}
+
+struct Allocation {
+    gpu: Gpu,
+    memory: RawMemory,
+    /// Where every mapping appears, if they do not move.
+    host: Option<HostMemory>,
+    /// Whether what a mapping moves counts as traffic.
+    hides_copies: bool,
+}
+
+impl RawShared for Allocation {
+    fn memory(&self) -> RawMemory {
+        self.memory
+    }
+
+    fn address(&self) -> Option<NonNull<u8>> {
+        self.host.as_ref().map(HostMemory::ptr)
+    }
+
+    unsafe fn map(
+        &self,
+        queue: RawQueue,
+        range: Range<usize>,
+        access: MapAccess,
+    ) -> Result<NonNull<u8>> {
+        let place = Place { memory: self.memory, offset: range.start };
+        let view = self.host.as_ref().map(|host| host.address() + range.start);
+        // SAFETY: the caller's promise is passed on, and `host` outlives the mapping.
+        let ptr = unsafe { self.gpu.map_at(queue, place, range.len(), access, view) }?;
+        if self.hides_copies {
+            let stats = &mut self.gpu.world().stats;
+            stats.bytes_downloaded += if access == MapAccess::Overwrite { 0 } else { range.len() };
+            stats.bytes_uploaded += if access == MapAccess::Read { 0 } else { range.len() };
+        }
+        Ok(ptr)
+    }
+
+    unsafe fn unmap(&self, queue: RawQueue, ptr: NonNull<u8>) -> Result<()> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.gpu.unmap(queue, self.memory, ptr) }
+    }
+
+    unsafe fn forgo(&self, queue: RawQueue, range: Range<usize>) -> Result<()> {
+        let to = Place { memory: self.memory, offset: range.start };
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.gpu.enqueue(queue, Command::Zero { to, bytes: range.len() }) }
+    }
+
+    unsafe fn free(&self) -> Result<()> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.gpu.free(self.memory) }
+    }
+}
