@@ -110,7 +110,7 @@ fn computing(bench: &mut Bench, queue: &Queue, values: &[f32]) -> Result<()> {
     bench.rows.add("The same step, fed", fed, alone.at_least(0.95))
 }
 
-fn compute() -> KernelSource {
+pub fn compute() -> KernelSource {
     let source = KernelSource::new("compute").ptx(include_str!("kernels/compute.ptx"));
     source.opencl(include_str!("kernels/compute.cu")).host(|args| {
         let (x, y) = (args.input::<f32>(0)?, args.output::<f32>(1)?);

@@ -9,6 +9,7 @@ mod files;
 mod native;
 mod pipeline;
 mod rows;
+mod shared;
 mod sizes;
 mod timing;
 mod transfers;
@@ -54,6 +55,8 @@ enum Group {
     Feed,
     /// A feed's automatic route, beside staging and registering
     Routes,
+    /// A shared array that the device overwrites and the CPU reads
+    Shared,
     /// Files to the device
     Files,
     /// Pageable copies with few threads
@@ -118,6 +121,7 @@ pub fn execute(args: &Args) -> Result<Outcome> {
             Group::Pipeline => pipeline::run(&mut bench, link),
             Group::Feed => feed::run(&mut bench, link),
             Group::Routes => feed::routes(&mut bench, link),
+            Group::Shared => shared::run(&mut bench, link),
             Group::Files => files::run(&mut bench, link),
             Group::Threads => transfers::with_few_threads(&mut bench, link),
         }?;

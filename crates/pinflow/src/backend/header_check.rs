@@ -32,6 +32,12 @@ impl HeaderCheck {
         self
     }
 
+    /// For a function that only some versions of the header declare.
+    pub fn function_if(&mut self, condition: &str, signature: &Signature) {
+        self.0 += &format!("#if {condition}\n");
+        self.functions(std::slice::from_ref(signature)).0 += "#endif\n";
+    }
+
     pub fn constants(&mut self, constants: &[(&str, i64)]) -> &mut Self {
         constants
             .iter()

@@ -10,5 +10,6 @@ mod pinning;
 #[cfg(unix)]
 mod process;
 mod reuse;
+mod shared;
 mod support;
 mod sweep;

@@ -24,7 +24,11 @@ enum Fault {
 const PROFILES: [Profile; 2] = [Profile::Discrete, Profile::Mali];
 
 pub fn sweep(job: Job) {
-    for profile in PROFILES {
+    sweep_on(&PROFILES, job);
+}
+
+pub fn sweep_on(profiles: &[Profile], job: Job) {
+    for &profile in profiles {
         for fault in [Fault::OneCallFails, Fault::AllCallsFail, Fault::DeviceIsLost] {
             let strikes = |&call: &u64| {
                 let case = format!("{fault:?} at call {call} on {profile}");

@@ -17,8 +17,8 @@ use super::pointer::Pointer;
 use super::properties::Properties;
 use super::status::call;
 use crate::backend::{
-    Backend, Command, Imaging, MapAccess, Mapping, Place, RawEvent, RawKernel, RawMemory, RawPinned,
-    RawQueue, Sharing,
+    Backend, Command, Imaging, MapAccess, Mapping, Place, RawEvent, RawKernel, RawMemory,
+    RawPinned, RawQueue, Sharing,
 };
 use crate::{Bytes, DeviceInfo, Error, ErrorKind, KernelSource, Result};
 

@@ -13,8 +13,8 @@ use super::kernel::Programs;
 use super::pinned::PinnedBuffers;
 use super::status::{call, create, failed_command, read};
 use crate::backend::{
-    Backend, Command, Imaging, MapAccess, Mapping, Offer, Place, RawEvent, RawKernel, RawMemory, RawPinned,
-    RawQueue, Sharing,
+    Backend, Command, Imaging, MapAccess, Mapping, Offer, Place, RawEvent, RawKernel, RawMemory,
+    RawPinned, RawQueue, Sharing,
 };
 use crate::{Bytes, DeviceInfo, Error, ErrorKind, KernelSource, Result};
 

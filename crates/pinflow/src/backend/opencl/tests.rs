@@ -57,6 +57,7 @@ fn every_declaration_matches_the_khronos_headers() {
     let mut check = HeaderCheck::new(
         "#include <CL/cl_ext.h>
         typedef void (*ContextCallback)(const char *, const void *, size_t, void *);
+        typedef void (*MemoryCallback)(cl_mem, void *);
         typedef void (*BuildCallback)(cl_program, void *);",
     );
     check.functions(Loader::SIGNATURES).types(api::TYPES).constants(STATUSES).constants(CONSTANTS);

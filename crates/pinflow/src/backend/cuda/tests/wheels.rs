@@ -25,7 +25,15 @@ fn compiler(cuda_major: i32) -> crate::Result<Compiler> {
 #[ignore = "needs cuda.h and nvrtc.h in PINFLOW_CUDA_INCLUDE: run .ci/cuda-headers"]
 fn every_declaration_matches_nvidias_headers() {
     let mut check = HeaderCheck::new("#include <cuda.h>\n#include <nvrtc.h>");
-    check.functions(api::Driver::SIGNATURES).types(api::TYPES);
+    for signature in api::Driver::SIGNATURES {
+        let condition = match signature.name {
+            "cuMemPrefetchAsync" => "CUDA_VERSION < 13000",
+            "cuMemDiscardAndPrefetchBatchAsync" => "CUDA_VERSION >= 13000",
+            _ => "1",
+        };
+        check.function_if(condition, signature);
+    }
+    check.types(api::TYPES);
     check.constants(api::STATUSES).constants(api::CONSTANTS);
     check.functions(nvrtc::Nvrtc::SIGNATURES).types(nvrtc::TYPES).constants(nvrtc::STATUSES);
     macro_rules! fields {
