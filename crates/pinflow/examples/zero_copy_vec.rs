@@ -39,13 +39,14 @@ fn main() -> Result<()> {
 fn best_vector(gpu: &Device) -> Result<Shared<u32>> {
     // Without `avoid`, a Jetson older than Xavier gives both, in managed memory.
     let any = gpu.shared_builder().capacity(CAPACITY).avoid(Placement::Managed);
-    for wish in [any.clone().zero_copy().lasting_address(), any.clone().zero_copy()] {
+    let (zero_copy, lasting) = (any.clone().zero_copy(), any.lasting_address());
+    for wish in [zero_copy.clone().lasting_address(), zero_copy] {
         match wish.zeros(0) {
             Err(missing) if missing.kind() == ErrorKind::Unsupported => println!("{missing}"),
             outcome => return outcome,
         }
     }
-    any.lasting_address().zeros(0)
+    lasting.zeros(0)
 }
 
 fn twice() -> KernelSource {

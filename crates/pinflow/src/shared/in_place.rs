@@ -59,8 +59,14 @@ impl InPlace {
         &**self.raw
     }
 
+    /// Starts to open a window for reading `range`, unless that would mean waiting for a kernel.
+    pub(super) fn open_ahead(&mut self, array: &Array, range: Range<usize>) -> Result<()> {
+        let delayed = self.window.as_ref().is_some_and(|window| !window.ready);
+        if delayed { Ok(()) } else { self.start_opening(array, range, MapAccess::Read) }
+    }
+
     /// Starts to open a window that serves `access` to `range`, unless one is there.
-    pub(super) fn start_opening(
+    fn start_opening(
         &mut self,
         array: &Array,
         mut range: Range<usize>,
@@ -122,10 +128,15 @@ impl InPlace {
 
     /// Ends the host's turn. After an error it goes on.
     pub(super) fn close(&mut self, array: &Array) -> Result<()> {
-        let Some(Window { address, .. }) = self.window.clone().filter(|_| !self.plain) else {
+        let Some(Window { address, ready, .. }) = self.window.clone().filter(|_| !self.plain)
+        else {
             self.window = None;
             return Ok(());
         };
+        // Rusticl refuses to unmap what it has not yet mapped.
+        if !ready {
+            array.wait()?;
+        }
         self.enqueue(array, |this, queue| {
             // SAFETY: this is the open mapping, and no slice of it outlives the array's borrow.
             unsafe { this.raw.unmap(queue, NonNull::new_unchecked(address as *mut u8)) }?;

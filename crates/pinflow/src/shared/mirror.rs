@@ -151,8 +151,9 @@ impl Mirror {
             first: range.start,
             keep: Some(keep),
         };
-        let port = Arc::new(Port::new(self.job.clone(), Pace::Owned, &end));
-        self.device.engine().start(request, &port)
+        let mut port = Port::new(self.job.clone(), Pace::Owned, &end);
+        port.kept_bytes = self.memory.bytes.len();
+        self.device.engine().start(request, &Arc::new(port))
     }
 }
 

@@ -120,9 +120,7 @@ impl Storage {
             _ if range.is_empty() => Ok(()),
             (Home::Mirrored(mirror), _) => mirror.fetch(array, ledger, side, range),
             (Home::InPlace(memory), Side::Device) => memory.send_ahead(array, range),
-            (Home::InPlace(memory), Side::Host) => {
-                memory.start_opening(array, range, MapAccess::Read)
-            }
+            (Home::InPlace(memory), Side::Host) => memory.open_ahead(array, range),
         }
     }
 

@@ -34,6 +34,8 @@ pub(crate) struct Port {
     pub(crate) two_way: bool,
     /// Whether to stage even memory that is pinned.
     pub(crate) always_stage: bool,
+    /// The host memory that its transfers keep alive, where that is more than they move.
+    pub(crate) kept_bytes: usize,
     /// Changed only under the engine's lock.
     slots: AtomicUsize,
 }
@@ -42,7 +44,7 @@ impl Port {
     /// A port for transfers whose host ends are as serial as `end`.
     pub(crate) fn new(job: Arc<Job>, pace: Pace, end: &HostEnd) -> Self {
         let (id, serial, slots) = (unique_id(), end.hints.is_serial(), AtomicUsize::new(0));
-        Self { id, job, pace, serial, two_way: false, always_stage: false, slots }
+        Self { id, job, pace, serial, two_way: false, always_stage: false, kept_bytes: 0, slots }
     }
 
     /// Transfers of one line take their turns in the order they were started.

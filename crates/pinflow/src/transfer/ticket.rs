@@ -171,7 +171,8 @@ impl Transfer {
     /// Leaks what keeps the host end alive, because a lost device may still hold it. Returns its size.
     pub(super) fn strand(&self) -> usize {
         let keep = lock(&self.attached).keep.take();
-        keep.map(std::mem::forget).map_or(0, |()| self.span.bytes(&self.span.range))
+        let bytes = self.span.bytes(&self.span.range).max(self.port.kept_bytes);
+        keep.map(std::mem::forget).map_or(0, |()| bytes)
     }
 
     /// Runs a destructor and a waker of the user's, so no lock may be held.

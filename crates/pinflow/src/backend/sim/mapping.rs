@@ -5,6 +5,8 @@
 
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::POISON;
 use super::gpu::Gpu;
@@ -22,6 +24,8 @@ pub(super) struct Window {
     /// Whether the view shows the old contents.
     shows: bool,
     view: View,
+    /// Whether the host has seen the map complete. If it never does, it has changed nothing.
+    opened: AtomicBool,
 }
 
 enum View {
@@ -59,6 +63,7 @@ impl Window {
     /// The device memory is allocated, and nothing writes it or uses the view.
     pub unsafe fn open(&self) {
         let Access { start, bytes, .. } = self.access;
+        self.opened.store(true, Relaxed);
         // SAFETY: the caller's promise.
         unsafe {
             match (self.shows, &self.view) {
@@ -77,7 +82,7 @@ impl Window {
     /// The device memory is allocated, and nothing uses it or writes the view.
     pub unsafe fn close(&self) {
         let Access { start, bytes, writes, .. } = self.access;
-        if writes {
+        if writes && (self.opened.load(Relaxed) || !self.shows) {
             // SAFETY: the caller's promise.
             unsafe { ptr::copy_nonoverlapping(self.view().as_ptr(), start as *mut u8, bytes) }
         }
@@ -121,7 +126,7 @@ impl Gpu {
             .map_or_else(|| poisoned_block(bytes).map(View::Fresh), |at| Ok(View::Lasting(at)))?;
         let shows = access != MapAccess::Overwrite;
         let access = Access::new(place.address() as usize, bytes, access != MapAccess::Read);
-        let window = Arc::new(Window { access, shows, view });
+        let window = Arc::new(Window { access, shows, view, opened: false.into() });
         // SAFETY: a map names no host memory.
         unsafe { world.submit(queue, Action::Map(window.clone()))? };
         world.memory.windows.push(window.clone());

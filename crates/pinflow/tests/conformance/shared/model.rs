@@ -73,7 +73,8 @@ struct Model<'a> {
 pub fn check(gpu: &Device, placement: Placement, cases: u32) {
     let ramp = gpu.upload(&(1..=2 * MOST as u32).collect::<Vec<_>>()).unwrap();
     let rig = Rig { gpu: gpu.clone(), queues: [(); 2].map(|()| gpu.queue().unwrap()), ramp };
-    let config = Config { cases, failure_persistence: None, ..Config::default() };
+    let config =
+        Config { cases, failure_persistence: None, max_shrink_time: 5000, ..Config::default() };
     let sequences = (0..MOST / 4, prop::collection::vec(step(), 1..40));
     let outcome = TestRunner::new(config).run(&sequences, |(len, steps)| {
         let shared = gpu.shared_builder().placement(placement).zeros(len).unwrap();
