@@ -34,9 +34,12 @@ impl Program {
     ) -> Result<Kernel> {
         let wide = real == DType::F64;
         let define = if wide { "#define WIDE\n" } else { "" };
+        // Oclgrind's interpreter miscomputes or rejects what the optimiser makes of these kernels.
+        let interpreted = device.info().name.contains("Oclgrind");
+        let pragma = if interpreted { "#pragma clang optimize off\n" } else { "" };
         let source = KernelSource::new(name)
             .ptx(self.ptx[usize::from(wide)])
-            .opencl([define, PRELUDE, self.source].concat())
+            .opencl([pragma, define, PRELUDE, self.source].concat())
             .host(host);
         if wide && !has_double_precision(device)? {
             let message = format!(

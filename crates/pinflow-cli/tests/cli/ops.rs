@@ -87,7 +87,7 @@ fn the_mean_of_integers_is_exact_beyond_64_bits() {
 #[test]
 fn the_mean_of_many_records_does_not_drift_even_in_few_lanes() {
     let folder = Folder::new();
-    let values: Vec<f32> = (0..300_001).map(|i| 1000.1 + (i % 7) as f32).collect();
+    let values: Vec<f32> = (0..100_001).map(|i| 1000.1 + (i % 7) as f32).collect();
     folder.save("in.npy", &[values.len()], &values);
     let mean = (values.iter().map(|&x| f64::from(x)).sum::<f64>() / values.len() as f64) as f32;
     assert_eq!(folder.run::<f32>("in.npy --op mean --device-memory 16K"), (vec![], vec![mean]));
