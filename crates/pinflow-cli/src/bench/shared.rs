@@ -25,7 +25,9 @@ pub fn run(bench: &mut Bench, link: Link) -> Result<()> {
     let placement = b.borrow().placement();
     console::say(format!("  {} in {placement}: {}", Bytes(bytes), b.borrow().reason()));
 
-    let own = repeat(runs, bytes, || queue.copy(&x, &mut plain).and_then(|()| queue.wait()))?;
+    // Both copies follow a download, in which the GPU's cores have gone idle.
+    let own = || queue.copy(&x, &mut plain).and_then(|()| queue.wait());
+    let own = repeat_then(runs, bytes, own, |()| x.download(&mut bench.pinned[1]).map(drop))?;
     let own = bench.rows.reference("copy", "Copy between two device arrays", own)?;
     let copy = || b.borrow_mut().copy_from(&queue, &x).and_then(|()| queue.wait());
     let read = || b.borrow_mut().host().map(drop);

@@ -362,7 +362,7 @@ fn every_function_of_the_table_is_exported_with_its_signature() {
         |signature: &Signature| signature.parameters.join(",").replace(char::is_whitespace, "");
     for wanted in Driver::SIGNATURES {
         let names = [wanted.name, wanted.name.trim_end_matches("_v2")];
-        let exported = SIGNATURES.iter().find(|exported| names.contains(&exported.name));
+        let exported = names.iter().find_map(|&name| SIGNATURES.iter().find(|s| s.name == name));
         assert_eq!(exported.map(types), Some(types(wanted)), "{}", wanted.name);
     }
 }
