@@ -132,7 +132,7 @@ impl Runner {
         signals::wait(py, |limit| {
             self.place.limbo.tidy(&self.place.device)?;
             self.with(|feed| {
-                let ready = feed.wait_timeout(limit);
+                let ready = feed.work_timeout(limit);
                 batch = ready.then(|| feed.next()).flatten().transpose()?;
                 Ok(ready)
             })

@@ -155,6 +155,12 @@ impl Feed {
         self.device.driver().is_forked() || self.running().wait(Instant::now().checked_add(limit))
     }
 
+    /// Like [`wait_timeout`](Self::wait_timeout), but this thread shares in the work, as it does in
+    /// `next`. That is quicker, and overruns `limit` by as long as a source takes over one read.
+    pub fn work_timeout(&mut self, limit: Duration) -> bool {
+        self.device.driver().is_forked() || self.running().work(Instant::now().checked_add(limit))
+    }
+
     /// What it has done so far. The bytes include those of batches on their way.
     pub fn report(&self) -> Report {
         self.running().report()

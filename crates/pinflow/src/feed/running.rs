@@ -187,6 +187,16 @@ impl Running {
         self.wait_for_oldest(deadline)
     }
 
+    /// Like `wait`, but shares in the work, and so looks at the deadline only between pieces.
+    pub(super) fn work(&mut self, deadline: Option<Instant>) -> bool {
+        drop(self.fill_window());
+        let transfers = self.window.front().map_or(&[][..], |flight| &flight.transfers);
+        let ready = || transfers.iter().all(|transfer| transfer.fence().is_settled());
+        let late = || deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        self.device.engine().wait(self.job.id(), None, || ready() || late());
+        ready()
+    }
+
     fn wait_for_oldest(&self, deadline: Option<Instant>) -> bool {
         let mut transfers = self.window.iter().take(1).flat_map(|flight| &flight.transfers);
         transfers.all(|transfer| self.device.engine().wait_settled(transfer.fence(), deadline))

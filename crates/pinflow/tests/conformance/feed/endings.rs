@@ -101,6 +101,7 @@ fn a_read_that_hangs_holds_up_neither_a_timed_wait_nor_the_drop() {
     let mut feed = gpu().feed(source).start().unwrap();
     events.recv().unwrap();
     assert!(!feed.wait_timeout(Duration::from_millis(5)));
+    assert!(!feed.work_timeout(Duration::from_millis(5)));
     drop(feed);
     drop(release);
     assert!(events.recv().is_err(), "the source is dropped without another read");
