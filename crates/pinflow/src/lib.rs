@@ -42,8 +42,8 @@ pub use memory::{Pinned, Usage, pinned_usage, set_pinned_budget};
 pub use transfer::{Bottleneck, Report, Route, Traffic};
 
 pub use array::{Array, Buffer, HostBuffer, HostBufferMut, Images, Pending, TransferError};
-pub use device::{Device, DeviceBuilder};
-pub use queue::{Access, Arg, DevicePtr, Kernel, Queue, Region, Stream, Use};
+pub use device::{Device, DeviceBuilder, Registered};
+pub use queue::{Access, Arg, DevicePtr, Event, Kernel, Queue, Region, Stream, Use};
 
 pub use feed::{Batch, Feed, FeedBuilder, Order, Position};
 pub use pipeline::{Frames, Pipeline, Step};

@@ -225,7 +225,8 @@ impl QueueHandle {
         let queue = if moving { unique_id() } else { self.id };
         // SAFETY: the queue is live.
         let raw = self.driver.call(|backend| unsafe { backend.record(self.raw, false) }).ok();
-        let event = Event { driver: self.driver.clone(), raw, queue, mark, done: OnceLock::new() };
+        let (driver, done) = (self.driver.clone(), OnceLock::new());
+        let event = Event { driver, raw, borrowed: false, queue, mark, done };
         if raw.is_none() {
             if !omits!(self.driver, Unrecorded) {
                 self.finish()?;
@@ -270,12 +271,22 @@ impl Drop for QueueHandle {
 pub(crate) struct Event {
     driver: Arc<Driver>,
     raw: Option<RawEvent>,
+    borrowed: bool,
     queue: u64,
     mark: u64,
     done: OnceLock<Instant>,
 }
 
 impl Event {
+    /// # Safety
+    /// `raw` is a recorded event of the driver's interface that outlives the result.
+    pub(crate) unsafe fn borrow(driver: &Arc<Driver>, raw: RawEvent) -> Result<Self> {
+        // SAFETY: the event is live.
+        driver.call(|backend| unsafe { backend.admit_event(raw) })?;
+        let (driver, done) = (driver.clone(), OnceLock::new());
+        Ok(Self { driver, raw: Some(raw), borrowed: true, queue: unique_id(), mark: 0, done })
+    }
+
     /// The native handle, which a point that was complete from the start does not have.
     pub(crate) fn raw(&self) -> Option<RawEvent> {
         self.raw
@@ -316,7 +327,7 @@ impl Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        if let Some(raw) = self.raw {
+        if let Some(raw) = self.raw.filter(|_| !self.borrowed) {
             // Only a fork or exit prevents the release, and then the handle no longer matters.
             let _ = self.driver.clean_up(|backend| {
                 // SAFETY: the event is ours, and this is its last use.

@@ -133,6 +133,11 @@ pub(crate) trait Backend: Send + Sync + 'static {
     /// is flushed, so the event completes with no further call, and any queue may wait on it.
     unsafe fn record(&self, queue: RawQueue, timed: bool) -> Result<RawEvent>;
 
+    /// Checks a caller's event as far as the driver can tell, and flushes its queue as `record` does.
+    unsafe fn admit_event(&self, _event: RawEvent) -> Result<()> {
+        Ok(())
+    }
+
     /// Holds back later work in `queue` until `event` completes. The event may be released at once.
     unsafe fn enqueue_wait(&self, queue: RawQueue, event: RawEvent) -> Result<()>;
 

@@ -2,6 +2,7 @@
 
 mod builder;
 mod lending;
+mod registered;
 mod select;
 
 use std::fmt;
@@ -9,6 +10,7 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 pub use builder::DeviceBuilder;
+pub use registered::Registered;
 
 use crate::backend::{Backend, Driver};
 use crate::memory::{DevicePool, HostPool};

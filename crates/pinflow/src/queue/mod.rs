@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod access;
+mod event;
 mod kernel;
 mod stream;
 
@@ -18,6 +19,7 @@ use smallvec::SmallVec;
 use access::Claim;
 pub(crate) use access::Keeper;
 pub use access::{Access, DevicePtr, Use};
+pub use event::Event;
 pub use kernel::{Arg, Kernel};
 pub use stream::{Region, Stream};
 

@@ -6,6 +6,7 @@ mod application;
 mod feed;
 mod guest;
 mod layouts;
+mod native;
 mod nvidia;
 mod ordering;
 mod pending;

@@ -227,6 +227,28 @@ impl Backend for OpenClDevice {
         Ok(RawEvent(event))
     }
 
+    unsafe fn admit_event(&self, RawEvent(event): RawEvent) -> Result<()> {
+        let (cl, which) = (self.context.live()?, CL_EVENT_COMMAND_EXECUTION_STATUS);
+        // SAFETY: the event is live.
+        let (owner, queue, status) = unsafe {
+            (
+                read!(cl, clGetEventInfo(event, CL_EVENT_CONTEXT) as usize, "inspect an event")?,
+                read!(cl, clGetEventInfo(event, CL_EVENT_COMMAND_QUEUE) as usize, "find a queue")?,
+                read!(cl, clGetEventInfo(event, which) as cl_int, "poll an event")?,
+            )
+        };
+        let problem = match status {
+            _ if owner != cl.handle => {
+                format!("belongs to another context than that of {}", self.info())
+            }
+            ..=-1 => format!("stands for work that failed, with status {status}"),
+            // SAFETY: a queue lives until its commands are complete. A user event has none.
+            1.. if queue != 0 => return unsafe { call!(cl, clFlush(queue), "start queued work") },
+            _ => return Ok(()),
+        };
+        Err(Error::invalid(format!("event {event:#x} {problem}")))
+    }
+
     unsafe fn enqueue_wait(&self, queue: RawQueue, event: RawEvent) -> Result<()> {
         let cl = self.context.live()?;
         // SAFETY: both handles are live, and `record` flushed the event's queue.

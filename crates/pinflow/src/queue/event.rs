@@ -1,0 +1,90 @@
+//! Points in a queue, for ordering against work that pinflow does not see.
+
+use std::ffi::c_void;
+use std::fmt;
+use std::sync::Arc;
+
+use super::Queue;
+use crate::backend::{self, RawEvent};
+use crate::memory::Fence;
+use crate::{Device, Error, Result};
+
+/// A point in a queue, which is done once all earlier work in that queue is.
+///
+/// Uses of arrays are ordered without it. It is the link to other code's streams and queues.
+///
+/// ```
+/// # let gpu = pinflow::Device::best()?;
+/// let (first, second) = (gpu.queue()?, gpu.queue()?);
+/// let event = first.record()?;
+/// second.wait_for(&event)?;
+/// second.wait()?;
+/// assert!(event.is_done()?);
+/// # Ok::<(), pinflow::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Event {
+    point: Arc<backend::Event>,
+    device: Device,
+}
+
+impl Device {
+    /// Wraps the caller's event, which it never destroys. On OpenCL it flushes the event's queue.
+    ///
+    /// The result may be dropped as soon as [`Queue::wait_for`] has returned.
+    ///
+    /// # Safety
+    /// `event` is a recorded `CUevent`, a `cl_event` or an [`Event::native`] of this device. It
+    /// outlives the result and its clones, and is not recorded again meanwhile.
+    pub unsafe fn borrow_event(&self, event: *mut c_void) -> Result<Event> {
+        if event.is_null() {
+            return Err(Error::invalid("the event to borrow is null"));
+        }
+        // SAFETY: the caller's promise is passed on.
+        let point = unsafe { backend::Event::borrow(self.driver(), RawEvent(event as usize)) }?;
+        Ok(Event { point: Arc::new(point), device: self.clone() })
+    }
+}
+
+impl Queue {
+    /// An event behind all work that is in the queue now, other code's too.
+    pub fn record(&self) -> Result<Event> {
+        self.handle.check()?;
+        Ok(Event { point: self.handle.mark()?, device: self.device.clone() })
+    }
+
+    /// Holds back later work in the queue until `event` is done. The caller does not wait.
+    pub fn wait_for(&self, event: &Event) -> Result<()> {
+        self.handle.check()?;
+        self.device.check_owns(&event.device, "event")?;
+        self.handle.wait_for(&event.point)
+    }
+}
+
+impl Event {
+    /// The `CUevent` or `cl_event`, for other code to wait on while this lives.
+    ///
+    /// It is null if the driver had no event to give. [`Queue::record`] has then waited instead.
+    pub fn native(&self) -> *mut c_void {
+        self.point.raw().map_or(0, |raw| raw.0) as _
+    }
+
+    /// Whether [`wait`](Self::wait) would return at once.
+    pub fn is_done(&self) -> Result<bool> {
+        self.device.check()?;
+        self.point.poll()
+    }
+
+    /// Waits until it is done.
+    pub fn wait(&self) -> Result<()> {
+        self.device.check()?;
+        let fence = Fence::settled(Some(self.point.clone()), None);
+        self.device.engine().wait_done(&fence, None).map(drop)
+    }
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Event({:p} on {})", self.native(), self.device.info().id())
+    }
+}
