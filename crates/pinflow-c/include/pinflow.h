@@ -1,0 +1,745 @@
+// pinflow: moves data between host and GPU at link speed, in bounded memory, without races.
+//
+// Errors    A call that can fail returns a pinflow_status, and pinflow_error_message() says why.
+//           A handle that it was to make is then NULL. Pointers may be NULL only where stated.
+// Handles   Each is destroyed once, when no call is using it, in any order. Destroying NULL does
+//           nothing. Native handles that you lend are never destroyed.
+// Threads   Any thread may call with any handle, at any time. A call that conflicts with another,
+//           with an open submission or with a host view fails with PINFLOW_BUSY and does nothing.
+// Options   Zero the struct and set struct_size to its sizeof, so that it works with other
+//           releases of the library. Zero is each field's default. Reports and infos need
+//           struct_size too.
+// Sizes     Lengths and positions count elements, unless they are said to be bytes.
+
+#ifndef PINFLOW_H
+#define PINFLOW_H
+
+// Generated from the crate pinflow-c by `.ci/c header`. Edit that, not this.
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#if SIZE_MAX < UINT64_MAX
+#error "pinflow needs a 64-bit target"
+#endif
+
+// The most axes that a view has.
+#define PINFLOW_MAX_RANK 6
+
+// Device memory. It remembers its last writer and its readers, so a use on any queue waits for
+// exactly those. `pinflow_submission_begin` gives its native pointer.
+typedef struct pinflow_array pinflow_array;
+
+// One GPU, or the CPU, with its copy queues and memory pools. Open each once: what is made from
+// one opening works with no other. It closes when it and all of that have been destroyed.
+typedef struct pinflow_device pinflow_device;
+
+// A point in a queue. Only work that pinflow does not see needs one to be ordered.
+typedef struct pinflow_event pinflow_event;
+
+// Gives batches of records on the device, with the next ones always on their way.
+typedef struct pinflow_feed pinflow_feed;
+
+// A pipeline that is given its frames one at a time.
+typedef struct pinflow_frames pinflow_frames;
+
+// The CPU's turn with a shared array. Every other use of the array fails until it is destroyed.
+typedef struct pinflow_host_view pinflow_host_view;
+
+// Page-locked host memory, which the device reads and writes with no copy by the CPU. Where the
+// driver refuses to pin, it works at the speed of ordinary memory, and the device has a notice.
+typedef struct pinflow_pinned pinflow_pinned;
+
+// Work that runs on a device in order: a CUDA stream, or an OpenCL command queue.
+typedef struct pinflow_queue pinflow_queue;
+
+// Your own memory, page-locked for as long as this lives.
+typedef struct pinflow_registered pinflow_registered;
+
+// A growable array that both the CPU and kernels use. Each side asks to read, write or overwrite
+// it, and only what is stale and needed moves. Where the device shares the host's memory, nothing.
+typedef struct pinflow_shared pinflow_shared;
+
+// The time in which you may launch kernels on some arrays.
+typedef struct pinflow_submission pinflow_submission;
+
+// `PINFLOW_OK`, or what went wrong. Later releases may add values.
+typedef int32_t pinflow_status;
+
+// A device's budgets.
+typedef struct pinflow_device_options {
+    // Set it to `sizeof(pinflow_device_options)`.
+    size_t struct_size;
+    // The most bytes of device memory that pinflow may hold. By default, all.
+    size_t memory;
+    // The most bytes of pinned memory for staging. By default, 64 MiB.
+    size_t staging;
+    // The most threads that a transfer keeps busy. By default, one a CPU, up to 32.
+    size_t threads;
+} pinflow_device_options;
+
+// What a device is, and what it has done.
+typedef struct pinflow_device_info {
+    // Set it to `sizeof(pinflow_device_info)`.
+    size_t struct_size;
+    // The name that opens it: "cuda:0", "opencl:1" or "host".
+    char id[32];
+    // The product name.
+    char name[256];
+    // What its user should know, a line each: that pinning failed, or that memory was leaked.
+    char notices[1024];
+    // Whether it shares physical memory with the host.
+    bool shares_memory;
+    // Its `CUcontext` or `cl_context`.
+    void *native_context;
+    // Its memory in bytes.
+    size_t memory;
+    // The bytes of that which pinflow holds.
+    size_t memory_used;
+    // The bytes delivered to device memory since it was opened.
+    size_t bytes_uploaded;
+    // The bytes taken from device memory since it was opened.
+    size_t bytes_downloaded;
+} pinflow_device_info;
+
+// An element type. Integers and floats convert to one another: floats round to nearest even, and
+// conversion to an integer truncates and saturates, NaN giving 0. Complex numbers are only copied.
+typedef uint32_t pinflow_dtype;
+
+// Host memory to read: pageable or pinned, with any alignment. The last axis varies fastest, and
+// a *record* is a slice along the first, such as one image of a stack.
+typedef struct pinflow_view {
+    // The first element.
+    const void *data;
+    // The element type.
+    pinflow_dtype dtype;
+    // The number of axes, from 1.
+    uint32_t rank;
+    // The length of each axis.
+    size_t shape[PINFLOW_MAX_RANK];
+    // The bytes between neighbours along each axis, which may be negative. Zero leaves no gap, so
+    // a pitched image needs only `strides[0]`.
+    ptrdiff_t strides[PINFLOW_MAX_RANK];
+    // In the place of `data`, for records that were allocated one by one: the address of each.
+    // The table itself is read only during the call that is given the view.
+    const void *const *records;
+} pinflow_view;
+
+// What a transfer or a longer job did.
+typedef struct pinflow_report {
+    // Set it to `sizeof(pinflow_report)`.
+    size_t struct_size;
+    // How many records it handled. For one transfer, these are elements.
+    size_t records;
+    // The time from its start until this report.
+    double seconds;
+    // Bytes taken from host memory, before conversion.
+    size_t bytes_read;
+    // Bytes delivered to device memory.
+    size_t bytes_uploaded;
+    // Bytes taken from device memory.
+    size_t bytes_downloaded;
+    // Records that a feed's cache served, so that they crossed no link.
+    size_t cache_hits;
+    // The most pinned memory that the process has held so far.
+    size_t peak_pinned_bytes;
+    // The most memory that the device has held so far.
+    size_t peak_device_bytes;
+    // How most bytes went: "staged", "direct", "in-place", "pageable" or "registered".
+    char route[16];
+    // What set the pace: "source", "cpu-copy", "link", "kernel" or "sink".
+    char bottleneck[16];
+    // Why the bytes took that route.
+    char reason[256];
+} pinflow_report;
+
+// Host memory to write, described as in `pinflow_view`. Gaps between elements are left untouched.
+typedef struct pinflow_view_mut {
+    // The first element.
+    void *data;
+    // The element type.
+    pinflow_dtype dtype;
+    // The number of axes, from 1.
+    uint32_t rank;
+    // The length of each axis.
+    size_t shape[PINFLOW_MAX_RANK];
+    // The bytes between neighbours along each axis. Zero leaves no gap.
+    ptrdiff_t strides[PINFLOW_MAX_RANK];
+} pinflow_view_mut;
+
+// What a shared array must be. It gets all of this, or an error that names what is missing.
+typedef struct pinflow_shared_options {
+    // Set it to `sizeof(pinflow_shared_options)`.
+    size_t struct_size;
+    // The elements exist only once. On a card with its own memory, kernels work across the bus.
+    bool zero_copy;
+    // The host finds it at one address for life. It then never grows past its capacity.
+    bool lasting_address;
+    // The host may work at a lasting address whenever no kernel does, without a host view.
+    bool coherent;
+    // The CPU only overwrites and appends, which allows memory that it does not cache.
+    bool host_writes_only;
+    // The elements to make room for at the start.
+    size_t capacity;
+    // Your own memory, which outlives the array, to be its host side and its first contents.
+    void *adopt;
+} pinflow_shared_options;
+
+// What a shared array is.
+typedef struct pinflow_shared_info {
+    // Set it to `sizeof(pinflow_shared_info)`.
+    size_t struct_size;
+    // Where it keeps its elements, in words.
+    char placement[64];
+    // Why, and what was wrong with any better place.
+    char reason[512];
+    // Whether the elements are known to exist only once.
+    bool zero_copy;
+    // Whether the host may use `address` with no host view, after `pinflow_shared_wait`.
+    bool coherent;
+    // The number of elements.
+    size_t len;
+    // How many it can hold without moving.
+    size_t capacity;
+    // Where the host finds the first until then. NULL if the driver may move it.
+    void *address;
+} pinflow_shared_info;
+
+// What a use does with the elements.
+typedef uint32_t pinflow_mode;
+
+// Some elements of a shared array.
+typedef struct pinflow_range {
+    // The position of the first.
+    size_t first;
+    // How many there are.
+    size_t len;
+} pinflow_range;
+
+// One array that the kernels of a submission use. Set `array` or `shared`.
+typedef struct pinflow_use {
+    // An array on the device.
+    struct pinflow_array *array;
+    // A shared array.
+    struct pinflow_shared *shared;
+    // The part of a shared array that the kernels keep to, or NULL for all.
+    const struct pinflow_range *range;
+    // What they do with it.
+    pinflow_mode mode;
+    // Gets the device pointer or `cl_mem` of the whole array, which is NULL if that is empty.
+    void *native;
+} pinflow_use;
+
+// An input of a pipeline or a feed.
+typedef struct pinflow_input {
+    // Its records.
+    struct pinflow_view view;
+    // Its element type on the device, or zero for that of the view.
+    pinflow_dtype dtype;
+} pinflow_input;
+
+// Which records a feed visits.
+typedef uint32_t pinflow_order;
+
+// What a feed gives, and in which order.
+typedef struct pinflow_feed_options {
+    // Set it to `sizeof(pinflow_feed_options)`.
+    size_t struct_size;
+    // One or more inputs with the same number of records, such as images and their labels. Their
+    // memory stays allocated and unchanged until the feed is destroyed. The feed may pin it.
+    const struct pinflow_input *inputs;
+    // How many inputs there are.
+    size_t input_count;
+    // The kind of order.
+    pinflow_order order;
+    // Whether to leave out the last batch of an epoch or a request, if it is short.
+    bool drop_last;
+    // The seed of `PINFLOW_SHUFFLED`.
+    uint64_t seed;
+    // The records of `PINFLOW_LISTED`. The list is copied.
+    const size_t *indices;
+    // How many indices there are.
+    size_t index_count;
+    // The passes through the order: by default one. `SIZE_MAX` never ends.
+    size_t epochs;
+    // The records in a batch: by default one.
+    size_t batch_size;
+    // The batches that are on their way: by default 2 to 16, by their size.
+    size_t prefetch;
+    // The bytes of device memory in which to keep records, so that a later visit crosses no link.
+    size_t cache;
+} pinflow_feed_options;
+
+// One input's or output's part of a chunk, on the device, with no gaps.
+typedef struct pinflow_device_ptr {
+    // The device pointer or `cl_mem`.
+    void *native;
+    // The number of elements.
+    size_t len;
+    // The element type.
+    pinflow_dtype dtype;
+} pinflow_device_ptr;
+
+// One chunk, valid until the step returns. Later releases may add fields at the end.
+typedef struct pinflow_step {
+    // The `cudaStream_t` or `cl_command_queue` to launch on.
+    void *stream;
+    // The same, for a submission of other arrays that the kernels use.
+    const struct pinflow_queue *queue;
+    // The inputs, which the step may change. Pushed frames come first.
+    const struct pinflow_device_ptr *inputs;
+    // How many inputs there are.
+    size_t input_count;
+    // The outputs, which the step overwrites.
+    const struct pinflow_device_ptr *outputs;
+    // How many outputs there are.
+    size_t output_count;
+    // The chunk's number, from zero.
+    size_t index;
+    // The position of its first record.
+    size_t first;
+    // How many records it has. The last chunk may have fewer than the others.
+    size_t records;
+} pinflow_step;
+
+// Enqueues the work for one chunk, and returns 0, or anything else to end the pipeline. It runs on
+// the thread that called pinflow, once a chunk and in order. It must not throw or `longjmp`.
+typedef int (*pinflow_step_fn)(const struct pinflow_step *step, void *user);
+
+// An output of a pipeline.
+typedef struct pinflow_output {
+    // Where its records go.
+    struct pinflow_view_mut view;
+    // Its element type on the device, or zero for that of the view.
+    pinflow_dtype dtype;
+} pinflow_output;
+
+// A pipeline. All inputs and outputs have the same number of records, and no output overlaps
+// another or an input.
+typedef struct pinflow_pipeline_options {
+    // Set it to `sizeof(pinflow_pipeline_options)`.
+    size_t struct_size;
+    // The step.
+    pinflow_step_fn step;
+    // Passed on to the step.
+    void *user;
+    // What goes to the device.
+    const struct pinflow_input *inputs;
+    // How many inputs there are.
+    size_t input_count;
+    // What comes back.
+    const struct pinflow_output *outputs;
+    // How many outputs there are.
+    size_t output_count;
+    // The records in a chunk. By default, some megabytes of them.
+    size_t chunk;
+    // The step's queue. By default, a new one.
+    const struct pinflow_queue *queue;
+} pinflow_pipeline_options;
+
+// Status: the call succeeded.
+#define PINFLOW_OK 0
+
+// Status: an argument is wrong. It is null, or has the wrong type, size or device.
+#define PINFLOW_INVALID_INPUT 1
+
+// Status: an index or a range lies past the end.
+#define PINFLOW_OUT_OF_RANGE 2
+
+// Status: the driver or the device is not there.
+#define PINFLOW_UNAVAILABLE 3
+
+// Status: the device, or this release, cannot do that.
+#define PINFLOW_UNSUPPORTED 4
+
+// Status: a budget, the device or the host has no room.
+#define PINFLOW_OUT_OF_MEMORY 5
+
+// Status: a driver call failed, and the device can still be used.
+#define PINFLOW_DRIVER 6
+
+// Status: the device cannot be used any more in this process.
+#define PINFLOW_DEVICE_LOST 7
+
+// Status: a write failed, so the elements have no value until they are overwritten.
+#define PINFLOW_POISONED 8
+
+// Status: the job was stopped before it finished.
+#define PINFLOW_CANCELLED 9
+
+// Status: your step reported a failure.
+#define PINFLOW_CALLBACK 10
+
+// Status: a host view, an open submission, a transfer or another thread has the handle.
+#define PINFLOW_BUSY 11
+
+// Status: a fault in pinflow itself.
+#define PINFLOW_INTERNAL 12
+
+// Element type: `uint8_t`. It also serves for `bool`, 8-bit floats and the bytes of any struct.
+#define PINFLOW_U8 1
+
+// Element type: `int8_t`.
+#define PINFLOW_I8 2
+
+// Element type: `uint16_t`.
+#define PINFLOW_U16 3
+
+// Element type: `int16_t`.
+#define PINFLOW_I16 4
+
+// Element type: `uint32_t`.
+#define PINFLOW_U32 5
+
+// Element type: `int32_t`.
+#define PINFLOW_I32 6
+
+// Element type: `uint64_t`.
+#define PINFLOW_U64 7
+
+// Element type: `int64_t`.
+#define PINFLOW_I64 8
+
+// Element type: IEEE half precision.
+#define PINFLOW_F16 9
+
+// Element type: bfloat16.
+#define PINFLOW_BF16 10
+
+// Element type: `float`.
+#define PINFLOW_F32 11
+
+// Element type: `double`.
+#define PINFLOW_F64 12
+
+// Element type: a complex number of two `float`s.
+#define PINFLOW_C64 13
+
+// Element type: a complex number of two `double`s.
+#define PINFLOW_C128 14
+
+// Mode: only reads them.
+#define PINFLOW_READ 1
+
+// Mode: changes some of them, or reads them too.
+#define PINFLOW_WRITE 2
+
+// Mode: replaces every one, so the old ones never move, and a failed write does not matter.
+#define PINFLOW_OVERWRITE 3
+
+// Order: every record, first to last.
+#define PINFLOW_SEQUENTIAL 0
+
+// Order: every record once, in another order each epoch, which depends only on `seed`.
+#define PINFLOW_SHUFFLED 1
+
+// Order: exactly `indices`, which may repeat.
+#define PINFLOW_LISTED 2
+
+// Order: those that `pinflow_feed_request` asks for while the feed runs.
+#define PINFLOW_REQUESTED 3
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// Why this thread's last failed call failed, in UTF-8. Never NULL, and valid until the next does.
+const char *pinflow_error_message(void);
+
+// The library's release, such as "0.1.0".
+const char *pinflow_version(void);
+
+// Opens the device called `name`: "auto", "cuda[:N]", "opencl[:N]" or "host". NULL takes the name
+// from `PINFLOW_DEVICE`, or else is "auto". `options` may be NULL.
+//
+// A CUDA device works in the primary context, as the CUDA runtime does, so the runtime's streams,
+// events and pointers can be borrowed.
+pinflow_status pinflow_device_open(const char *name,
+                                   const struct pinflow_device_options *options,
+                                   struct pinflow_device **out);
+
+// Works in your `CUcontext`, which outlives the device's closing. `options` may be NULL.
+pinflow_status pinflow_device_borrow_cuda(void *context,
+                                          const struct pinflow_device_options *options,
+                                          struct pinflow_device **out);
+
+// Works on one `cl_device_id` of your `cl_context`, which it retains. `options` may be NULL.
+pinflow_status pinflow_device_borrow_opencl(void *context,
+                                            void *device_id,
+                                            const struct pinflow_device_options *options,
+                                            struct pinflow_device **out);
+
+// Makes another handle to the same opening.
+pinflow_status pinflow_device_clone(const struct pinflow_device *device,
+                                    struct pinflow_device **out);
+
+// Describes the device.
+pinflow_status pinflow_device_get_info(const struct pinflow_device *device,
+                                       struct pinflow_device_info *info);
+
+// Frees the device and pinned memory that is kept for reuse. On CUDA this waits for the whole GPU.
+pinflow_status pinflow_device_trim(const struct pinflow_device *device);
+
+// Destroys the handle. Closing the device waits for the work that still uses its memory.
+void pinflow_device_destroy(struct pinflow_device *device);
+
+// Limits the bytes that pinflow pins in this process. The default is a quarter of its memory.
+pinflow_status pinflow_set_pinned_budget(size_t bytes);
+
+// Makes a queue that orders itself against no other, not even CUDA's default stream.
+pinflow_status pinflow_queue_create(const struct pinflow_device *device,
+                                    struct pinflow_queue **out);
+
+// Wraps your `cudaStream_t` (NULL is the default stream) or in-order `cl_command_queue`, which
+// outlives the result, and the submissions and pipelines that use it.
+pinflow_status pinflow_queue_borrow(const struct pinflow_device *device,
+                                    void *native,
+                                    struct pinflow_queue **out);
+
+// The `cudaStream_t` or `cl_command_queue` to launch on. NULL for NULL.
+void *pinflow_queue_native(const struct pinflow_queue *queue);
+
+// Waits until all work in the queue is done.
+pinflow_status pinflow_queue_wait(const struct pinflow_queue *queue);
+
+// Makes an event behind all work that is in the queue now.
+pinflow_status pinflow_queue_record(const struct pinflow_queue *queue, struct pinflow_event **out);
+
+// Holds back later work in the queue until `event` is done. The event may be destroyed at once.
+pinflow_status pinflow_queue_wait_for(const struct pinflow_queue *queue,
+                                      const struct pinflow_event *event);
+
+// Destroys the handle without waiting. Queued work still runs.
+void pinflow_queue_destroy(struct pinflow_queue *queue);
+
+// Wraps your `cl_event`, or your recorded `cudaEvent_t`. It outlives the result, and is not
+// recorded again meanwhile.
+pinflow_status pinflow_event_borrow(const struct pinflow_device *device,
+                                    void *native,
+                                    struct pinflow_event **out);
+
+// The `cudaEvent_t` or `cl_event`, valid while `event` is. NULL for NULL, and if the driver had no
+// event to give, in which case `pinflow_queue_record` has waited for the work.
+void *pinflow_event_native(const struct pinflow_event *event);
+
+// Waits until the event is done.
+pinflow_status pinflow_event_wait(const struct pinflow_event *event);
+
+// Destroys the handle without waiting.
+void pinflow_event_destroy(struct pinflow_event *event);
+
+// Makes an array of `len` elements of unspecified value, to be overwritten.
+pinflow_status pinflow_array_create(const struct pinflow_device *device,
+                                    pinflow_dtype dtype,
+                                    size_t len,
+                                    struct pinflow_array **out);
+
+// Wraps your CUDA device pointer or `cl_mem`, which outlives the result.
+//
+// If work on it is still queued, make its first use a submission that writes it on that queue.
+pinflow_status pinflow_array_borrow(const struct pinflow_device *device,
+                                    void *native,
+                                    pinflow_dtype dtype,
+                                    size_t len,
+                                    struct pinflow_array **out);
+
+// Replaces the contents by those of `from`, which has as many elements, converting them to the
+// array's type. That memory is free to change when the call returns. `report` may be NULL.
+pinflow_status pinflow_array_upload(struct pinflow_array *array,
+                                    const struct pinflow_view *from,
+                                    struct pinflow_report *report);
+
+// Like `pinflow_array_upload`, to a part of the array that starts at element `first`.
+//
+// Unless `pitch` is zero, the rows of `from` (its last axis) start that many elements apart in
+// the array, and the gaps are left untouched.
+pinflow_status pinflow_array_upload_at(struct pinflow_array *array,
+                                       size_t first,
+                                       size_t pitch,
+                                       const struct pinflow_view *from,
+                                       struct pinflow_report *report);
+
+// Copies the contents, once their last write is done, to `to`, which has as many elements,
+// converting them to its type. They are there when the call returns. `report` may be NULL.
+pinflow_status pinflow_array_download(const struct pinflow_array *array,
+                                      const struct pinflow_view_mut *to,
+                                      struct pinflow_report *report);
+
+// Like `pinflow_array_download`, from a part of the array as in `pinflow_array_upload_at`.
+pinflow_status pinflow_array_download_at(const struct pinflow_array *array,
+                                         size_t first,
+                                         size_t pitch,
+                                         const struct pinflow_view_mut *to,
+                                         struct pinflow_report *report);
+
+// Waits for every transfer and kernel that uses the array. Only timing needs it.
+pinflow_status pinflow_array_wait(const struct pinflow_array *array);
+
+// Destroys the handle, even while work on the array is queued. For a borrowed array it waits for
+// that work, so the memory may be freed next.
+void pinflow_array_destroy(struct pinflow_array *array);
+
+// Makes `len` zeros in page-locked memory, aligned to 64 bytes or more. It counts against the
+// pinned budget. `pinflow_pinned_wait` gives its address.
+pinflow_status pinflow_pinned_create(const struct pinflow_device *device,
+                                     pinflow_dtype dtype,
+                                     size_t len,
+                                     struct pinflow_pinned **out);
+
+// Starts to replace the array's contents by those of `from`, and returns at once. The array can
+// be used right away. The memory of `from` is the transfer's until `pinflow_pinned_wait`.
+pinflow_status pinflow_array_start_upload(struct pinflow_array *array, struct pinflow_pinned *from);
+
+// Starts to copy the array's contents to `to` after their last write, and returns at once. The
+// memory of `to` is the transfer's until `pinflow_pinned_wait`.
+pinflow_status pinflow_array_start_download(const struct pinflow_array *array,
+                                            struct pinflow_pinned *to);
+
+// Tells whether `pinflow_pinned_wait` would return at once.
+pinflow_status pinflow_pinned_is_done(const struct pinflow_pinned *pinned, bool *done);
+
+// Waits for the buffer's transfer, if it has one, and gives its address, which never changes.
+// The memory is yours until the next transfer starts. A transfer's failure is returned once.
+pinflow_status pinflow_pinned_wait(struct pinflow_pinned *pinned, void **data);
+
+// Destroys the handle without waiting. A transfer goes on, and the memory is reused after it.
+void pinflow_pinned_destroy(struct pinflow_pinned *pinned);
+
+// Page-locks `bytes` of your writable memory where they are, as far as the pinned budget and the
+// driver allow; OpenCL cannot. It pays for memory that crosses the link many times.
+pinflow_status pinflow_registered_create(const struct pinflow_device *device,
+                                         void *data,
+                                         size_t bytes,
+                                         struct pinflow_registered **out);
+
+// Whether all of the memory is really page-locked. Transfers give the same results either way.
+bool pinflow_registered_is_pinned(const struct pinflow_registered *registered);
+
+// Unregisters the memory, which on CUDA waits for the whole GPU. Call it before you free the
+// memory, and after the feeds and pipelines that use that have ended.
+void pinflow_registered_destroy(struct pinflow_registered *registered);
+
+// Makes a shared array of `len` zeroed elements of `element_size` bytes, aligned to 64 bytes or
+// more, in the place that suits the device best. `options` may be NULL.
+pinflow_status pinflow_shared_create(const struct pinflow_device *device,
+                                     size_t element_size,
+                                     size_t len,
+                                     const struct pinflow_shared_options *options,
+                                     struct pinflow_shared **out);
+
+// Describes the shared array, even while it has a host view.
+pinflow_status pinflow_shared_get_info(const struct pinflow_shared *shared,
+                                       struct pinflow_shared_info *info);
+
+// Gives the CPU `range`, or with NULL all elements, once the kernels and moves that it conflicts
+// with are done. `data` gets the address of the range's first element, valid while the view lives.
+pinflow_status pinflow_shared_host(struct pinflow_shared *shared,
+                                   pinflow_mode mode,
+                                   const struct pinflow_range *range,
+                                   void **data,
+                                   struct pinflow_host_view **out);
+
+// Ends the CPU's turn.
+void pinflow_host_view_destroy(struct pinflow_host_view *view);
+
+// Appends a copy of `len` elements. The room at least doubles if the array has to move.
+pinflow_status pinflow_shared_extend(struct pinflow_shared *shared, const void *values, size_t len);
+
+// Makes it `len` elements long. New ones are zeroed.
+pinflow_status pinflow_shared_resize(struct pinflow_shared *shared, size_t len);
+
+// Makes room for `capacity` elements in all.
+pinflow_status pinflow_shared_reserve(struct pinflow_shared *shared, size_t capacity);
+
+// Starts what reading `range` (NULL for all) on the host will need, behind the kernels that write
+// it, and returns.
+pinflow_status pinflow_shared_prefetch_to_host(struct pinflow_shared *shared,
+                                               const struct pinflow_range *range);
+
+// Starts what reading `range` (NULL for all) on the device will need, and returns.
+pinflow_status pinflow_shared_prefetch_to_device(struct pinflow_shared *shared,
+                                                 const struct pinflow_range *range);
+
+// Waits for every kernel and transfer that uses the array.
+pinflow_status pinflow_shared_wait(const struct pinflow_shared *shared);
+
+// Destroys the handle, and waits for any kernel that works in the host's memory. A host view or an
+// open submission keeps the array until it ends.
+void pinflow_shared_destroy(struct pinflow_shared *shared);
+
+// Orders `queue` behind the earlier uses of `count` arrays, and fills in each use's `native`.
+//
+// Launch your kernels on that queue, and then end the submission. The pointers are for those
+// launches only. Until the end, a call that conflicts with a use fails with `PINFLOW_BUSY`.
+pinflow_status pinflow_submission_begin(const struct pinflow_queue *queue,
+                                        struct pinflow_use *uses,
+                                        size_t count,
+                                        struct pinflow_submission **out);
+
+// Makes the arrays' later uses follow what you have launched, and destroys the handle, whatever
+// the result. It does not wait.
+//
+// Pass false for `launched` if a launch failed. What it was to write is then `PINFLOW_POISONED`
+// until it is overwritten, so that nobody takes it for a result.
+pinflow_status pinflow_submission_end(struct pinflow_submission *submission, bool launched);
+
+// Checks the order, takes the cache's memory, and sets the first batches on their way.
+pinflow_status pinflow_feed_start(const struct pinflow_device *device,
+                                  const struct pinflow_feed_options *options,
+                                  struct pinflow_feed **out);
+
+// Gives the next batch, as a new array for each of the feed's `count` inputs. They are yours to
+// keep, change, or destroy right after a launch.
+//
+// `records` gets the batch's true length. When none is left it is zero, and the arrays are NULL.
+// `indices`, unless NULL, gets the list of its records, valid until the next call.
+pinflow_status pinflow_feed_next(struct pinflow_feed *feed,
+                                 struct pinflow_array **arrays,
+                                 size_t count,
+                                 size_t *records,
+                                 const size_t **indices);
+
+// Asks a feed of `PINFLOW_REQUESTED` for these records next, and sets them on their way. A bad
+// index refuses the whole request.
+pinflow_status pinflow_feed_request(struct pinflow_feed *feed, const size_t *indices, size_t count);
+
+// Tells what the feed has done so far. The bytes include those of batches on their way.
+pinflow_status pinflow_feed_report(const struct pinflow_feed *feed, struct pinflow_report *report);
+
+// Cancels what is on its way, and returns once the inputs' memory is unpinned and no longer read.
+void pinflow_feed_destroy(struct pinflow_feed *feed);
+
+// Runs the step on every chunk, with uploads, kernels and downloads overlapped, in bounded
+// memory. It returns when the outputs are complete. `report` may be NULL.
+pinflow_status pinflow_pipeline_run(const struct pinflow_device *device,
+                                    const struct pinflow_pipeline_options *options,
+                                    struct pinflow_report *report);
+
+// Starts a pipeline whose first input is pushed: frames of `len` elements, which are `dtype` on
+// the device. The memory of any other inputs and outputs is its own until it is finished or
+// destroyed.
+pinflow_status pinflow_pipeline_start(const struct pinflow_device *device,
+                                      const struct pinflow_pipeline_options *options,
+                                      pinflow_dtype dtype,
+                                      size_t len,
+                                      struct pinflow_frames **out);
+
+// Sends one frame, converting it on the way, and runs the step if that fills a chunk. The frame's
+// memory is free to change when the call returns.
+//
+// A frame of the wrong size is refused, and the pipeline goes on. A failed step ends it.
+pinflow_status pinflow_frames_push(struct pinflow_frames *frames, const struct pinflow_view *frame);
+
+// Runs the step on the frames that are left, and waits for its work and the outputs. The handle
+// must still be destroyed. `report` may be NULL.
+pinflow_status pinflow_frames_finish(struct pinflow_frames *frames, struct pinflow_report *report);
+
+// Cancels what is not yet done, and returns once your memory is no longer used.
+void pinflow_frames_destroy(struct pinflow_frames *frames);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* PINFLOW_H */

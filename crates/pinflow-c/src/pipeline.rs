@@ -1,0 +1,237 @@
+//! Pipelines. Each call of the caller's step is one submission of the chunk's arrays.
+
+use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
+
+use pinflow::{Array, DevicePtr, Error, ErrorKind, Frames, Layout, Pipeline, Step};
+
+use crate::arguments::{Versioned, chosen, create, read_options, required, write_result};
+use crate::device::pinflow_device;
+use crate::guarded::{Guarded, Writer};
+use crate::queue::pinflow_queue;
+use crate::report::pinflow_report;
+use crate::status::{Failure, Result, call, destroy, pinflow_status, watching};
+use crate::view::{decode, destinations, encode, sources};
+use crate::view::{pinflow_dtype, pinflow_input, pinflow_output, pinflow_view};
+
+/// One input's or output's part of a chunk, on the device, with no gaps.
+#[repr(C)]
+pub struct pinflow_device_ptr {
+    /// The device pointer or `cl_mem`.
+    pub native: *mut c_void,
+    /// The number of elements.
+    pub len: usize,
+    /// The element type.
+    pub dtype: pinflow_dtype,
+}
+
+/// One chunk, valid until the step returns. Later releases may add fields at the end.
+#[repr(C)]
+pub struct pinflow_step {
+    /// The `cudaStream_t` or `cl_command_queue` to launch on.
+    pub stream: *mut c_void,
+    /// The same, for a submission of other arrays that the kernels use.
+    pub queue: *const pinflow_queue,
+    /// The inputs, which the step may change. Pushed frames come first.
+    pub inputs: *const pinflow_device_ptr,
+    /// How many inputs there are.
+    pub input_count: usize,
+    /// The outputs, which the step overwrites.
+    pub outputs: *const pinflow_device_ptr,
+    /// How many outputs there are.
+    pub output_count: usize,
+    /// The chunk's number, from zero.
+    pub index: usize,
+    /// The position of its first record.
+    pub first: usize,
+    /// How many records it has. The last chunk may have fewer than the others.
+    pub records: usize,
+}
+
+/// Enqueues the work for one chunk, and returns 0, or anything else to end the pipeline. It runs on
+/// the thread that called pinflow, once a chunk and in order. It must not throw or `longjmp`.
+pub type pinflow_step_fn =
+    Option<unsafe extern "C" fn(step: *const pinflow_step, user: *mut c_void) -> c_int>;
+
+/// A pipeline. All inputs and outputs have the same number of records, and no output overlaps
+/// another or an input.
+#[repr(C)]
+pub struct pinflow_pipeline_options {
+    /// Set it to `sizeof(pinflow_pipeline_options)`.
+    pub struct_size: usize,
+    /// The step.
+    pub step: pinflow_step_fn,
+    /// Passed on to the step.
+    pub user: *mut c_void,
+    /// What goes to the device.
+    pub inputs: *const pinflow_input,
+    /// How many inputs there are.
+    pub input_count: usize,
+    /// What comes back.
+    pub outputs: *const pinflow_output,
+    /// How many outputs there are.
+    pub output_count: usize,
+    /// The records in a chunk. By default, some megabytes of them.
+    pub chunk: usize,
+    /// The step's queue. By default, a new one.
+    pub queue: *const pinflow_queue,
+}
+
+// SAFETY: it holds only numbers and nullable pointers, of eight bytes each.
+unsafe impl Versioned for pinflow_pipeline_options {
+    const NAME: &str = "pinflow_pipeline_options";
+    const FIRST_SIZE: usize = 72;
+}
+
+/// A pipeline that is given its frames one at a time.
+pub struct pinflow_frames(Guarded<Option<Frames<'static>>>);
+
+struct Callback {
+    step: unsafe extern "C" fn(*const pinflow_step, *mut c_void) -> c_int,
+    user: *mut c_void,
+}
+
+impl Callback {
+    fn run(&self, step: Step<'_>) -> Result<(), Error> {
+        let Step { queue, inputs, outputs, index, records, .. } = step;
+        let inputs: Vec<_> = inputs.iter_mut().map(Array::write).collect();
+        let outputs: Vec<_> = outputs.iter_mut().map(Array::overwrite).collect();
+        queue.submit((inputs, outputs), |stream, (inputs, outputs)| {
+            let (inputs, outputs) = (describe(&inputs), describe(&outputs));
+            let queue = pinflow_queue { queue: queue.clone(), native: stream.native() };
+            let chunk = pinflow_step {
+                stream: queue.native,
+                queue: &queue,
+                inputs: inputs.as_ptr(),
+                input_count: inputs.len(),
+                outputs: outputs.as_ptr(),
+                output_count: outputs.len(),
+                index,
+                first: records.start,
+                records: records.len(),
+            };
+            // SAFETY: the caller vouches for its function, and `chunk` outlives the call.
+            let (code, cause) = watching(|| unsafe { (self.step)(&chunk, self.user) });
+            if code == 0 {
+                return Ok(());
+            }
+            let cause = cause.map(|cause| format!(", after a call had failed: {cause}"));
+            let message =
+                format!("the step returned {code} for chunk {index}{}", cause.unwrap_or_default());
+            Err(Error::new(ErrorKind::Callback, message))
+        })
+    }
+}
+
+fn describe(arrays: &[DevicePtr<'_>]) -> Vec<pinflow_device_ptr> {
+    let describe = |array: &DevicePtr<'_>| pinflow_device_ptr {
+        native: array.native(),
+        len: array.len(),
+        dtype: encode(array.layout().dtype()),
+    };
+    arrays.iter().map(describe).collect()
+}
+
+/// # Safety
+/// The options are as documented, and the memory that they name outlives the pipeline's end.
+unsafe fn build(
+    device: Option<&pinflow_device>,
+    options: *const pinflow_pipeline_options,
+) -> Result<(Pipeline<'static>, Callback)> {
+    let mut pipeline = required(device, "device")?.0.pipeline();
+    // SAFETY: the caller's promise is passed on.
+    unsafe {
+        let options = read_options(options)?;
+        let callback = Callback { step: required(options.step, "step")?, user: options.user };
+        for (source, dtype) in sources(options.inputs, options.input_count)? {
+            pipeline = pipeline.input_as(source, dtype);
+        }
+        for (destination, dtype) in destinations(options.outputs, options.output_count)? {
+            pipeline = pipeline.output_as(destination, dtype);
+        }
+        if let Some(queue) = options.queue.as_ref() {
+            pipeline = pipeline.queue(&queue.queue);
+        }
+        Ok((chosen(options.chunk).into_iter().fold(pipeline, Pipeline::chunk), callback))
+    }
+}
+
+fn finished() -> Failure {
+    Failure::invalid("the pipeline has already been finished")
+}
+
+/// Runs the step on every chunk, with uploads, kernels and downloads overlapped, in bounded
+/// memory. It returns when the outputs are complete. `report` may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pinflow_pipeline_run(
+    device: Option<&pinflow_device>,
+    options: *const pinflow_pipeline_options,
+    report: *mut pinflow_report,
+) -> pinflow_status {
+    // SAFETY: the caller vouches for the report, and for the memory during the call.
+    call(|| unsafe {
+        let (pipeline, callback) = build(device, options)?;
+        write_result(report, || Ok(pipeline.run(|step| callback.run(step))?.into()))
+    })
+}
+
+/// Starts a pipeline whose first input is pushed: frames of `len` elements, which are `dtype` on
+/// the device. The memory of any other inputs and outputs is its own until it is finished or
+/// destroyed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pinflow_pipeline_start(
+    device: Option<&pinflow_device>,
+    options: *const pinflow_pipeline_options,
+    dtype: pinflow_dtype,
+    len: usize,
+    out: Option<&mut MaybeUninit<*mut pinflow_frames>>,
+) -> pinflow_status {
+    create(out, || {
+        // SAFETY: the caller keeps the memory until it has finished or destroyed the result.
+        let (pipeline, callback) = unsafe { build(device, options) }?;
+        let frame = Layout::new(decode(dtype)?, &[len])?;
+        let frames = pipeline.start(frame, move |step| callback.run(step))?;
+        Ok(pinflow_frames(Guarded::new("pipeline", Some(frames))))
+    })
+}
+
+/// Sends one frame, converting it on the way, and runs the step if that fills a chunk. The frame's
+/// memory is free to change when the call returns.
+///
+/// A frame of the wrong size is refused, and the pipeline goes on. A failed step ends it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pinflow_frames_push(
+    frames: *mut pinflow_frames,
+    frame: Option<&pinflow_view>,
+) -> pinflow_status {
+    // SAFETY: the handle is null or live.
+    let frames = unsafe { frames.as_ref() };
+    call(|| {
+        let mut frames = required(frames, "frames")?.0.write(Writer::Call)?;
+        // SAFETY: the caller vouches for the memory during the call.
+        let frame = unsafe { required(frame, "frame")?.source() }?;
+        Ok(frames.as_mut().ok_or_else(finished)?.push(frame)?)
+    })
+}
+
+/// Runs the step on the frames that are left, and waits for its work and the outputs. The handle
+/// must still be destroyed. `report` may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pinflow_frames_finish(
+    frames: *mut pinflow_frames,
+    report: *mut pinflow_report,
+) -> pinflow_status {
+    // SAFETY: the handle is null or live.
+    let frames = unsafe { frames.as_ref() };
+    call(|| {
+        let mut frames = required(frames, "frames")?.0.write(Writer::Call)?;
+        // SAFETY: the caller vouches for the report.
+        unsafe { write_result(report, || Ok(frames.take().ok_or_else(finished)?.finish()?.into())) }
+    })
+}
+
+/// Cancels what is not yet done, and returns once your memory is no longer used.
+#[unsafe(no_mangle)]
+pub extern "C" fn pinflow_frames_destroy(frames: Option<Box<pinflow_frames>>) {
+    destroy(frames);
+}

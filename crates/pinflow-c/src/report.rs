@@ -1,0 +1,61 @@
+//! What a job did, as a C struct.
+
+use std::ffi::c_char;
+
+use pinflow::Report;
+
+use crate::arguments::{Versioned, text};
+
+/// What a transfer or a longer job did.
+#[repr(C)]
+pub struct pinflow_report {
+    /// Set it to `sizeof(pinflow_report)`.
+    pub struct_size: usize,
+    /// How many records it handled. For one transfer, these are elements.
+    pub records: usize,
+    /// The time from its start until this report.
+    pub seconds: f64,
+    /// Bytes taken from host memory, before conversion.
+    pub bytes_read: usize,
+    /// Bytes delivered to device memory.
+    pub bytes_uploaded: usize,
+    /// Bytes taken from device memory.
+    pub bytes_downloaded: usize,
+    /// Records that a feed's cache served, so that they crossed no link.
+    pub cache_hits: usize,
+    /// The most pinned memory that the process has held so far.
+    pub peak_pinned_bytes: usize,
+    /// The most memory that the device has held so far.
+    pub peak_device_bytes: usize,
+    /// How most bytes went: "staged", "direct", "in-place", "pageable" or "registered".
+    pub route: [c_char; 16],
+    /// What set the pace: "source", "cpu-copy", "link", "kernel" or "sink".
+    pub bottleneck: [c_char; 16],
+    /// Why the bytes took that route.
+    pub reason: [c_char; 256],
+}
+
+// SAFETY: it holds only numbers, and its size is a sum of multiples of eight.
+unsafe impl Versioned for pinflow_report {
+    const NAME: &str = "pinflow_report";
+    const FIRST_SIZE: usize = 360;
+}
+
+impl From<Report> for pinflow_report {
+    fn from(report: Report) -> Self {
+        Self {
+            struct_size: 0,
+            records: report.records,
+            seconds: report.elapsed.as_secs_f64(),
+            bytes_read: report.bytes_read,
+            bytes_uploaded: report.bytes_uploaded,
+            bytes_downloaded: report.bytes_downloaded,
+            cache_hits: report.cache_hits,
+            peak_pinned_bytes: report.peak_pinned_bytes,
+            peak_device_bytes: report.peak_device_bytes,
+            route: text(&report.route.to_string()),
+            bottleneck: text(&report.bottleneck.to_string()),
+            reason: text(report.reason),
+        }
+    }
+}

@@ -1,0 +1,133 @@
+// Pipelines and feeds.
+#pragma once
+
+#include "harness.hpp"
+
+TEST(a_step_gets_each_chunk_with_its_index_and_true_length) {
+    constexpr size_t records = 1003, width = 500, chunk = 100;
+    const Values first = pattern(records * width, 1), second = pattern(records * width, 2);
+    const std::vector<double> doubles(second.begin(), second.end());
+    std::vector<uint64_t> output(first.size());
+    auto total = upload(Values(width));
+    size_t steps = 0;
+    const auto step = [&](const pinflow::Step &next) {
+        const auto x = next.input<uint32_t>(0), y = next.input<uint32_t>(1);
+        CHECK(next.index() == steps && next.first() == steps * chunk);
+        CHECK(next.records() == (++steps == 11 ? 3 : chunk) && x.size() == next.records() * width);
+        CHECK(native(next.stream()) == program.queue);
+        FAILS(PINFLOW_INVALID_INPUT, "another element type", next.output<uint64_t>());
+        FAILS(PINFLOW_OUT_OF_RANGE, "no input 2", next.input<uint32_t>(2));
+        adding()(next.stream(), x, y);
+        program.copy(program.queue, native(y), native(next.output<uint32_t>()), y.size());
+        next.submit(total.write(), [&](auto stream, auto to) { adding()(stream, x, to); });
+    };
+    const auto report = pinflow::Pipeline(gpu)
+                            .input(pinflow::View(first).shaped({records, width}))
+                            .input_as<uint32_t>(pinflow::View(doubles).shaped({records, width}))
+                            .output_as<uint32_t>(pinflow::ViewMut(output).shaped({records, width}))
+                            .chunk(chunk)
+                            .queue(queue)
+                            .run(step);
+    Values expected(width);
+    for (size_t i = 0; i < steps * width; ++i) {
+        expected[i % width] += first[i / width * chunk * width + i % width];
+    }
+    CHECK(steps == 11 && report.records == records && download(total) == expected);
+    CHECK(std::equal(output.begin(), output.end(), sum(first, second).begin()));
+}
+
+TEST(an_exception_in_a_step_reaches_the_caller_once_the_transfers_have_stopped) {
+    size_t fail_at = 5;
+    const auto step = [&](const pinflow::Step &next) {
+        if (next.index() == fail_at) throw Mistake();
+        const auto x = next.input<uint32_t>(), y = next.output<uint32_t>();
+        program.copy(native(next.stream()), native(x), native(y), x.size());
+    };
+    // Unwinding frees the vectors, so a transfer that went on would use freed memory.
+    const auto copy = [&] {
+        const Values input = pattern(large, 1);
+        Values output(large);
+        pinflow::Pipeline(gpu).input(input).output(output).chunk(100'000).run(step);
+        CHECK(output == input);
+    };
+    CHECK(throws_mistake(copy));
+    fail_at = SIZE_MAX;
+    copy();
+}
+
+TEST(pushed_frames_may_be_refilled_at_once_and_a_wrong_one_is_only_refused) {
+    constexpr size_t count = 10, size = 20'000;
+    Values output(count * size), expected, frame;
+    auto frames = pinflow::Pipeline(gpu)
+                      .output(pinflow::ViewMut(output).shaped({count, size}))
+                      .chunk(4)
+                      .start<uint32_t>(size, [&](const pinflow::Step &next) {
+                          program.copy(native(next.stream()), native(next.input<uint32_t>()),
+                                       native(next.output<uint32_t>()), next.records() * size);
+                      });
+    for (uint32_t i = 0; i < count; ++i) {
+        frame = pattern(size, i);
+        FAILS(PINFLOW_INVALID_INPUT, "the frame is", frames.push({frame.data(), {size - 1}}));
+        frames.push(frame);
+        expected.insert(expected.end(), frame.begin(), frame.end());
+    }
+    CHECK(frames.finish().records == count && output == expected);
+}
+
+TEST(an_exception_in_a_pushed_step_ends_the_pipeline) {
+    const Values frame(100);
+    auto frames =
+        pinflow::Pipeline(gpu).chunk(1).start<float>(100, [](auto &) { throw Mistake(); });
+    CHECK(throws_mistake([&] { frames.push(frame); }));
+    FAILS(PINFLOW_CALLBACK, "chunk 0", frames.push(frame));
+    FAILS(PINFLOW_CALLBACK, "chunk 0", frames.finish());
+}
+
+TEST(a_range_for_gets_every_record_each_epoch_with_its_label) {
+    constexpr size_t count = 10, size = 3000;
+    std::vector<Values> images;
+    std::vector<const uint32_t *> table;
+    std::vector<uint8_t> labels;
+    for (uint32_t i = 0; i < count; ++i) {
+        table.push_back(images.emplace_back(pattern(size, i)).data());
+        labels.push_back(uint8_t(i + 100));
+    }
+    pinflow::FeedOptions options;
+    options.order = pinflow::Order::shuffled(1);
+    options.epochs = 3;
+    options.batch_size = 4;
+    options.cache = 1 << 20;
+    const auto stack = pinflow::View::of_records(table.data(), {count, size});
+    pinflow::Feed<uint32_t, uint32_t> feed(gpu, stack, labels, options);
+    std::vector<size_t> visits;
+    for (const auto &batch : feed) {
+        Values pixels, names;
+        for (const size_t index : batch.indices) {
+            pixels.insert(pixels.end(), images[index].begin(), images[index].end());
+            names.push_back(labels[index]);
+            visits.push_back(index);
+        }
+        CHECK(download(batch.get()) == pixels && download(batch.get<1>()) == names);
+    }
+    CHECK(visits.size() == 30 && !std::is_sorted(visits.begin(), visits.begin() + count));
+    for (size_t i = 0; i < count; ++i) CHECK(std::count(visits.begin(), visits.end(), i) == 3);
+    CHECK(feed.report().cache_hits == 20);
+}
+
+TEST(a_feed_gives_what_is_requested_and_its_batches_outlive_it_and_its_input) {
+    std::vector<pinflow::Batch<uint32_t>> kept;
+    {
+        const Values values{10, 11, 12};
+        pinflow::FeedOptions options;
+        options.order = pinflow::Order::requested();
+        options.batch_size = 2;
+        pinflow::Feed<uint32_t> feed(gpu, values, options);
+        CHECK(!feed.next());
+        FAILS(PINFLOW_OUT_OF_RANGE, "3", feed.request({0, 3}));
+        feed.request({2, 2, 0});
+        for (auto &batch : feed) kept.push_back(std::move(batch));
+        feed.request({1, 1, 1});
+    }
+    CHECK(kept.size() == 2 && download(kept[0].get()) == Values{12, 12});
+    CHECK(download(kept[1].get()) == Values{10});
+}
