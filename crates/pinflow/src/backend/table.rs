@@ -4,21 +4,21 @@
 //! header. A library is never unloaded: drivers leave threads and exit handlers behind.
 
 use std::ffi::{OsStr, c_void};
+use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
 /// Finds an exported function by name.
 pub(super) type Lookup<'a> = &'a dyn Fn(&str) -> Option<NonNull<c_void>>;
 
 /// A shared library that stays loaded for the life of the process.
-#[derive(Clone, Copy)]
-pub(super) struct Library(&'static libloading::Library);
+pub(super) struct Library(ManuallyDrop<libloading::Library>);
 
 impl Library {
     /// Loads a vendor's library by name or path. The error is the loader's own text.
     pub fn open(name: impl AsRef<OsStr>) -> Result<Self, String> {
         // SAFETY: callers name only GPU vendors' libraries, which are made to be loaded this way.
         let library = unsafe { libloading::Library::new(name) };
-        library.map(|library| Self(Box::leak(Box::new(library)))).map_err(|error| error.to_string())
+        library.map(|library| Self(ManuallyDrop::new(library))).map_err(|error| error.to_string())
     }
 
     /// The first of `names` that loads. The error is that of the first, which is the usual one.
@@ -33,7 +33,7 @@ impl Library {
         Err(first_error.unwrap_or_else(|| "this system has no such library".into()))
     }
 
-    pub fn symbol(self, name: &str) -> Option<NonNull<c_void>> {
+    pub fn symbol(&self, name: &str) -> Option<NonNull<c_void>> {
         // SAFETY: the symbol is only read as an address.
         NonNull::new(*unsafe { self.0.get::<*mut c_void>(name.as_bytes()) }.ok()?)
     }

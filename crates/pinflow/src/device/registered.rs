@@ -33,8 +33,7 @@ impl Device {
         };
         let run = NonNull::new(first).map(|first| NonNull::slice_from_raw_parts(first, bytes));
         // SAFETY: the caller keeps the memory allocated until the drop has undone this.
-        let registration =
-            unsafe { self.host_pool().register_lent(run, false, || true) };
+        let registration = unsafe { self.host_pool().register_lent(run, false, || true) };
         Ok(Registered { registration, addresses: first.addr()..end, device: self.clone() })
     }
 }
