@@ -49,14 +49,14 @@ public:
     }
 
     /// Starts an upload, and returns at once. If it throws, `from` is still yours.
-    template <class U> Pending<U> start_upload(Pinned<U> &&from) {
+    template <class U> [[nodiscard]] Pending<U> start_upload(Pinned<U> &&from) {
         detail::check(pinflow_array_start_upload(handle(), from.handle_.get()));
         return Pending<U>(std::move(from));
     }
 
     /// Starts a download after the last write, and returns at once. If it throws, `to` is still
     /// yours.
-    template <class U> Pending<U> start_download(Pinned<U> &&to) const {
+    template <class U> [[nodiscard]] Pending<U> start_download(Pinned<U> &&to) const {
         detail::check(pinflow_array_start_download(handle(), to.handle_.get()));
         return Pending<U>(std::move(to));
     }

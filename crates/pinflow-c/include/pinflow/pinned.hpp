@@ -42,7 +42,7 @@ private:
 
 /// A transfer in the background, which gives its buffer back when it is done. If it is destroyed,
 /// the transfer goes on and the buffer is freed afterwards.
-template <class T> class [[nodiscard]] Pending {
+template <class T> class Pending {
 public:
     /// One that is already done, for the first round of a loop.
     explicit Pending(Pinned<T> &&buffer) noexcept : buffer_(std::move(buffer)) {}
@@ -67,7 +67,7 @@ private:
 
 /// Your own memory, page-locked in place for as long as this lives. Destroy it before that memory,
 /// and after the feeds and pipelines that use that. On CUDA this waits for the whole GPU.
-class [[nodiscard]] Registered {
+class Registered {
 public:
     Registered(const Device &device, void *data, size_t bytes)
         : handle_(detail::make<pinflow_registered>(pinflow_registered_create, device.handle(), data,

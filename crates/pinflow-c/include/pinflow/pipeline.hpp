@@ -105,7 +105,7 @@ private:
 } // namespace detail
 
 /// Takes frames for a Pipeline. Destroying it cancels what is not yet done.
-class [[nodiscard]] Frames {
+class Frames {
 public:
     /// Sends one frame, converting it on the way, and runs the step if that fills a chunk. The
     /// frame is free to change as soon as this returns.
@@ -179,7 +179,8 @@ public:
 
     /// Starts to take frames of `size` elements, which are `T` on the device and the step's first
     /// input. The memory of any other inputs and outputs is the pipeline's until it ends.
-    template <class T, class Function> Frames start(size_t size, Function step) const {
+    template <class T, class Function>
+    [[nodiscard]] Frames start(size_t size, Function step) const {
         auto callback = std::make_unique<detail::CallbackTo<Function>>(std::move(step));
         const auto raw = options(*callback);
         auto handle = detail::make<pinflow_frames>(pinflow_pipeline_start, device_, &raw,

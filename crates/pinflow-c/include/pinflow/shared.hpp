@@ -14,7 +14,7 @@ struct SharedOptions : pinflow_shared_options {
 };
 
 /// The CPU's turn with a shared array. While it lives, every other use of the elements throws.
-template <class T> class [[nodiscard]] HostView {
+template <class T> class HostView {
 public:
     size_t size() const noexcept { return handle_ ? size_ : 0; }
     /// A pointer must not outlive the view, so a temporary view gives none.
