@@ -130,7 +130,7 @@ typedef struct pinflow_view {
 typedef struct pinflow_report {
     // Set it to `sizeof(pinflow_report)`.
     size_t struct_size;
-    // How many records it handled. For one transfer, these are elements.
+    // How many records a pipeline or a feed has handled.
     size_t records;
     // The time from its start until this report.
     double seconds;

@@ -11,7 +11,7 @@ use crate::arguments::{Versioned, text};
 pub struct pinflow_report {
     /// Set it to `sizeof(pinflow_report)`.
     pub struct_size: usize,
-    /// How many records it handled. For one transfer, these are elements.
+    /// How many records a pipeline or a feed has handled.
     pub records: usize,
     /// The time from its start until this report.
     pub seconds: f64,

@@ -139,6 +139,7 @@ template <class T> using PinnedVector = std::vector<T, PinnedAllocator<T>>;
 /// vector, its address changes only if it outgrows its capacity.
 ///
 /// Nothing stops the CPU from racing a kernel: after a submission, call `wait` before you touch it.
+/// After a submission that was to write it has thrown, the next must be an `overwrite`.
 template <class T> using SharedVector = std::vector<T, SharedAllocator<T>>;
 
 namespace detail {
