@@ -69,7 +69,9 @@ def cases(api: str) -> Iterator[Case]:
     ratio = (frames - dark) / (flat - dark)
     flatfield = "--op flatfield --dark dark.npy --flat flat.npy"
     yield Case(flatfield, frames, ratio, 0, {"dark.npy": darks, "flat.npy": flat})
-    yield Case(f"{flatfield} --log", frames, -np.log(ratio), 8, {"dark.npy": darks, "flat.npy": flat})
+    yield Case(
+        f"{flatfield} --log", frames, -np.log(ratio), 8, {"dark.npy": darks, "flat.npy": flat}
+    )
 
     yield Case("--op mean", many, np.array(many.mean(dtype=np.float64), np.float32), 1)
     yield Case("--op mean --dtype f64", frames, frames.mean(0))
@@ -121,7 +123,9 @@ def main() -> None:
     todo = list(cases(device.split(":")[0]))
     failed = 0
     with ThreadPoolExecutor() as pool:
-        for case, fault in zip(todo, pool.map(lambda c: check(binary, device, c), todo), strict=True):
+        for case, fault in zip(
+            todo, pool.map(lambda c: check(binary, device, c), todo), strict=True
+        ):
             print(f"FAILED {case.options}: {fault}" if fault else f"ok {case.options}", flush=True)
             failed += bool(fault)
     print(f"{len(todo) - failed} of {len(todo)} passed on {device}")

@@ -54,9 +54,11 @@ impl Program {
 }
 
 fn has_double_precision(device: &Device) -> Result<bool> {
-    const PROBE: &str = "kernel void always(void) {}
+    // NVIDIA's compiler fails on a kernel with neither parameters nor a body.
+    const PROBE: &str = "kernel void always(global int *x) { *x = 0; }
         #ifdef cl_khr_fp64
-        kernel void has_double(void) {}
+        #pragma OPENCL EXTENSION cl_khr_fp64 : enable
+        kernel void has_double(global double *x) { *x = 0; }
         #endif";
     if device.info().api != Api::OpenCl {
         return Ok(true);
