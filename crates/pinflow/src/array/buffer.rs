@@ -21,10 +21,8 @@ impl Device {
 
     /// `len` zeros.
     pub fn zeros<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
-        let mut buffer = self.buffer(len)?;
-        // A reused block may still be busy, and that must not hold up the shared queue.
-        buffer.wait()?;
-        self.own_queue().submit(buffer.overwrite(), |stream, all| stream.zero(all))?;
+        let buffer = self.buffer(len)?;
+        self.clear(&buffer)?;
         Ok(buffer)
     }
 

@@ -120,10 +120,11 @@ impl Driver {
     }
 
     /// Makes a call that must succeed for completion to be proved. An error means a lost device.
-    pub(crate) fn insist<T>(&self, call: impl Fn(&dyn Backend) -> Result<T>) -> Result<T> {
+    pub(crate) fn insist<T>(&self, mut call: impl FnMut(&dyn Backend) -> Result<T>) -> Result<T> {
         self.check()?;
-        let retry = |result: Result<T>, _| result.or_else(|_| self.call(&call));
-        (1..ATTEMPTS).fold(self.call(&call), retry).map_err(|error| self.lose(error))
+        let first = self.call(&mut call);
+        let retry = |result: Result<T>, _| result.or_else(|_| self.call(&mut call));
+        (1..ATTEMPTS).fold(first, retry).map_err(|error| self.lose(error))
     }
 
     fn lose(&self, cause: Error) -> Error {
@@ -219,13 +220,18 @@ impl QueueHandle {
     ///
     /// An error means that the device is lost.
     pub(crate) fn mark(&self) -> Result<Arc<Event>> {
+        self.mark_with(None)
+    }
+
+    /// Like `mark`, taking over the last command's own event if it has one.
+    pub(crate) fn mark_with(&self, own: Option<RawEvent>) -> Result<Arc<Event>> {
         // Taken after the caller's work and before the record, so a higher mark covers a lower one.
         let mark = self.marks.fetch_add(1, AcqRel);
         let moving = self.driver.info().api == Api::Cuda && self.raw == Self::PER_THREAD;
         let queue = if moving { unique_id() } else { self.id };
         // SAFETY: the queue is live.
-        let raw = self.driver.call(|backend| unsafe { backend.record(self.raw, false) }).ok();
-        let (driver, done) = (self.driver.clone(), OnceLock::new());
+        let record = || self.driver.call(|backend| unsafe { backend.record(self.raw, false) }).ok();
+        let (driver, raw, done) = (self.driver.clone(), own.or_else(record), OnceLock::new());
         let event = Event { driver, raw, borrowed: false, queue, mark, done };
         if raw.is_none() {
             if !omits!(self.driver, Unrecorded) {

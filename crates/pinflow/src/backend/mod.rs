@@ -111,6 +111,18 @@ pub(crate) trait Backend: Send + Sync + 'static {
     /// complete. If that memory is pageable, the call may block.
     unsafe fn enqueue(&self, queue: RawQueue, command: Command) -> Result<()>;
 
+    /// Like `enqueue`, and gives the command's own event where that serves better than a `record`.
+    ///
+    /// NVIDIA's OpenCL completes a marker only once no kernel is running, in whichever queue.
+    unsafe fn enqueue_with_event(
+        &self,
+        queue: RawQueue,
+        command: Command,
+    ) -> Result<Option<RawEvent>> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.enqueue(queue, command) }.map(|()| None)
+    }
+
     /// Waits until everything in `queue` is complete and visible to the host.
     unsafe fn finish(&self, queue: RawQueue) -> Result<()>;
 

@@ -7,12 +7,12 @@ mod select;
 
 use std::fmt;
 use std::mem::ManuallyDrop;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use builder::DeviceBuilder;
 pub use registered::Registered;
 
-use crate::backend::{Backend, Driver};
+use crate::backend::{Backend, Driver, QueueHandle};
 use crate::memory::{DevicePool, HostPool};
 use crate::transfer::{Engine, Job};
 use crate::{Api, DeviceInfo, Element, Error, Pinned, Report, Result, Traffic, Usage};
@@ -38,6 +38,7 @@ struct Parts {
     engine: Arc<Engine>,
     device_pool: DevicePool,
     host_pool: Arc<HostPool>,
+    clearing_queue: OnceLock<Arc<QueueHandle>>,
 }
 
 impl Device {
@@ -68,6 +69,7 @@ impl Device {
             engine: Engine::new(&host_pool, builder.options()?)?,
             device_pool: DevicePool::new(&driver, builder.memory_budget(driver.info())),
             host_pool,
+            clearing_queue: OnceLock::new(),
         };
         Ok(Self(Arc::new(Open(ManuallyDrop::new(parts)))))
     }
@@ -159,6 +161,17 @@ impl Device {
 
     pub(crate) fn host_pool(&self) -> &Arc<HostPool> {
         &self.0.0.host_pool
+    }
+
+    /// Filling memory takes a kernel, which may have to wait for the caller's. So it has a queue
+    /// that no copy shares.
+    pub(crate) fn clearing_queue(&self) -> Result<Arc<QueueHandle>> {
+        let cell = &self.0.0.clearing_queue;
+        let queue = cell
+            .get()
+            .cloned()
+            .map_or_else(|| QueueHandle::new(self.driver()).map(Arc::new), Ok)?;
+        Ok(cell.get_or_init(|| queue).clone())
     }
 
     pub(crate) fn report(&self, job: &Job, records: usize) -> Report {

@@ -24,7 +24,7 @@ pub use kernel::{Arg, Kernel};
 pub use stream::{Region, Stream};
 
 use crate::backend::{QueueHandle, RawQueue, omits};
-use crate::memory::Fence;
+use crate::memory::{Fence, Mode};
 use crate::{Array, Device, Error, ErrorKind, Result};
 
 /// Work that runs on a device in order: a CUDA stream, an OpenCL queue, or on `host` a thread.
@@ -53,9 +53,12 @@ impl Device {
         Ok(Queue { handle: Arc::new(handle), device: self.clone() })
     }
 
-    /// A queue for short work of our own that depends on nothing.
-    pub(crate) fn own_queue(&self) -> Queue {
-        Queue { handle: self.engine().small_queue().clone(), device: self.clone() }
+    /// Sets every byte of a new array to zero. The caller has the array to itself.
+    pub(crate) fn clear(&self, array: &Array) -> Result<()> {
+        // A reused block may still be busy, and that must not hold up the shared queue.
+        array.wait()?;
+        let queue = Queue { handle: self.clearing_queue()?, device: self.clone() };
+        queue.submit(Use::upkeep(array, Mode::Overwrite), |stream, all| stream.zero(all))
     }
 }
 

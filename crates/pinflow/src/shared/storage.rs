@@ -50,7 +50,7 @@ impl Storage {
         let mirrored = offer.placement == Placement::Mirrored;
         let (home, array) = if mirrored {
             let array = device.array(layout)?;
-            zero(&array)?;
+            device.clear(&array)?;
             let mirror = match adopted {
                 Some(memory) => Mirror::adopt(device, memory.clone()),
                 None => Mirror::new(device, all.end)?,
@@ -68,7 +68,7 @@ impl Storage {
         let state = Mutex::new(State { home, ledger, failure: None });
         let storage = Self { array, offer, capacity, state };
         if !mirrored && adopted.is_none() {
-            zero(&storage.array)?;
+            device.clear(&storage.array)?;
             // The host may use coherent memory without asking.
             storage.array.wait()?;
         }
@@ -299,11 +299,4 @@ impl Drop for Storage {
             memory.release(array);
         }
     }
-}
-
-fn zero(array: &Array) -> Result<()> {
-    // A reused block may still be busy, and that must not hold up the shared queue.
-    array.wait()?;
-    let queue = array.device().own_queue();
-    queue.submit(Use::upkeep(array, Mode::Overwrite), |stream, all| stream.zero(all))
 }

@@ -11,7 +11,7 @@ use super::plan::Pieces;
 use super::ring::Slot;
 use super::{Direction, Engine, Pace, Transfer};
 use crate::Result;
-use crate::backend::{Backend, MapAccess, RawQueue};
+use crate::backend::{Backend, MapAccess, RawEvent, RawQueue};
 use crate::copy::{Work, demote};
 use crate::sync::lock;
 
@@ -73,16 +73,16 @@ impl Chunk {
         }
     }
 
-    /// Enqueues its next device operation, and returns the state that this leads to, if another.
+    /// Enqueues its next device operation, and returns that operation's own event, if any.
     ///
     /// # Safety
     /// The transfer's dependencies are complete or ahead in `queue`, and the chunk is kept until
     /// the operation is.
     pub(super) unsafe fn enqueue(
-        &self,
+        &mut self,
         backend: &dyn Backend,
         queue: RawQueue,
-    ) -> Result<Option<Via>> {
+    ) -> Result<Option<RawEvent>> {
         let span = &self.transfer.span;
         let place = span.place(&self.range);
         let access = match self.direction() {
@@ -92,14 +92,14 @@ impl Chunk {
         // SAFETY: the block outlives the transfer's fence. A slot is the chunk's own, and direct
         // memory stays lent until the transfer is released, which waits for this chunk.
         unsafe {
-            let copy =
-                |host| backend.enqueue(queue, span.command(&self.range, host)).map(|()| None);
+            let copy = |host| backend.enqueue_with_event(queue, span.command(&self.range, host));
             match (&self.via, backend.mapping()) {
                 (Via::Slot(slot), _) => copy(slot.ptr().as_ptr()),
                 (Via::Direct(address), _) => copy(*address as *mut u8),
                 (Via::Unmapped, Some(mapping)) => {
                     let window = mapping.map(queue, place, self.bytes(), access)?;
-                    Ok(Some(Via::Mapped(window.as_ptr() as usize)))
+                    self.via = Via::Mapped(window.as_ptr() as usize);
+                    Ok(None)
                 }
                 (Via::Mapped(address), Some(mapping)) => {
                     mapping.unmap(
@@ -107,7 +107,8 @@ impl Chunk {
                         place.memory,
                         NonNull::new_unchecked(*address as *mut u8),
                     )?;
-                    Ok(Some(Via::Unmapping))
+                    self.via = Via::Unmapping;
+                    Ok(None)
                 }
                 _ => unreachable!("only mappable blocks are mapped, and each chunk once"),
             }

@@ -21,7 +21,7 @@ use super::ticket::Span;
 use super::tuner::{Setting, Workload};
 use super::{Direction, Job, Pace, Port, Request, Route, Traffic, Transfer};
 use crate::Result;
-use crate::backend::{Driver, Event, QueueHandle, omits};
+use crate::backend::{Driver, Event, QueueHandle, RawEvent, omits};
 use crate::copy::workers;
 use crate::memory::{Dependency, HostPool};
 use crate::sync::{Signal, lock};
@@ -40,7 +40,7 @@ pub(crate) struct Engine {
     pool: Arc<HostPool>,
     options: Options,
     queues: [QueueHandle; 2],
-    small_queue: Arc<QueueHandle>,
+    small_queue: QueueHandle,
     rings: [Mutex<Option<Arc<Ring>>>; 2],
     pub(super) schedule: Mutex<Schedule>,
     /// Notified when a fence settles, a transfer is released, or there are pieces to help with.
@@ -53,7 +53,7 @@ pub(crate) struct Engine {
 impl Engine {
     pub(crate) fn new(pool: &Arc<HostPool>, options: Options) -> Result<Arc<Self>> {
         let queue = || QueueHandle::new(pool.driver());
-        let (queues, small_queue) = ([queue()?, queue()?], Arc::new(queue()?));
+        let (queues, small_queue) = ([queue()?, queue()?], queue()?);
         Ok(Arc::new_cyclic(|this| Self {
             pool: pool.clone(),
             options,
@@ -72,8 +72,8 @@ impl Engine {
         self.pool.driver()
     }
 
-    /// The queue for short work that depends on nothing.
-    pub(crate) fn small_queue(&self) -> &Arc<QueueHandle> {
+    /// The queue for small blocking copies.
+    pub(super) fn small_queue(&self) -> &QueueHandle {
         &self.small_queue
     }
 
@@ -203,8 +203,8 @@ impl Engine {
         let mut released = Vec::new();
         let mut next = self.step(change, &mut released);
         while let Some(mut chunk) = next {
-            next = if self.send(&mut chunk) {
-                let event = self.queues[chunk.direction() as usize].mark().ok();
+            next = if let Ok(own) = self.send(&mut chunk) {
+                let event = self.queues[chunk.direction() as usize].mark_with(own).ok();
                 if omits!(self.driver(), Slot) {
                     event.iter().for_each(|event| event.set_done());
                 }
@@ -272,31 +272,25 @@ impl Engine {
         workers().push(HostWork::new(engine, chunk, window, pieces, crew), count, owner, helpers);
     }
 
-    /// Enqueues the chunk's next operation, and tells whether it did.
-    fn send(&self, chunk: &mut Chunk) -> bool {
-        let queue = self.queues[chunk.direction() as usize].raw();
+    /// Enqueues the chunk's next operation, and gives that operation's own event, if any.
+    fn send(&self, chunk: &mut Chunk) -> Result<Option<RawEvent>> {
+        let (queue, transfer) =
+            (self.queues[chunk.direction() as usize].raw(), chunk.transfer.clone());
+        let mapped = matches!(chunk.via, Via::Mapped(_));
         // SAFETY: the schedule cuts chunks only from admitted transfers, and keeps each in flight.
-        let enqueue = |backend: &_| unsafe { chunk.enqueue(backend, queue) };
-        let sent = match chunk.transfer.error() {
+        let mut enqueue = |backend: &_| unsafe { chunk.enqueue(backend, queue) };
+        let sent = if mapped {
             // What was mapped is unmapped, whatever happened in between.
-            _ if matches!(chunk.via, Via::Mapped(_)) => self.driver().insist(|b| enqueue(b)),
-            Some(_) => return false,
-            None => self.driver().call(|b| enqueue(b)),
+            self.driver().insist(|b| enqueue(b))
+        } else {
+            transfer.result().and_then(|()| self.driver().call(|b| enqueue(b)))
         };
-        match sent {
-            Ok(Some(via)) => chunk.via = via,
-            Ok(None) => {}
-            Err(error) => {
-                chunk.transfer.fail(error);
-                return false;
-            }
-        }
-        true
+        sent.inspect_err(|error| transfer.fail(error.clone()))
     }
 
     /// Borrowed memory cannot be leaked, so a lost device is asked once more to finish with it.
     pub(super) fn give_up_on_queues(&self, leaked: usize) {
-        for queue in self.queues.iter().chain([&*self.small_queue]) {
+        for queue in self.queues.iter().chain([&self.small_queue]) {
             // SAFETY: the queue is live.
             drop(self.driver().clean_up(|backend| unsafe { backend.finish(queue.raw()) }));
         }

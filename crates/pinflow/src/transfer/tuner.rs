@@ -51,9 +51,9 @@ impl Setting {
         let many = options.threads > 12;
         let cached = match workload {
             Workload { in_memory: false, .. } => true,
-            Workload { converting: true, .. } | Workload { two_way: true, .. } => false,
-            Workload { direction: Direction::Up, contiguous: true, .. } => true,
-            _ => many,
+            Workload { converting: true, .. } => false,
+            Workload { direction: Direction::Down, .. } => many,
+            Workload { contiguous, two_way, .. } => contiguous && !two_way,
         };
         let store = if cached { Store::Cached } else { Store::Streaming };
         Self { store, threads: options.threads, chunk: options.chunk.unwrap_or(4 << 20) }

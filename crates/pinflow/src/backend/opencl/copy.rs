@@ -19,7 +19,20 @@ pub(super) unsafe fn enqueue(
     command: Command,
     blocking: bool,
 ) -> Result<()> {
-    let (blocking, after, event) = (cl_bool::from(blocking), null(), null_mut());
+    // SAFETY: the caller's promise is passed on.
+    unsafe { enqueue_with_event(cl, queue, command, blocking, null_mut()) }
+}
+
+/// Like [`enqueue`], and stores the command's event in `event` unless that is null.
+#[inline]
+pub(super) unsafe fn enqueue_with_event(
+    cl: &Context,
+    queue: cl_command_queue,
+    command: Command,
+    blocking: bool,
+    event: *mut cl_event,
+) -> Result<()> {
+    let (blocking, after) = (cl_bool::from(blocking), null());
     // SAFETY: the caller vouches for the queue and for every range that the command names. The
     // driver copies a pattern, an origin or a region during the call.
     unsafe {

@@ -193,6 +193,25 @@ impl Backend for OpenClDevice {
         }
     }
 
+    unsafe fn enqueue_with_event(
+        &self,
+        queue: RawQueue,
+        command: Command,
+    ) -> Result<Option<RawEvent>> {
+        let (cl, mut event) = (self.context.live()?, 0);
+        // SAFETY: the caller's promise is passed on, and nothing else knows the new event.
+        unsafe {
+            // Imported memory may refuse the command, which `enqueue` makes up for.
+            if self.import.is_some() {
+                return self.enqueue(queue, command).map(|()| None);
+            }
+            copy::enqueue_with_event(cl, queue.0, command, false, &mut event)?;
+            // The command is in the queue now, so a failure is left for the `record` to meet.
+            let flushed = call!(cl, clFlush(queue.0), "start queued work");
+            Ok(flushed.inspect_err(|_| _ = cl.clReleaseEvent(event)).ok().map(|()| RawEvent(event)))
+        }
+    }
+
     unsafe fn finish(&self, queue: RawQueue) -> Result<()> {
         let cl = self.context.live()?;
         // SAFETY: the queue is live.
@@ -202,10 +221,11 @@ impl Backend for OpenClDevice {
     unsafe fn execute(&self, queue: RawQueue, command: Command) -> Result<()> {
         // SAFETY: the caller's promise is passed on.
         unsafe {
-            let result = copy::enqueue(self.context.live()?, queue.0, command, true);
-            // A blocking write need not have arrived. After a failure, this tells if the device is
-            // lost.
-            if result.is_err() || !matches!(command, Command::Download { .. }) {
+            // A blocking write is slower, and need not have arrived.
+            let blocking = matches!(command, Command::Download { .. });
+            let result = copy::enqueue(self.context.live()?, queue.0, command, blocking);
+            // After a failure, this tells if the device is lost.
+            if result.is_err() || !blocking {
                 self.finish(queue)?;
             }
             result
