@@ -26,8 +26,8 @@ ROOT = Path(__file__).resolve().parent.parent
 VIEWS, ROWS, COLUMNS = 496, 960, 1248
 # How many times faster than ASTRA each volume must be.
 SPEED_UPS = {256: 5.0, 512: 4.0, 1024: 2.0}
-PUSHED = ["512:push-f32", "512:push-f64", "512:push-u16"]
-CASES = [f"{edge}:{mode}" for mode in ("pull", "exact") for edge in SPEED_UPS] + PUSHED
+OTHER_INPUTS = ["512:pull-f64", "512:push-f32", "512:push-f64", "512:push-u16"]
+CASES = [f"{edge}:{mode}" for mode in ("pull", "exact") for edge in SPEED_UPS] + OTHER_INPUTS
 
 
 @dataclass
@@ -49,7 +49,7 @@ class Row:
 
 def time_pinflow(program: Path, device: str, folder: str, runs: int) -> dict[str, Row]:
     """Each case's row, by its name in CASES."""
-    command = [str(program), folder, str(runs), *CASES]
+    command = [str(program.absolute()), folder, str(runs), *CASES]
     environment = os.environ | {"PINFLOW_DEVICE": device}
     lines = subprocess.check_output(command, env=environment, text=True).splitlines()
     return {case: Row(**json.loads(line)) for case, line in zip(CASES, lines, strict=True)}
@@ -110,7 +110,7 @@ def judge_all(results: dict[str, dict[str, Row]], astra: dict[int, float]) -> bo
         judge(f"ASTRA / {first} at {edge}^3", ms / ours[f"{edge}:pull"].median, SPEED_UPS[edge])
         for edge, ms in astra.items()
     ]
-    for case, most in [("512:pull", 1.2), ("512:push-f64", 1.4)]:
+    for case, most in [("512:pull", 1.2), ("512:pull-f64", 1.4), ("512:push-f64", 1.4)]:
         met.append(judge(f"{case} / kernel", ours[case].median / ours[case].kernel_ms, most=most))
     for device, rows in others:
         for case in (f"{edge}:pull" for edge in SPEED_UPS):

@@ -1,7 +1,7 @@
 //! Times backprojection between existing pageable host arrays. `scripts/bench_ct.py` runs it.
 //!
 //! Usage: `ct_bench FOLDER RUNS CASE...`, where a case is an edge and a mode, like `512:push-f64`.
-//! The modes are `pull`, `exact`, and `push-f32`, `push-f64` and `push-u16`. It prints a line of
+//! The modes are `pull`, `pull-f64`, `exact`, `push-f32`, `push-f64` and `push-u16`. It prints a line of
 //! JSON for each, and leaves the synthetic scan in FOLDER for the next run and for ASTRA.
 
 use std::path::Path;
@@ -27,7 +27,7 @@ fn main() -> Result<()> {
         let (edge, mode) = case.split_once(':').ok_or("a case looks like 512:pull")?;
         let (volume, stack) = (Volume::rabbitct(edge.parse()?)?, View::new(&views).shaped(&SHAPE)?);
         let job = Backprojector::new(&device, volume).exact(mode == "exact");
-        let wide = if mode == "push-f64" { load::<f64>(&scan)? } else { Vec::new() };
+        let wide = if mode.ends_with("f64") { load::<f64>(&scan)? } else { Vec::new() };
         let narrow = if mode == "push-u16" { load::<u16>(&Noise)? } else { Vec::new() };
         let mut out = vec![f32::NAN; volume.layout().len()];
         let mut times = Vec::new();
@@ -35,6 +35,9 @@ fn main() -> Result<()> {
             let started = Instant::now();
             match mode {
                 "pull" | "exact" => job.run(&stack, matrices, &mut out).map(drop)?,
+                "pull-f64" => {
+                    drop(job.run(View::new(&wide).shaped(&SHAPE)?, matrices, &mut out)?)
+                }
                 "push-f32" => push(&job, &views, matrices, &mut out)?,
                 "push-f64" => push(&job, &wide, matrices, &mut out)?,
                 "push-u16" => push(&job, &narrow, matrices, &mut out)?,

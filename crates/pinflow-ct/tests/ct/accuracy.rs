@@ -25,7 +25,8 @@ fn tilted_scans_of_sizes_that_divide_by_nothing_match_the_formula() {
         ([37, 53, 67], [41, 23, 19]),
         ([211, 7, 11], [35, 29, 43]),
         ([3, 960, 1248], [67, 59, 61]),
-        ([1, 1, 1], [5, 3, 2]),
+        ([9, 1, 1], [5, 3, 2]),
+        ([1, 5, 4], [7, 9, 3]),
         ([17, 2, 31], [1, 1, 1]),
     ] {
         let case = Case::new(shape, size);
@@ -58,18 +59,12 @@ fn a_view_fades_to_zero_over_one_pixel_beyond_each_edge() {
 fn every_budget_gives_the_same_bits_within_that_budget() {
     // The first has more views than volume, and the second more volume than views.
     for (case, budgets) in [
-        (
-            Case::new([45, 53, 67], [41, 37, 43]),
-            [(90 << 10, true), (200 << 10, true), (1 << 20, false)],
-        ),
-        (
-            Case::new([139, 9, 13], [61, 59, 63]),
-            [(80 << 10, true), (300 << 10, false), (2 << 20, false)],
-        ),
+        (Case::new([19, 53, 67], [41, 37, 13]), [(80, true), (120, true), (400, false)]),
+        (Case::new([139, 5, 7], [61, 59, 23]), [(60, true), (150, false), (700, false)]),
     ] {
         for exact in [false, true] {
             let wanted = pulled(&Backprojector::new(&device(), case.volume).exact(exact), &case);
-            for (budget, in_slabs) in budgets {
+            for (budget, in_slabs) in budgets.map(|(kib, in_slabs)| (kib << 10, in_slabs)) {
                 let device = Device::builder().memory(budget).best().unwrap();
                 let job = Backprojector::new(&device, case.volume).exact(exact);
                 assert_eq!(job.prepare(case.shape).unwrap().passes > 1, in_slabs, "{budget}");
