@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod commands;
+mod ct;
 mod kernels;
 mod ops;
 mod order;
