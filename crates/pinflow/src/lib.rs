@@ -1,4 +1,22 @@
 //! Moves data between host and GPU at the speed of the link, in bounded memory, without races.
+//!
+//! ```
+//! let gpu = pinflow::Device::best()?;
+//! let on_device = gpu.upload(&[1.0f32, 2.0, 3.0])?;
+//! assert_eq!(on_device.to_vec()?, [1.0, 2.0, 3.0]);
+//! # Ok::<(), pinflow::Error>(())
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Open a CUDA or OpenCL GPU, or the CPU | [`Device`] |
+//! | Hold device memory, and copy it up and down | [`Array`], [`Buffer`], [`Pending`], [`Pinned`] |
+//! | Run your own kernels on it | [`Queue::submit`] |
+//! | Describe data in memory, in a file or made on demand | [`Source`], [`Sink`], [`View`] |
+//! | Stream more than the device holds through a kernel | [`Pipeline`] |
+//! | Visit it in any order, with a device cache | [`Feed`] |
+//! | Use one array on both the CPU and the device | [`Shared`] |
+//! | Test all that without a GPU | [`sim`] |
 
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("pinflow needs a 64-bit target: sizes and file offsets are `usize`");
@@ -48,3 +66,8 @@ pub use queue::{Access, Arg, DevicePtr, Event, Kernel, Queue, Region, Stream, Us
 pub use feed::{Batch, Feed, FeedBuilder, Order, Position};
 pub use pipeline::{Frames, Pipeline, Step};
 pub use shared::{Shared, SharedBuilder};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/guide.md")]
+struct Manual;
