@@ -48,8 +48,9 @@ impl Loan {
     /// # Safety
     /// `bytes` stay allocated until the result is dropped. Unless `read_only`, they are writable.
     unsafe fn new(device: &Device, bytes: NonNull<[u8]>, read_only: bool) -> Self {
+        let (pool, spare) = (device.host_pool(), device.engine().options().staging);
         // SAFETY: the caller's promise is passed on.
-        let register = || unsafe { device.host_pool().register_lent([bytes], read_only, || true) };
+        let register = || unsafe { pool.register_lent([bytes], read_only, spare, || true) };
         Self(device.driver().check().is_ok().then(register))
     }
 }

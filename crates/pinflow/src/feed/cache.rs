@@ -16,8 +16,8 @@ use super::moves::{self, Mover};
 use super::policy::{MOST_SLOTS, Policy};
 use super::recipe::{Leg, Recipe};
 use super::{Position, sizing};
-use crate::transfer::{Channel, HostEnd, Job, Pace, Port, Request, Transfer};
-use crate::{Array, DType, Device, Kernel, Layout, Queue, Result};
+use crate::transfer::{Channel, HostEnd, Job, Port, Request, Transfer};
+use crate::{Array, Bytes, DType, Device, Error, Hints, Kernel, Layout, Queue, Result};
 
 pub(super) struct Cache {
     policy: Policy,
@@ -60,7 +60,16 @@ impl Cache {
         let sizes: Vec<_> = records.iter().map(Layout::bytes).collect();
         let wanted = course.records().min(MOST_SLOTS);
         let (slots, part_len) = sizing::cache(&sizes, wanted, budget, device.info().max_allocation);
-        if slots == 0 || course.batch_size().min(course.epoch_len()) > MOST_SLOTS {
+        if slots == 0 {
+            let record = sizes.iter().copied().fold(0, usize::saturating_add);
+            if budget > 0 && wanted > 0 && record > 0 {
+                device.driver().notice("cache", || {
+                    let (budget, record) = (Bytes(budget), Bytes(record));
+                    format!(
+                        "a cache of {budget} cannot hold a record of {record}, so it is not used"
+                    )
+                });
+            }
             return Ok(None);
         }
         let store = |record: &Layout| {
@@ -69,16 +78,14 @@ impl Cache {
         };
         let stores = records.iter().map(store).collect::<Result<_>>();
         let stores = stores.map_err(|error| error.context("the feed's cache does not fit"))?;
-        let kernel =
-            sizes.iter().any(|&n| moves::needs_kernel(n, course.batch_size())).then(|| {
-                // SAFETY: the end only tells the port that tables are not serial.
-                let port =
-                    Port::new(job.clone(), Pace::Streaming, &unsafe { HostEnd::source(&[0u32]) });
-                Ok::<_, crate::Error>((
-                    device.kernel(&moves::kernel_source())?,
-                    Channel::open(device.engine(), port)?,
-                ))
-            });
+        let by_kernel = sizes.iter().any(|&bytes| moves::needs_kernel(bytes, course.batch_size()));
+        let kernel = by_kernel.then(|| {
+            let port = Port::streaming(job.clone(), Hints::new());
+            Ok::<_, Error>((
+                device.kernel(&moves::kernel_source())?,
+                Channel::open(device.engine(), port)?,
+            ))
+        });
         let mut cache = Self {
             policy: Policy::new(course.records(), slots)?,
             foresight: None,
@@ -113,6 +120,11 @@ impl Cache {
     pub(super) fn inbox(&mut self, rows: usize) -> Result<Inbox> {
         if let Some(inbox) = self.inboxes.pop_front().filter(|inbox| inbox.rows >= rows) {
             return Ok(inbox);
+        }
+        if rows > MOST_SLOTS {
+            return Err(Error::invalid(format!(
+                "a cached batch holds at most {MOST_SLOTS} records"
+            )));
         }
         let allocate = |layout| Array::allocate(self.queue.device(), layout, self.in_place);
         let arrays = self.stores.iter().map(|(record, _)| allocate(record.stacked(rows)?));

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use crate::memory::Registration;
-use crate::transfer::{Channel, HostEnd, Job, Pace, Port, Request, Transfer};
+use crate::transfer::{Channel, HostEnd, Job, Port, Request, Transfer};
 use crate::{Array, DType, Device, Gather, Layout, Result, Source};
 
 pub(super) struct Input {
@@ -30,9 +30,7 @@ impl Input {
     ) -> Result<Self> {
         let layout = source.layout();
         layout.dtype().check_conversion(dtype)?;
-        // SAFETY: the end only tells the port whether the source is serial.
-        let mut port =
-            Port::new(job.clone(), Pace::Streaming, &unsafe { HostEnd::source(&source) });
+        let mut port = Port::streaming(job.clone(), source.hints());
         port.always_stage = always_stage;
         Ok(Self {
             record: layout.record().with_dtype(dtype)?,
@@ -88,9 +86,10 @@ impl Input {
     /// Page-locks the source's memory, once, for as long as `pays`. Tells whether any is locked.
     pub(super) fn register(&mut self, device: &Device, pays: impl FnMut() -> bool) -> bool {
         let runs = crate::copy::memory_runs(&*self.source).map(std::ptr::NonNull::from);
+        let spare = device.engine().options().staging;
         // SAFETY: the source keeps its memory, and is dropped only after the registration is
         // undone. Transfers that have started did not find this memory pinned, so they stage it.
-        let register = || unsafe { device.host_pool().register_lent(runs, true, pays) };
+        let register = || unsafe { device.host_pool().register_lent(runs, true, spare, pays) };
         self.registration.get_or_insert_with(register).bytes() > 0
     }
 }

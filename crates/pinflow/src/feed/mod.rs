@@ -75,7 +75,8 @@ pub struct Feed {
     /// Shared only with the scope of a feed that borrows.
     running: Arc<Mutex<Running>>,
     device: Device,
-    owns_sources: bool,
+    /// Whether a drop may leave a stuck source to another thread.
+    may_detach: bool,
     /// Whether a forked child has been told that it cannot use the feed.
     told_of_fork: bool,
 }
@@ -86,7 +87,7 @@ impl Feed {
         Self {
             running: Arc::new(Mutex::new(running)),
             device,
-            owns_sources: true,
+            may_detach: true,
             told_of_fork: false,
         }
     }
@@ -98,7 +99,7 @@ impl Feed {
         let handle = |running| Self {
             running,
             device: device.clone(),
-            owns_sources: false,
+            may_detach: false,
             told_of_fork: false,
         };
         (handle(running.clone()), handle(running))
@@ -163,12 +164,16 @@ impl Feed {
 
     /// What it has done so far. The bytes include those of batches on their way.
     pub fn report(&self) -> Report {
+        if self.device.driver().is_forked() {
+            // A worker of the parent may have held the account's lock.
+            return self.device.report(&Job::new(), 0);
+        }
         self.running().report()
     }
 
     /// Cancels what is on its way, and returns once the sources are unregistered and dropped.
     pub fn close(mut self) {
-        self.owns_sources = false;
+        self.may_detach = false;
     }
 
     /// Its account, and the records of its largest batch, for a pipeline to share.
@@ -199,7 +204,7 @@ impl Drop for Feed {
         // Held to the end, so that a scope cannot end while another thread is still closing.
         let mut running = self.running();
         let inputs = running.close();
-        if self.owns_sources && is_stuck(&self.device, &inputs) {
+        if self.may_detach && is_stuck(&self.device, &inputs) {
             let parts = (inputs, self.device.clone());
             let thread = std::thread::Builder::new().name("pinflow-closing".into());
             // Without a thread, the closure is dropped here, which waits after all.

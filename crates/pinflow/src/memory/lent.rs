@@ -2,12 +2,15 @@
 
 use std::ptr::NonNull;
 
+use super::budget::Charge;
 use super::host_pool::{REGISTRATION_PIECE, charge};
-use super::{HostPool, Registration};
+use super::{HostPool, Registration, Usage, pinned_usage};
+use crate::{Bytes, Error, ErrorKind, Result};
 
 impl HostPool {
-    /// Registers the parts of `runs` that are not yet pinned, in pieces, while the budget allows
-    /// and `go_on` agrees. If the driver refuses a piece, the others are undone.
+    /// Registers the parts of `runs` that are not yet pinned, in pieces, while `go_on` agrees and
+    /// the budget keeps `spare` bytes for staging the rest. If the driver refuses a piece, the
+    /// others are undone.
     ///
     /// # Safety
     /// The runs stay allocated until the result has been undone, and no copy that is under way
@@ -16,6 +19,7 @@ impl HostPool {
         &self,
         runs: impl IntoIterator<Item = NonNull<[u8]>>,
         read_only: bool,
+        spare: usize,
         mut go_on: impl FnMut() -> bool,
     ) -> Registration {
         let driver = self.driver();
@@ -32,9 +36,8 @@ impl HostPool {
                 if !go_on() {
                     return registration;
                 }
-                let len = (run.len() - done).min(REGISTRATION_PIECE);
-                let charge = match charge(len) {
-                    Ok(charge) => charge,
+                let (len, charge) = match charge_some(run.len() - done, spare) {
+                    Ok(piece) => piece,
                     Err(full) => {
                         self.note_refusal(&full);
                         return registration;
@@ -54,5 +57,20 @@ impl HostPool {
             }
         }
         registration
+    }
+}
+
+/// Pays for one piece of at most `bytes`, so that `spare` bytes of the budget stay free.
+fn charge_some(bytes: usize, spare: usize) -> Result<(usize, Charge)> {
+    let Usage { limit, used, .. } = pinned_usage();
+    match limit.saturating_sub(used).saturating_sub(spare).min(bytes).min(REGISTRATION_PIECE) {
+        0 => {
+            let message = format!(
+                "the {} pinned budget has no room to register more, so the rest is staged",
+                Bytes(limit)
+            );
+            Err(Error::new(ErrorKind::OutOfMemory, message))
+        }
+        len => Ok((len, charge(len)?)),
     }
 }

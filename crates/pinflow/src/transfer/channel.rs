@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 
 use super::{Engine, HostEnd, Job, Request, Transfer};
 use crate::sync::unique_id;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Hints, Result};
 
 /// One slot to work in and one in flight are all that a single thread can use.
 const SERIAL_SLOTS: usize = 2;
@@ -43,7 +43,16 @@ pub(crate) struct Port {
 impl Port {
     /// A port for transfers whose host ends are as serial as `end`.
     pub(crate) fn new(job: Arc<Job>, pace: Pace, end: &HostEnd) -> Self {
-        let (id, serial, slots) = (unique_id(), end.hints.is_serial(), AtomicUsize::new(0));
+        Self::with_hints(job, pace, end.hints)
+    }
+
+    /// A port for a stream of host ends that do not exist yet, and will have these hints.
+    pub(crate) fn streaming(job: Arc<Job>, hints: Hints) -> Self {
+        Self::with_hints(job, Pace::Streaming, hints)
+    }
+
+    fn with_hints(job: Arc<Job>, pace: Pace, hints: Hints) -> Self {
+        let (id, serial, slots) = (unique_id(), hints.is_serial(), AtomicUsize::new(0));
         Self { id, job, pace, serial, two_way: false, always_stage: false, kept_bytes: 0, slots }
     }
 

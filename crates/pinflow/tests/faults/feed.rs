@@ -1,10 +1,13 @@
 //! Feeds and lent memory: what is registered, when, and what happens if the driver says no.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use pinflow::sim::{Profile, Sim};
-use pinflow::{Concat, Device, Feed, Order, Report, Result, Route, Source, View};
+use pinflow::{
+    Concat, Device, Feed, Fill, Hints, Layout, Order, Report, Result, Route, Source, View,
+};
 
 use crate::support::{KIB, assert_clean, assert_ramp, open, ramp, watched};
 use crate::sweep::sweep;
@@ -164,6 +167,46 @@ fn memory_that_is_used_once_is_not_registered_and_the_report_says_why() {
     let gpu = open(&sim).unwrap();
     let report = gpu.feed(frames(&values, FRAME)).order([2, 0]).run(consume).unwrap();
     assert!(report.route == Route::Staged && report.reason.contains("too few times"), "{report}");
+}
+
+/// Memory that takes long to copy, as if the threads were few.
+struct SlowToCopy<'a>(View<'a>);
+
+impl Source for SlowToCopy<'_> {
+    fn layout(&self) -> Layout {
+        self.0.layout()
+    }
+
+    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+        std::thread::sleep(Duration::from_nanos(16 * range.len() as u64));
+        self.0.fill(range, out)
+    }
+
+    fn hints(&self) -> Hints {
+        self.0.hints()
+    }
+
+    fn memory(&self, first: usize) -> Option<&[u8]> {
+        self.0.memory(first)
+    }
+}
+
+#[test]
+fn reused_memory_that_is_slow_to_stage_is_registered_while_the_feed_runs() {
+    let (sim, values) = (Sim::builder().build(), ramp(64 * FRAME));
+    let gpu = sim.device_with(&Device::builder().threads(2)).unwrap();
+    let feed =
+        gpu.feed(SlowToCopy(frames(&values, 16 * FRAME))).order(Order::shuffled(0).epochs(200));
+    let ended = feed.run(|mut feed| {
+        while feed.report().route != Route::Registered {
+            feed.next().expect("it was never registered")?;
+        }
+        feed.restart(Order::sequential())?;
+        consume(feed)
+    });
+    assert!(ended.unwrap().reason.contains("slower than the link"));
+    drop(gpu);
+    assert_clean(&sim);
 }
 
 #[test]

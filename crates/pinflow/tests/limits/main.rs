@@ -129,3 +129,32 @@ fn staging_shrinks_to_the_budget_and_then_does_without() {
         assert_eq!((pinned_usage().used, gpu.notices().len()), (budget, notices));
     }
 }
+
+#[test]
+fn a_feed_registers_what_the_budget_allows_and_stages_the_rest_through_pinned_memory() {
+    let (_turn, _) = turn(8 * MIB);
+    let sim = pinflow::sim::Sim::builder().build();
+    let gpu = sim.device_with(&Device::builder().staging(2 * MIB)).unwrap();
+    let values = Positions::bytes(0..20 * MIB);
+    let frames = pinflow::View::new(&values).shaped(&[5, 4 * MIB]).unwrap();
+    let report = gpu.feed(frames).route(Route::Registered).run(|mut feed| {
+        for (batch, frame) in feed.by_ref().zip(values.chunks(4 * MIB)) {
+            assert!(batch?.into_array().typed::<u8>()?.to_vec()? == frame);
+        }
+        Ok(feed.report())
+    });
+    assert_eq!((report.unwrap().bytes_staged, sim.stats().bytes_pageable), (14 * MIB, 0));
+    assert!(sim.stats().peak_pinned_bytes <= 8 * MIB);
+}
+
+#[test]
+fn ten_million_listed_and_cached_records_take_memory_in_proportion() {
+    const RECORDS: usize = 10_000_000;
+    let (_turn, _) = turn(128 * MIB);
+    let (gpu, before) = (Device::open("host").unwrap(), resident());
+    let order: Vec<_> = (0..RECORDS).map(|visit| visit * 7919 % RECORDS).collect();
+    let feed = gpu.feed(vec![1u8; RECORDS]).order(pinflow::Order::listed(order).epochs(2));
+    let mut feed = feed.batch_size(1 << 14).cache(RECORDS / 10).start().unwrap();
+    feed.by_ref().take(100).for_each(|batch| batch.unwrap().wait().unwrap());
+    assert!(resident().saturating_sub(before) < 40 * RECORDS);
+}

@@ -94,6 +94,14 @@ fn changing_a_batch_does_not_change_the_cache() {
 }
 
 #[test]
+fn a_cache_too_small_for_one_record_is_not_used_and_a_notice_says_so() {
+    let gpu = gpu();
+    let mut feed = gpu.feed(Records::new(3, 4096)).order([1, 1]).cache(4095).start().unwrap();
+    assert_eq!((drain(&mut feed), feed.report().cache_hits), (vec![1, 1], 0));
+    assert!(gpu.notices()[0].contains("cannot hold a record of 4 KiB"));
+}
+
+#[test]
 fn a_feed_keeps_to_a_tight_device_budget_and_refuses_a_cache_beyond_it() {
     let gpu = builder().memory(10 * 4096).best().unwrap();
     let feed = || gpu.feed(Records::new(40, 4096)).order(Order::shuffled(0).epochs(2));
