@@ -14,7 +14,7 @@ const BUDGET: usize = ROWS * COLUMNS * size_of::<f32>() / 4;
 
 fn main() -> Result<()> {
     // Entries of one size give rows of length one, which spares the steps a division.
-    let sign = |i: usize| if (i.pow(2) % 1_000_003).count_ones() % 2 == 0 { 1.0 } else { -1.0 };
+    let sign = |i: usize| if (i.pow(2) % 1_000_003) & 1 == 0 { 1.0 } else { -1.0 };
     let a: Vec<f32> = (0..ROWS * COLUMNS).map(|i| sign(i) / (COLUMNS as f32).sqrt()).collect();
     let truth: Vec<f32> = (0..COLUMNS).map(|j| (j as f32).sin()).collect();
     let b: Vec<f32> = a.chunks(COLUMNS).map(|row| dot(row, &truth)).collect();

@@ -109,6 +109,7 @@ impl Cache {
     pub(super) fn expect(&mut self, course: &Course) -> Result<()> {
         let foresight = Foresight::new(course)?;
         match &foresight {
+            Some(Foresight::Scans) => self.policy.expect_scans(),
             Some(foresight) => self.policy.expect(|record| foresight.first_use(course, record)),
             None => self.policy.expect_anything()?,
         }
@@ -137,13 +138,12 @@ impl Cache {
     }
 
     pub(super) fn plan(&mut self, course: &Course, visits: &Visits, inbox: Inbox) -> Planned {
-        let foresight = &mut self.foresight;
-        let timed = visits.indices.iter().zip(visits.start.offset..).map(|(&record, offset)| {
-            let at = Position { offset, ..visits.start };
-            (record, foresight.as_mut().map(|known| known.next_use(course, record, at)))
-        });
-        let recipe =
-            Recipe::new(&mut self.policy, timed, course.may_repeat(), self.part_len as u32);
+        let next_use = |row, record| {
+            let at = Position { offset: visits.start.offset + row, ..visits.start };
+            self.foresight.as_mut().map(|known| known.next_use(course, record, at))
+        };
+        let (may_repeat, part_len) = (course.may_repeat(), self.part_len as u32);
+        let recipe = Recipe::new(&mut self.policy, &visits.indices, next_use, may_repeat, part_len);
         Planned { recipe, inbox }
     }
 

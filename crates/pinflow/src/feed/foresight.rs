@@ -1,9 +1,9 @@
 //! When each record of a known order is needed next.
 //!
-//! A list is timed in visits. An order that visits a record at most once an epoch is timed in
-//! epochs, so a record is not evicted for another that the same epoch needs. Either would give one
-//! hit, and this way the hits are spread over the epoch instead of bunched at its start, where the
-//! link would have nothing to do.
+//! A list is timed in visits. A shard of a shuffle is timed in epochs, so a record is not evicted
+//! for another that the same epoch needs. Either would give one hit, and this way the hits are
+//! spread over the epoch instead of bunched at its start, where the link would have nothing to do.
+//! Where each epoch visits every record, no time is needed at all.
 
 use super::course::Course;
 use super::order::Kind;
@@ -16,6 +16,7 @@ use crate::Result;
 const HORIZON: usize = 16;
 
 pub(super) enum Foresight {
+    Scans,
     Visits(Links),
     Epochs(Epochs),
 }
@@ -26,6 +27,7 @@ impl Foresight {
         Ok(match course.order().kind {
             Kind::Requested => None,
             Kind::Listed(_) => Some(Self::Visits(Links::new(course)?)),
+            _ if course.order().ranks == 1 => Some(Self::Scans),
             _ => Some(Self::Epochs(Epochs::new(course, course.cursor().epoch))),
         })
     }
@@ -33,6 +35,7 @@ impl Foresight {
     /// When `record` is first needed. Valid before the course begins.
     pub(super) fn first_use(&self, course: &Course, record: usize) -> u64 {
         match self {
+            Self::Scans => 0,
             Self::Visits(links) => {
                 links.first[record].checked_sub(1).map_or(NEVER, |at| links.time(at))
             }
@@ -43,6 +46,7 @@ impl Foresight {
     /// When `record`, which is visited `at`, is needed again.
     pub(super) fn next_use(&mut self, course: &Course, record: usize, at: Position) -> u64 {
         match self {
+            Self::Scans => 0,
             Self::Visits(links) => match links.gaps.get(at.offset) {
                 None | Some(0) => NEVER,
                 Some(gap) => {
@@ -98,7 +102,7 @@ impl Links {
     }
 }
 
-/// The next few epochs of a sequential or shuffled order.
+/// The next few epochs of one rank of a sequential or shuffled order.
 pub(super) struct Epochs {
     first: usize,
     /// One for each epoch from `first`, and in it none if the order is sequential.
@@ -113,11 +117,10 @@ impl Epochs {
 
     /// The number of the first epoch that visits `record` at or after `from`, which is in `first`.
     fn search(&self, course: &Course, record: usize, from: Position) -> u64 {
-        let visits_all = from.offset == 0 && course.epoch_len() == course.records();
         let visits = |(later, shuffle): (usize, &Option<Shuffle>)| {
-            let position = || shuffle.as_ref().map_or(record, |s| s.position_of(record));
+            let position = shuffle.as_ref().map_or(record, |s| s.position_of(record));
             let ahead = |offset| later > 0 || offset >= from.offset;
-            visits_all || course.offset_of(position()).is_some_and(ahead)
+            course.offset_of(position).is_some_and(ahead)
         };
         let later = self.shuffles.iter().enumerate().position(visits);
         later.map_or(NEVER, |later| ((self.first + later) as u64).min(NEVER))
@@ -151,6 +154,7 @@ mod tests {
         fn it_agrees_with_a_search_through_the_whole_order(order in orders()) {
             let mut course = Course::new(order, RECORDS, 3, false).unwrap();
             let mut foresight = Foresight::new(&course).unwrap().unwrap();
+            prop_assume!(!matches!(foresight, Foresight::Scans));
             let firsts: Vec<_> = (0..RECORDS).map(|r| foresight.first_use(&course, r)).collect();
             let (first_epoch, len) = (course.cursor().epoch, course.epoch_len());
             let mut visits = Vec::new();

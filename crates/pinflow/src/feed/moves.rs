@@ -57,7 +57,8 @@ impl Mover<'_> {
         let record = to.layout().record();
         match self.kernel.filter(|_| needs_kernel(record.bytes(), range.len())) {
             Some((kernel, table)) => {
-                let width = [16, 4].into_iter().find(|n| record.bytes() % n == 0).unwrap_or(1);
+                let width =
+                    [16, 4].into_iter().find(|&n| record.bytes().is_multiple_of(n)).unwrap_or(1);
                 let words = record.bytes() / width;
                 let [first, count, row] =
                     [range.start, range.len(), words].map(|n| (n as u64).into());

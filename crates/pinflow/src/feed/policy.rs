@@ -6,6 +6,8 @@
 //! record gets in only at its third visit since the victim's last. No run of scans, in any order,
 //! visits one record three times between two visits of another, so scans evict nothing.
 
+use std::hint::black_box;
+
 use super::zeroed;
 use crate::Result;
 
@@ -26,13 +28,23 @@ pub(super) struct Policy {
     /// For each record, the times of its last two visits. Empty until an order is unknown.
     history: Vec<[u64; 2]>,
     clock: u64,
+    /// Whether all records are equally distant for good, so that a hit changes nothing.
+    even: bool,
 }
 
 impl Policy {
     pub(super) fn new(records: usize, capacity: usize) -> Result<Self> {
         debug_assert!((1..=MOST_SLOTS).contains(&capacity));
         let (residents, heap, history) = Default::default();
-        Ok(Self { capacity, slots: zeroed(records)?, residents, heap, history, clock: 0 })
+        Ok(Self {
+            capacity,
+            slots: zeroed(records)?,
+            residents,
+            heap,
+            history,
+            clock: 0,
+            even: false,
+        })
     }
 
     pub(super) fn slot_of(&self, record: usize) -> Option<u32> {
@@ -41,10 +53,18 @@ impl Policy {
 
     /// Prepares for a known order, in which `first_use` tells when each record is needed.
     pub(super) fn expect(&mut self, first_use: impl Fn(usize) -> u64) {
+        self.even = false;
         for (distance, slot) in self.heap.iter_mut().filter(|entry| entry.0 != VACANT) {
             *distance = first_use(self.residents[*slot as usize].0);
         }
         (0..self.heap.len() / 2).rev().for_each(|place| self.sink(place));
+    }
+
+    /// Prepares for epochs that each visit every record once, and give 0 as its next use. Such an
+    /// epoch can hit only what is cached at its start, so no eviction would gain anything.
+    pub(super) fn expect_scans(&mut self) {
+        self.expect(|_| 0);
+        self.even = true;
     }
 
     /// Prepares for an unknown order.
@@ -58,6 +78,17 @@ impl Policy {
         Ok(())
     }
 
+    /// Loads what visits to `records` will read. These loads overlap, and the visits' own cannot.
+    pub(super) fn warm(&self, records: &[usize]) {
+        let distance = |slot: u32| Some(self.heap[self.residents.get(slot as usize)?.1 as usize].0);
+        for &record in records {
+            let slot = black_box(self.slots[record]);
+            if !self.even {
+                black_box((distance(slot.saturating_sub(1)), self.history.get(record).copied()));
+            }
+        }
+    }
+
     /// Notes a visit, and gives the slot that held the record before it. `next_use` is absent
     /// exactly if the order is unknown.
     pub(super) fn visit(&mut self, record: usize, next_use: Option<u64>) -> Option<u32> {
@@ -69,6 +100,9 @@ impl Policy {
             (NEVER - self.clock, NEVER - before)
         });
         let held = self.slot_of(record);
+        if held.is_some() && self.even {
+            return held;
+        }
         if let Some(slot) = held.or_else(|| self.admit(record, claim)) {
             self.set_distance(slot, distance);
         }
@@ -189,6 +223,16 @@ mod tests {
                 prop_assert_eq!(policy.slot_of(spoiled), None);
             }
         }
+    }
+
+    #[test]
+    fn known_scans_miss_no_more_than_the_optimum() {
+        let order = Order::shuffled(3);
+        let visits: Vec<_> = (0..4).flat_map(|epoch| order.indices(8, epoch).unwrap()).collect();
+        let mut policy = Policy::new(8, 3).unwrap();
+        policy.expect_scans();
+        let misses = visits.iter().filter(|&&record| policy.visit(record, Some(0)).is_none());
+        assert_eq!(misses.count(), fewest_misses(&visits, 3, 0));
     }
 
     #[test]

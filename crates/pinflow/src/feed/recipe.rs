@@ -9,6 +9,9 @@ use std::ops::Range;
 use super::moves::Move;
 use super::policy::Policy;
 
+/// So many visits' table entries fit the first-level cache.
+const WARM_AHEAD: usize = 128;
+
 /// The arrays that a group of moves reads and writes. The cache may be in several parts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Leg {
@@ -29,18 +32,24 @@ pub(super) struct Recipe {
 }
 
 impl Recipe {
-    /// Takes `policy` through `visits`: records and their next uses. Each part of the cache has
-    /// `part_len` slots.
+    /// Takes `policy` through `records`, whose next uses are told by row and record. Each part of
+    /// the cache has `part_len` slots.
     pub(super) fn new(
         policy: &mut Policy,
-        visits: impl Iterator<Item = (usize, Option<u64>)>,
+        records: &[usize],
+        mut next_use: impl FnMut(usize, usize) -> Option<u64>,
         may_repeat: bool,
         part_len: u32,
     ) -> Self {
-        let mut recipe = Self::default();
-        let (mut uploaded, mut cached) = (Vec::new(), Vec::new());
-        let mut upload_rows = HashMap::new();
-        for (row, (record, next_use)) in (0..).zip(visits) {
+        let len = records.len();
+        let mut recipe = Self { misses: Vec::with_capacity(len), ..Self::default() };
+        let (mut uploaded, mut cached) = (Vec::with_capacity(len), Vec::with_capacity(len));
+        let mut upload_rows = HashMap::with_capacity(if may_repeat { len } else { 0 });
+        for (at, &record) in records.iter().enumerate() {
+            if at.is_multiple_of(WARM_AHEAD) {
+                policy.warm(&records[at..len.min(at + WARM_AHEAD)]);
+            }
+            let (row, next_use) = (at as u32, next_use(at, record));
             let earlier = upload_rows.get(&record).copied();
             match (policy.visit(record, next_use), earlier) {
                 (_, Some(from)) => uploaded.push([row, from]),
@@ -59,7 +68,8 @@ impl Recipe {
         let stored: Vec<Move> = (0..).zip(&recipe.misses).filter_map(kept).collect();
         recipe.filled = stored.iter().map(|&[slot, _]| slot).collect();
 
-        if uploaded.len() + cached.len() > recipe.misses.len() {
+        recipe.moves.reserve(len + stored.len());
+        if recipe.misses.len() < len {
             recipe.add(Leg::UploadToBatch, uploaded.into_iter());
         }
         recipe.add_by_part(Leg::CacheToBatch, &cached, 1, part_len);

@@ -58,9 +58,9 @@ impl Registration {
         charge: Charge,
     ) -> Result<()> {
         let started = Instant::now();
+        let (start, bytes) = (range.cast(), range.len());
         // SAFETY: the caller keeps the range allocated.
-        self.driver
-            .call(|backend| unsafe { backend.register(range.cast(), range.len(), read_only) })?;
+        self.driver.call(|backend| unsafe { backend.register(start, bytes, read_only) })?;
         SPENT[0].fetch_add(range.len() as u64, Relaxed);
         SPENT[1].fetch_add(started.elapsed().as_nanos() as u64, Relaxed);
         self.pieces.push((range.cast(), charge));
