@@ -3,7 +3,6 @@
 //! Every index that it yields has been checked against the set.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::order::Kind;
@@ -162,7 +161,9 @@ impl Course {
         self.cursor.offset += len;
         let indices = self.requests.pop_front().unwrap_or_else(|| {
             self.skip_to_a_batch();
-            self.visits(start.epoch, start.offset..start.offset + len).collect()
+            let mut records = vec![0; len];
+            self.fill(start, &mut records);
+            records.into()
         });
         Visits { indices, start }
     }
@@ -175,19 +176,19 @@ impl Course {
         }
     }
 
-    /// The records at some offsets of this rank's share of `epoch`.
-    pub(super) fn visits(
-        &self,
-        epoch: usize,
-        offsets: Range<usize>,
-    ) -> impl DoubleEndedIterator<Item = usize> {
-        let (shuffle, (first, step)) = (self.shuffle(epoch), self.dealing());
-        let positions = offsets.map(move |offset| first + offset * step);
-        positions.map(move |position| match (&shuffle, &self.order.kind) {
-            (Some(shuffle), _) => shuffle.record_at(position),
-            (None, Kind::Listed(indices)) => indices[position],
-            (None, _) => position,
-        })
+    /// Fills `records` with those that this rank visits from `start` on.
+    pub(super) fn fill(&self, start: Position, records: &mut [usize]) {
+        records.iter_mut().zip(start.offset..).for_each(|(to, at)| *to = self.unshuffled(at));
+        self.shuffle(start.epoch).inspect(|shuffle| shuffle.resolve(records));
+    }
+
+    /// The record at `offset` of this rank's share, before any shuffle.
+    pub(super) fn unshuffled(&self, offset: usize) -> usize {
+        let (first, step) = self.dealing();
+        match &self.order.kind {
+            Kind::Listed(indices) => indices[first + offset * step],
+            _ => first + offset * step,
+        }
     }
 
     pub(super) fn shuffle(&self, epoch: usize) -> Option<Shuffle> {

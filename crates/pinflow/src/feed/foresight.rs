@@ -82,16 +82,16 @@ impl Links {
         let (mut gaps, mut first) = (zeroed::<usize>(len)?, zeroed::<usize>(course.records())?);
         // Backwards, and twice if the end of an epoch has to see the start of the next.
         for round in (0..epochs.min(2)).rev() {
-            for (offset, record) in (0..len).rev().zip(course.visits(0, 0..len).rev()) {
-                let time = round * len + offset;
+            for offset in (0..len).rev() {
+                let (record, time) = (course.unshuffled(offset), round * len + offset);
                 gaps[offset] = first[record].saturating_sub(time + 1);
                 first[record] = time + 1;
             }
         }
         // A resumed epoch has passed some first visits.
         if epochs > 0 {
-            for (offset, record) in course.visits(0, 0..start.offset.min(len)).enumerate() {
-                first[record] = if gaps[offset] == 0 { 0 } else { offset + gaps[offset] + 1 };
+            for (offset, &gap) in gaps.iter().enumerate().take(start.offset) {
+                first[course.unshuffled(offset)] = if gap == 0 { 0 } else { offset + gap + 1 };
             }
         }
         Ok(Self { gaps, first, first_epoch: start.epoch, end: epochs.saturating_mul(len) })

@@ -228,9 +228,7 @@ impl fmt::Debug for Feed {
 
 /// A table whose pages take memory only once they are written.
 fn zeroed<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
-    bytemuck::try_zeroed_vec(len).map_err(|()| no_host_memory(len))
-}
-
-fn no_host_memory(records: usize) -> Error {
-    Error::new(ErrorKind::OutOfMemory, format!("no host memory for a table of {records} records"))
+    bytemuck::try_zeroed_vec(len).map_err(|()| {
+        Error::new(ErrorKind::OutOfMemory, format!("no host memory for a table of {len} records"))
+    })
 }

@@ -109,11 +109,8 @@ impl Order {
             return Err(Error::invalid("a requested order is not known in advance"));
         }
         let course = Course::new(self.clone(), records, 1, false)?;
-        let mut indices = Vec::new();
-        indices
-            .try_reserve_exact(course.epoch_len())
-            .map_err(|_| super::no_host_memory(records))?;
-        indices.extend(course.visits(epoch, 0..course.epoch_len()));
+        let mut indices = super::zeroed(course.epoch_len())?;
+        course.fill(Position { epoch, offset: 0 }, &mut indices);
         Ok(indices)
     }
 }

@@ -7,6 +7,10 @@ const ROUNDS: usize = 6;
 /// With shorter sides, so few rounds would leave a bias that shows.
 const SHORTEST_SIDE: u64 = 16;
 const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+const LANES: usize = 16;
+
+/// A number as a row and a column of the square.
+type Halves = (u64, u64);
 
 /// A permutation of `0..len`: a Feistel network on the smallest square that holds those numbers,
 /// applied again while the result lies past them.
@@ -25,29 +29,44 @@ impl Permutation {
         Self { len: len as u64, side, keys: std::array::from_fn(key) }
     }
 
-    fn forward(&self, position: usize) -> usize {
-        self.walk(position, |halves| {
-            let round = |(high, low), &key| (low, self.wrap(high + self.scatter(low, key)));
-            self.keys.iter().fold(halves, round)
-        })
+    /// Replaces positions by their values.
+    fn forward(&self, numbers: &mut [usize]) {
+        // One number's rounds wait for each other, so several numbers go through side by side.
+        for numbers in numbers.chunks_mut(LANES) {
+            let mut lanes = [(0, 0); LANES];
+            lanes.iter_mut().zip(&*numbers).for_each(|(lane, &number)| *lane = self.split(number));
+            for &key in &self.keys {
+                lanes.iter_mut().for_each(|lane| *lane = self.round(*lane, key));
+            }
+            let all_rounds = |halves| self.keys.iter().fold(halves, |at, &key| self.round(at, key));
+            for (number, lane) in numbers.iter_mut().zip(lanes) {
+                *number = self.walk(lane, all_rounds);
+            }
+        }
     }
 
     fn backward(&self, value: usize) -> usize {
-        self.walk(value, |halves| {
-            let undo =
-                |(high, low), &key| (self.wrap(low + self.side - self.scatter(high, key)), high);
-            self.keys.iter().rfold(halves, undo)
-        })
+        let undo = |(high, low), &key| (self.wrap(low + self.side - self.scatter(high, key)), high);
+        let all_rounds = |halves| self.keys.iter().rfold(halves, undo);
+        self.walk(all_rounds(self.split(value)), all_rounds)
     }
 
-    fn walk(&self, from: usize, step: impl Fn((u64, u64)) -> (u64, u64)) -> usize {
-        let mut halves = (from as u64 / self.side, from as u64 % self.side);
+    fn split(&self, number: usize) -> Halves {
+        (number as u64 / self.side, number as u64 % self.side)
+    }
+
+    fn round(&self, (high, low): Halves, key: u64) -> Halves {
+        (low, self.wrap(high + self.scatter(low, key)))
+    }
+
+    /// Steps on from `halves` until they make a number of the permutation.
+    fn walk(&self, mut halves: Halves, step: impl Fn(Halves) -> Halves) -> usize {
         loop {
-            halves = step(halves);
-            let to = halves.0 * self.side + halves.1;
-            if to < self.len {
-                return to as usize;
+            let number = halves.0 * self.side + halves.1;
+            if number < self.len {
+                return number as usize;
             }
+            halves = step(halves);
         }
     }
 
@@ -89,12 +108,23 @@ impl Shuffle {
         Self { blocks, block, gap }
     }
 
-    pub(super) fn record_at(&self, position: usize) -> usize {
+    /// Replaces positions by the records that are there.
+    pub(super) fn resolve(&self, positions: &mut [usize]) {
         if self.block == 1 {
-            return self.blocks.forward(position);
+            return self.blocks.forward(positions);
         }
-        let padded = position + if position >= self.gap.0 { self.gap.1 } else { 0 };
-        self.blocks.forward(padded / self.block) * self.block + padded % self.block
+        let mut known = None;
+        for position in positions {
+            let padded = *position + if *position >= self.gap.0 { self.gap.1 } else { 0 };
+            let place = padded / self.block;
+            let (_, block) =
+                *known.insert(known.filter(|&(at, _)| at == place).unwrap_or_else(|| {
+                    let mut block = [place];
+                    self.blocks.forward(&mut block);
+                    (place, block[0])
+                }));
+            *position = block * self.block + padded % self.block;
+        }
     }
 
     pub(super) fn position_of(&self, record: usize) -> usize {
@@ -109,14 +139,19 @@ mod tests {
 
     use super::*;
 
+    fn all(shuffle: &Shuffle, records: usize) -> Vec<usize> {
+        let mut order: Vec<_> = (0..records).collect();
+        shuffle.resolve(&mut order);
+        order
+    }
+
     proptest! {
         #[test]
         fn every_record_has_one_position(
             records in 0..700usize, block in 1..40usize, seed: u64, epoch: usize,
         ) {
             let shuffle = Shuffle::new(records, block, seed, epoch);
-            for position in 0..records {
-                let record = shuffle.record_at(position);
+            for (position, record) in all(&shuffle, records).into_iter().enumerate() {
                 prop_assert!(record < records);
                 prop_assert_eq!(shuffle.position_of(record), position);
             }
@@ -136,7 +171,7 @@ mod tests {
         let mut counts = std::collections::BTreeMap::new();
         for epoch in 0..12_000 {
             let shuffle = Shuffle::new(5, 1, 7, epoch);
-            *counts.entry([0, 1, 2, 3, 4].map(|at| shuffle.record_at(at))).or_insert(0) += 1;
+            *counts.entry(all(&shuffle, 5)).or_insert(0) += 1;
         }
         assert_eq!(counts.len(), 120);
         assert!(excess(&counts.into_values().collect::<Vec<_>>()) < 4.0);
@@ -147,9 +182,8 @@ mod tests {
         const RECORDS: usize = 1000;
         let mut steps = [0; RECORDS];
         for seed in 0..500 {
-            let shuffle = Shuffle::new(RECORDS, 1, seed, 0);
-            for at in 1..RECORDS {
-                steps[(RECORDS + shuffle.record_at(at) - shuffle.record_at(at - 1)) % RECORDS] += 1;
+            for pair in all(&Shuffle::new(RECORDS, 1, seed, 0), RECORDS).windows(2) {
+                steps[(RECORDS + pair[1] - pair[0]) % RECORDS] += 1;
             }
         }
         assert!(excess(&steps[1..]) < 4.0);
