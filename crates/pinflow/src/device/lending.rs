@@ -1,7 +1,7 @@
 //! Registering memory that the caller lends for the scope of a closure.
 //!
-//! Only blocking transfers can borrow, and those that copy directly have finished when they return.
-//! So nothing uses the memory once the closure has.
+//! Memory that is lent for reading may be another transfer's source too, on another thread or in
+//! the background. The registration ends only after those that found it pinned.
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;
@@ -57,7 +57,7 @@ impl Loan {
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        // SAFETY: the scope's transfers are over. A failure is reported as a leak, and the memory
+        // SAFETY: only transfers use the memory. A failure is reported as a leak, and the memory
         // is not ours to keep.
         self.0.iter_mut().for_each(|registration| _ = unsafe { registration.undo() });
     }

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::budget::Charge;
+use super::lease::when_unleased;
 use crate::Result;
 use crate::backend::Driver;
 
@@ -26,7 +27,7 @@ pub(crate) fn registration_cost() -> f64 {
 /// Ranges that we registered. Its owner keeps their memory allocated until `undo` has succeeded.
 pub(crate) struct Registration {
     driver: Arc<Driver>,
-    pieces: Vec<(NonNull<u8>, Charge)>,
+    pieces: Vec<(NonNull<[u8]>, Charge)>,
     bytes: usize,
     /// Whether the driver has ever failed to let go of a piece.
     stuck: bool,
@@ -63,23 +64,27 @@ impl Registration {
         self.driver.call(|backend| unsafe { backend.register(start, bytes, read_only) })?;
         SPENT[0].fetch_add(range.len() as u64, Relaxed);
         SPENT[1].fetch_add(started.elapsed().as_nanos() as u64, Relaxed);
-        self.pieces.push((range.cast(), charge));
+        self.pieces.push((range, charge));
         self.bytes += range.len();
         Ok(())
     }
 
-    /// Unregisters everything, which stalls the process until the GPU is idle.
+    /// Unregisters everything, which stalls the process until the GPU is idle. It first waits for
+    /// the transfers that copy the memory directly.
     ///
     /// Returns `false`, and reports a leak, if the driver may still hold some of the memory.
     ///
     /// # Safety
-    /// No queued work uses the memory.
+    /// No queued work uses the memory, other than that of transfers.
     #[must_use]
     pub(crate) unsafe fn undo(&mut self) -> bool {
         let mut released = true;
-        for (ptr, charge) in self.pieces.drain(..) {
-            // SAFETY: we registered `ptr`, and the caller promises that it is not in use.
-            if self.driver.release(|backend| unsafe { backend.unregister(ptr) }).is_err() {
+        for (piece, charge) in self.pieces.drain(..) {
+            let start = piece.addr().get();
+            // SAFETY: we registered the piece, no transfer has a lease on it, and the caller
+            // promises that nothing else uses it.
+            let unregister = || self.driver.release(|b| unsafe { b.unregister(piece.cast()) });
+            if when_unleased(start..start + piece.len(), unregister).is_err() {
                 mem::forget(charge);
                 released = false;
             }

@@ -23,7 +23,7 @@ use super::{Direction, Job, Pace, Port, Request, Route, Traffic, Transfer};
 use crate::Result;
 use crate::backend::{Driver, Event, QueueHandle, RawEvent, omits};
 use crate::copy::workers;
-use crate::memory::{Dependency, HostPool};
+use crate::memory::{Dependency, HostPool, Lease};
 use crate::sync::{Signal, lock};
 
 #[derive(Clone, Copy, Debug)]
@@ -115,12 +115,13 @@ impl Engine {
         let (block, mode, span) = (request.block, request.mode(), request.span());
         let direction = span.end.direction();
         if span.range.is_empty() {
-            let transfer = Transfer::new(request, port);
+            let transfer = Transfer::new(request, port, Vec::new());
             transfer.fence.settle(None, None);
             transfer.release();
             return Ok(transfer);
         }
-        let segments = self.segments(&span, port, block.is_mappable());
+        let mut leases = Vec::new();
+        let segments = self.segments(&span, port, block.is_mappable(), &mut leases);
         let staged = segments.iter().any(|segment| segment.way == Way::Staged);
         let ring = staged.then(|| self.ring(direction)).transpose()?;
         let workload = workload(&span, port, &segments);
@@ -144,14 +145,20 @@ impl Engine {
                 choice(segment.way, &span, ring.as_deref()),
             );
         }
-        let transfer = Transfer::new(request, port);
+        let transfer = Transfer::new(request, port, leases);
         block.record(mode, transfer.fence.clone());
         let entry = Entry::new(&transfer, dependencies, segments, ring, workload);
         self.update(|schedule| schedule.add(entry));
         Ok(transfer)
     }
 
-    fn segments(&self, span: &Span, port: &Port, mappable: bool) -> VecDeque<Segment> {
+    fn segments(
+        &self,
+        span: &Span,
+        port: &Port,
+        mappable: bool,
+        leases: &mut Vec<Lease>,
+    ) -> VecDeque<Segment> {
         let range = span.range.clone();
         if mappable {
             return [Segment { range, way: Way::InPlace }].into();
@@ -159,7 +166,10 @@ impl Engine {
         if port.always_stage || span.dtype != span.end.dtype {
             return [Segment { range, way: Way::Staged }].into();
         }
-        let pinned = |address| self.pinned_extent(address);
+        let pinned = |address| {
+            let lease = Lease::take(address)?;
+            self.pinned_extent(address).inspect(|_| leases.push(lease))
+        };
         plan::segments(range, span.dtype.size(), |first| span.end.memory(first), pinned)
     }
 

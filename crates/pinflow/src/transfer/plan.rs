@@ -33,7 +33,7 @@ pub(super) fn segments(
     range: Range<usize>,
     size: usize,
     memory: impl Fn(usize) -> Option<NonNull<[u8]>>,
-    pinned: impl Fn(usize) -> Option<Range<usize>>,
+    mut pinned: impl FnMut(usize) -> Option<Range<usize>>,
 ) -> VecDeque<Segment> {
     let mut segments = VecDeque::<Segment>::new();
     let worthwhile = range.len().min(SHORTEST_DIRECT_RUN.div_ceil(size));

@@ -14,7 +14,7 @@ use std::task::Waker;
 use super::channel::Port;
 use super::{Direction, HostEnd};
 use crate::backend::{Command, Place};
-use crate::memory::{Block, Fence, Mode};
+use crate::memory::{Block, Fence, Lease, Mode};
 use crate::sync::{contain, lock};
 use crate::{Error, ErrorKind, Layout, Result};
 
@@ -122,18 +122,20 @@ pub(crate) struct Transfer {
 #[derive(Default)]
 struct Attached {
     keep: Option<Arc<dyn Any + Send + Sync>>,
+    /// One for each run that is copied directly.
+    leases: Vec<Lease>,
     waker: Option<Waker>,
 }
 
 impl Transfer {
-    pub(super) fn new(request: Request<'_>, port: &Arc<Port>) -> Arc<Self> {
+    pub(super) fn new(request: Request<'_>, port: &Arc<Port>, leases: Vec<Lease>) -> Arc<Self> {
         Arc::new(Self {
             span: request.span(),
             port: port.clone(),
             fence: Fence::unsubmitted(port.job.id()),
             error: OnceLock::new(),
             released: AtomicBool::new(false),
-            attached: Mutex::new(Attached { keep: request.keep, waker: None }),
+            attached: Mutex::new(Attached { keep: request.keep, leases, waker: None }),
         })
     }
 
@@ -177,6 +179,7 @@ impl Transfer {
 
     /// Runs a destructor and a waker of the user's, so no lock may be held.
     pub(super) fn release(&self) {
+        lock(&self.attached).leases.clear();
         let keep = lock(&self.attached).keep.take();
         contain(|| drop(keep));
         self.released.store(true, Release);
