@@ -227,6 +227,8 @@ impl Engine {
         if !released.is_empty() {
             released.iter().for_each(|transfer| transfer.release());
             self.changed.notify();
+            // Last, because a waker may run its task at once, and that may wait for any of these.
+            released.iter().for_each(|transfer| transfer.wake());
         }
     }
 

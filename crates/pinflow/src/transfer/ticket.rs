@@ -177,12 +177,16 @@ impl Transfer {
         keep.map(std::mem::forget).map_or(0, |()| bytes)
     }
 
-    /// Runs a destructor and a waker of the user's, so no lock may be held.
+    /// Runs a destructor of the user's, so no lock may be held.
     pub(super) fn release(&self) {
         lock(&self.attached).leases.clear();
         let keep = lock(&self.attached).keep.take();
         contain(|| drop(keep));
         self.released.store(true, Release);
+    }
+
+    /// Runs the user's waker, after the release.
+    pub(super) fn wake(&self) {
         let waker = lock(&self.attached).waker.take();
         contain(|| waker.into_iter().for_each(Waker::wake));
     }
