@@ -23,6 +23,7 @@ pub(super) struct Entry {
     /// Present if the workers' part is large enough to share out and to tune.
     pub workload: Option<Workload>,
     pub tuner: Option<usize>,
+    /// The last write comes last.
     dependencies: SmallVec<[Dependency; 2]>,
     admitted: bool,
     /// What is not yet cut into chunks.
@@ -39,11 +40,12 @@ impl Entry {
     /// `ring` is present if any segment is staged.
     pub(super) fn new(
         transfer: &Arc<Transfer>,
-        dependencies: SmallVec<[Dependency; 2]>,
+        mut dependencies: SmallVec<[Dependency; 2]>,
         segments: VecDeque<Segment>,
         ring: Option<Arc<Ring>>,
         workload: Option<Workload>,
     ) -> Self {
+        dependencies.reverse();
         Self {
             serial: 0,
             transfer: transfer.clone(),
@@ -61,7 +63,7 @@ impl Entry {
 
     /// The event that keeps it from starting, if that has been recorded yet.
     pub(super) fn awaited(&self) -> Option<&Arc<Event>> {
-        self.dependencies.first()?.fence.event()
+        self.dependencies.last()?.fence.event()
     }
 
     pub(super) fn is_admitted(&self) -> bool {
@@ -70,14 +72,19 @@ impl Entry {
 
     /// Drops the dependencies that are over. Returns `true` once, when the last has gone.
     pub(super) fn admit(&mut self) -> bool {
-        self.dependencies.retain(|dependency| {
+        // One at a time, as a backlog on one array gives each of its transfers a long list. Only the
+        // last write can fail the transfer, and that is looked at first.
+        while let Some(dependency) = self.dependencies.last() {
             // Read first: a fence that is done has its final error.
             let done = dependency.fence.is_done();
             if let Err(error) = dependency.check() {
                 self.transfer.fail(error);
             }
-            !done
-        });
+            if !done {
+                break;
+            }
+            self.dependencies.pop();
+        }
         if self.transfer.error().is_some() {
             self.segments.clear();
             self.dependencies.clear();

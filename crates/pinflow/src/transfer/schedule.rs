@@ -111,7 +111,11 @@ impl Schedule {
     /// The events whose completion would let something move.
     pub(super) fn watched(&self) -> SmallVec<[Arc<Event>; 8]> {
         let heads = self.lanes.iter().filter_map(|lane| Some(&lane.in_flight.front()?.0));
-        heads.chain(self.entries.iter().filter_map(Entry::awaited)).cloned().collect()
+        let mut events: SmallVec<_> =
+            heads.chain(self.entries.iter().filter_map(Entry::awaited)).cloned().collect();
+        // Many transfers may wait for one kernel, and each event costs a driver call a poll.
+        events.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        events
     }
 
     /// Moves everything as far as it can go without the driver or the workers.
