@@ -43,4 +43,4 @@ pub(crate) use source::{fill_exact, memory_runs};
 pub(crate) use store::{Store, demote};
 pub use view::View;
 pub use view_mut::ViewMut;
-pub(crate) use workers::{Work, default_threads, workers};
+pub(crate) use workers::{MAX_THREADS, Work, default_threads, workers};

@@ -15,7 +15,7 @@ use crate::platform::{self, PerProcess};
 use crate::sync::{Countdown, Signal, lock, unique_id};
 
 /// More threads than this only contend for memory bandwidth.
-const MAX_THREADS: usize = 32;
+pub(crate) const MAX_THREADS: usize = 32;
 /// How long a worker looks for more work before it sleeps: about what waking the pool costs.
 const LINGER: Duration = Duration::from_micros(150);
 /// Waking costs microseconds, so each thread wakes only a few, and they wake the rest.

@@ -4,11 +4,13 @@ use std::ffi::c_void;
 
 use super::{Device, select};
 use crate::backend::{cuda, opencl};
-use crate::copy::default_threads;
+use crate::copy::{MAX_THREADS, default_threads};
 use crate::transfer::Options;
 use crate::{DeviceInfo, Error, Result};
 
 const DEFAULT_STAGING: usize = 64 << 20;
+/// More than a slot of any ring, and small enough that arithmetic on it cannot overflow.
+const LARGEST_CHUNK: usize = usize::MAX / 4;
 
 /// Opens a [`Device`] with other than the default budgets.
 ///
@@ -108,7 +110,11 @@ impl DeviceBuilder {
         if threads == 0 || self.chunk == Some(0) {
             return Err(Error::invalid("a device needs at least one thread, and chunks of a byte"));
         }
-        Ok(Options { threads, chunk: self.chunk, staging: self.staging.unwrap_or(DEFAULT_STAGING) })
+        Ok(Options {
+            threads: threads.min(MAX_THREADS + 1),
+            chunk: self.chunk.map(|bytes| bytes.min(LARGEST_CHUNK)),
+            staging: self.staging.unwrap_or(DEFAULT_STAGING),
+        })
     }
 }
 
