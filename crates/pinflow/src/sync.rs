@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::{Duration, Instant};
 
+use crate::{Error, Result};
+
 // The atomics that hand staging memory from thread to thread, which loom can stand in for.
 #[cfg(all(test, pinflow_loom))]
 pub(crate) use loom::sync::atomic as modelled;
@@ -31,6 +33,15 @@ pub(crate) fn contain(user_code: impl FnOnce()) {
     if let Err(panic) = std::panic::catch_unwind(std::panic::AssertUnwindSafe(user_code)) {
         std::mem::forget(panic);
     }
+}
+
+/// Runs code of the user's, called `what`, and turns its panic into an error.
+pub(crate) fn catching(what: &str, user_code: impl FnOnce() -> Result<()>) -> Result<()> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(user_code)).unwrap_or_else(|panic| {
+        let error = Error::panicked(what, &*panic);
+        contain(|| drop(panic));
+        Err(error)
+    })
 }
 
 /// A number that no other call in this process returns. Never zero.

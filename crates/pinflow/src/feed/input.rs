@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::memory::Registration;
 use crate::transfer::{Channel, HostEnd, Job, Port, Request, Transfer};
-use crate::{Array, DType, Device, Gather, Layout, Result, Source};
+use crate::{Array, DType, Device, Error, Gather, Layout, Result, Source};
 
 pub(super) struct Input {
     /// One record on the device.
@@ -70,6 +70,12 @@ impl Input {
         let records = Arc::new(Gather::new(self.source.clone(), indices)?);
         // SAFETY: the transfer keeps `records`.
         let end = unsafe { HostEnd::source(&*records) };
+        if end.len() != array.len() {
+            let (now, record) = (self.source.layout(), &self.record);
+            return Err(Error::invalid(format!(
+                "a source's layout must not change, but one with records of {record} is now {now}"
+            )));
+        }
         let Some(channel) = &mut self.channel else { unreachable!("it is not being dropped") };
         channel.start(Request { keep: Some(records), ..array.request(end, 0) })
     }
@@ -85,8 +91,10 @@ impl Input {
 
     /// Page-locks the source's memory, once, for as long as `pays`. Tells whether any is locked.
     pub(super) fn register(&mut self, device: &Device, pays: impl FnMut() -> bool) -> bool {
+        // Asked for first, since a panic of the source between two runs would leave one registered.
         let runs = crate::copy::memory_runs(&*self.source).map(std::ptr::NonNull::from);
         let spare = device.engine().options().staging;
+        let runs: Vec<_> = runs.collect();
         // SAFETY: the source keeps its memory, and is dropped only after the registration is
         // undone. Transfers that have started did not find this memory pinned, so they stage it.
         let register = || unsafe { device.host_pool().register_lent(runs, true, spare, pays) };

@@ -13,6 +13,7 @@ use super::course::{Course, Visits};
 use super::input::Input;
 use super::routing::Routing;
 use super::{Batch, Order, Position, sizing};
+use crate::sync::catching;
 use crate::transfer::{Job, Stage, Transfer};
 use crate::{Array, Bottleneck, DType, Device, Error, ErrorKind, Layout};
 use crate::{Report, Result, Route, Source};
@@ -159,7 +160,8 @@ impl Running {
         let plan = |(cache, inbox): (&mut Cache, _)| cache.plan(&self.course, &visits, inbox);
         let planned = self.cache.as_mut().zip(inbox).map(plan);
         let mut flight = Flight { visits, arrays, planned, transfers: Vec::new(), error: None };
-        flight.error = self.start_uploads(&mut flight).err();
+        // The course and the cache have counted the batch, so it must not vanish in a panic.
+        flight.error = catching("the source", || self.start_uploads(&mut flight)).err();
         Ok(flight)
     }
 

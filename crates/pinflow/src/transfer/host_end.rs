@@ -5,13 +5,12 @@
 
 use std::cell::Cell;
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 
 use super::{Direction, Stage};
 use crate::copy::{Store, fill_exact};
-use crate::sync::contain;
-use crate::{DType, Destination, Error, Hints, Result, Source};
+use crate::sync::catching;
+use crate::{DType, Destination, Hints, Result, Source};
 
 thread_local!(static IN_CALLBACK: Cell<bool> = const { Cell::new(false) });
 
@@ -106,9 +105,10 @@ impl HostEnd {
         store: Store,
     ) -> Result<()> {
         let mut window = NonNull::slice_from_raw_parts(window, range.len() * dtype.size());
+        let what = if self.direction() == Direction::Up { "the source" } else { "the sink" };
         let outer = IN_CALLBACK.replace(true);
         // SAFETY: the callers of this and of the constructor vouch for the window and the target.
-        let result = catch_unwind(AssertUnwindSafe(|| unsafe {
+        let result = catching(what, || unsafe {
             match self.target {
                 Target::Source(source) => {
                     fill_exact(source.as_ref(), range, window.as_mut(), dtype, store)
@@ -117,13 +117,8 @@ impl HostEnd {
                     destination.as_ref().drain_exact(range, window.as_ref(), dtype, store)
                 }
             }
-        }));
+        });
         IN_CALLBACK.set(outer);
-        let what = if self.direction() == Direction::Up { "the source" } else { "the sink" };
-        result.unwrap_or_else(|panic| {
-            let error = Error::panicked(what, &*panic);
-            contain(|| drop(panic));
-            Err(error)
-        })
+        result
     }
 }
