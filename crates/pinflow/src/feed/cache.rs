@@ -80,7 +80,8 @@ impl Cache {
         let stores = stores.map_err(|error| error.context("the feed's cache does not fit"))?;
         let by_kernel = sizes.iter().any(|&bytes| moves::needs_kernel(bytes, course.batch_size()));
         let kernel = by_kernel.then(|| {
-            let port = Port::streaming(job.clone(), Hints::new());
+            let mut port = Port::streaming(job.clone(), Hints::new());
+            port.internal = true;
             Ok::<_, Error>((
                 device.kernel(&moves::kernel_source())?,
                 Channel::open(device.engine(), port)?,

@@ -36,6 +36,8 @@ pub(crate) struct Port {
     pub(crate) always_stage: bool,
     /// The host memory that its transfers keep alive, where that is more than they move.
     pub(crate) kept_bytes: usize,
+    /// Whether it moves tables of ours, which are no part of what the job reports.
+    pub(crate) internal: bool,
     /// Changed only under the engine's lock.
     slots: AtomicUsize,
 }
@@ -53,7 +55,17 @@ impl Port {
 
     fn with_hints(job: Arc<Job>, pace: Pace, hints: Hints) -> Self {
         let (id, serial, slots) = (unique_id(), hints.is_serial(), AtomicUsize::new(0));
-        Self { id, job, pace, serial, two_way: false, always_stage: false, kept_bytes: 0, slots }
+        Self {
+            id,
+            job,
+            pace,
+            serial,
+            two_way: false,
+            always_stage: false,
+            kept_bytes: 0,
+            internal: false,
+            slots,
+        }
     }
 
     /// Transfers of one line take their turns in the order they were started.

@@ -137,7 +137,7 @@ impl Engine {
             let ahead = earlier.fence.event().is_some_and(|event| queue.follows(event));
             (!ahead || earlier.fence.error().is_some()) && !omits!(self.driver(), EarlierUse)
         });
-        for segment in &segments {
+        for segment in segments.iter().filter(|_| !port.internal) {
             self.count(
                 &port.job,
                 &span,

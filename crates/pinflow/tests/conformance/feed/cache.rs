@@ -19,8 +19,8 @@ fn records_of_every_size_are_exact_and_hits_cross_no_link() {
         let report = feed.report();
         let missed = (visits - report.cache_hits) * bytes;
         assert!(report.cache_hits > visits / 4, "{bytes} bytes: {report:?}");
-        // The rest is the tables that tell the kernel what to move.
-        assert!((missed..=missed + 16 * visits).contains(&report.bytes_uploaded), "{report:?}");
+        assert_eq!((report.bytes_read, report.bytes_uploaded), (missed, missed));
+        assert!(report.bytes_staged <= missed, "{report:?}");
     }
 }
 
