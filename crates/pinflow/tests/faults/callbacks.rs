@@ -2,9 +2,15 @@
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::pin::Pin;
+use std::sync::{Arc, mpsc};
+use std::task::{Context, Wake, Waker};
+use std::time::Duration;
 
 use pinflow::sim::{Profile, Sim};
-use pinflow::{DType, Device, Drain, Error, ErrorKind, Fill, Hints, Layout, Result, Sink, Source};
+use pinflow::{
+    DType, Device, Drain, Error, ErrorKind, Fill, Hints, Layout, Pending, Result, Sink, Source,
+};
 
 use crate::support::{LEN, assert_clean, assert_ramp, open, ramp, watched};
 
@@ -150,4 +156,27 @@ fn a_step_that_fails_or_panics_with_work_queued_ends_its_pipeline() {
         assert_eq!(outcome.is_err(), trap.manner != Manner::Fails);
         outcome.map_or_else(std::mem::forget, |result| trap.assert_caused(result));
     });
+}
+
+#[test]
+fn a_waker_may_wait_for_a_transfer_that_ends_together_with_its_own() {
+    struct WaitsFor(Pending<Vec<u32>>, mpsc::Sender<bool>);
+
+    impl Wake for WaitsFor {
+        fn wake(self: Arc<Self>) {
+            self.1.send(self.0.wait_timeout(Duration::from_secs(5))).unwrap();
+        }
+    }
+
+    let sim = Sim::builder().build();
+    let gpu = open(&sim).unwrap();
+    let (queue, mut array) = (gpu.queue().unwrap(), gpu.zeros::<u32>(4).unwrap());
+    let _stall = sim.stall(&queue);
+    queue.submit(array.write(), |_, _| Ok(())).unwrap();
+    let [mut first, second] = [(); 2].map(|()| array.start_download(vec![0u32; 4]));
+    let (sender, woken) = mpsc::channel();
+    let waker = Waker::from(Arc::new(WaitsFor(second, sender)));
+    assert!(Pin::new(&mut first).poll(&mut Context::from_waker(&waker)).is_pending());
+    sim.lose_device_at(0);
+    assert!(woken.recv().unwrap(), "the second transfer waited for the first one's waker");
 }

@@ -1,12 +1,16 @@
 //! Feeds and lent memory: what is registered, when, and what happens if the driver says no.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, mpsc};
+use std::thread;
 use std::time::Duration;
 
 use pinflow::sim::{Profile, Sim};
 use pinflow::{
-    Concat, Device, Feed, Fill, Hints, Layout, Order, Report, Result, Route, Source, View,
+    Concat, DType, Device, Feed, Fill, Hints, Layout, Order, Report, Result, Route, Source, View,
 };
 
 use crate::support::{KIB, assert_clean, assert_ramp, open, ramp, watched};
@@ -229,4 +233,103 @@ fn a_consumer_that_runs_ahead_of_a_stalled_queue_is_held_back_and_others_are_not
         });
         assert_eq!(ended.unwrap().records, 50);
     });
+}
+
+#[test]
+fn a_registration_outlasts_the_transfers_that_found_its_memory_pinned() {
+    type Borrower<'a> = &'a mut dyn FnMut();
+    let lenders: [fn(&Device, &Arc<[u32]>, Borrower<'_>); 2] = [
+        |gpu, values, borrower| gpu.with_registered(values, |_| borrower()),
+        |gpu, values, borrower| {
+            let feed = gpu.feed(frames(values, FRAME)).order(Order::requested());
+            let ended = feed.route(Route::Registered).run(|_feed| {
+                borrower();
+                Ok(())
+            });
+            ended.unwrap();
+        },
+    ];
+    for lend in lenders {
+        watched("an ending registration", move || {
+            let (sim, values) = (Sim::builder().build(), Arc::<[u32]>::from(ramp(FRAME)));
+            let gpu = open(&sim).unwrap();
+            let upload = || {
+                let mut array = gpu.buffer::<u32>(FRAME).unwrap();
+                (array.start_upload(values.clone()).report().unwrap().route, array)
+            };
+            let (stall, (sender, uploads)) = (sim.stall_uploads(), mpsc::channel());
+            let array = thread::scope(|scope| {
+                scope.spawn(|| lend(&gpu, &values, &mut || sender.send(upload()).unwrap()));
+                let (route, array) = uploads.recv().unwrap();
+                assert_eq!(route, Route::Direct);
+                // New transfers are staged from the moment that the registration starts to end.
+                while upload().0 == Route::Direct {
+                    thread::sleep(Duration::from_millis(1));
+                }
+                drop(stall);
+                array
+            });
+            assert_ramp(&array.to_vec().unwrap(), 0);
+            drop((array, gpu));
+            assert_clean(&sim);
+        });
+    }
+}
+
+/// Frames of a ramp, which misbehave once they are told to.
+struct Fickle {
+    frames: Concat<Vec<u32>>,
+    panics: AtomicBool,
+    shrinks: AtomicBool,
+}
+
+impl Fickle {
+    fn new(panics: bool) -> Self {
+        Self { frames: separate_frames(4), panics: panics.into(), shrinks: false.into() }
+    }
+}
+
+impl Source for Fickle {
+    fn layout(&self) -> Layout {
+        let len = if self.shrinks.load(SeqCst) { FRAME / 2 } else { FRAME };
+        Layout::new(DType::U32, &[4, len]).unwrap()
+    }
+
+    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+        self.frames.fill(range, out)
+    }
+
+    fn memory(&self, first: usize) -> Option<&[u8]> {
+        if first >= 2 * FRAME && self.panics.load(SeqCst) {
+            resume_unwind(Box::new("the trap"));
+        }
+        self.frames.memory(first)
+    }
+}
+
+#[test]
+fn a_source_that_panics_or_changes_shape_as_a_batch_starts_fails_that_batch() {
+    for (panics, cause) in [(true, "the trap"), (false, "layout")] {
+        let (sim, source) = (Sim::builder().build(), Arc::new(Fickle::new(panics)));
+        let feed = open(&sim).unwrap().feed(source.clone()).order(Order::requested());
+        let mut feed = feed.cache(4 * FRAME * 4).start().unwrap();
+        source.shrinks.store(!panics, SeqCst);
+        feed.request(&[3]).unwrap();
+        let error = feed.next().unwrap().unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+
+        source.panics.store(false, SeqCst);
+        source.shrinks.store(false, SeqCst);
+        feed.restart([3, 3]).unwrap();
+        assert_eq!(consume(feed).unwrap().records, 2);
+    }
+}
+
+#[test]
+fn a_source_that_panics_while_it_is_being_registered_is_not_left_registered() {
+    let sim = Sim::builder().build();
+    let gpu = open(&sim).unwrap();
+    let feed = gpu.feed(Fickle::new(true)).route(Route::Registered);
+    assert!(catch_unwind(AssertUnwindSafe(|| feed.start())).is_err());
+    assert_eq!(sim.stats().pinned_bytes, 0);
 }

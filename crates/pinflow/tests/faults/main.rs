@@ -2,6 +2,7 @@
 //! and exit.
 
 mod callbacks;
+mod extremes;
 mod feed;
 mod isolation;
 mod jobs;
