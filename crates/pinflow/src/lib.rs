@@ -32,6 +32,7 @@ mod backend;
 mod copy;
 
 mod memory;
+mod trace;
 
 mod transfer;
 
@@ -60,7 +61,7 @@ pub use memory::{Pinned, Usage, pinned_usage, set_pinned_budget};
 pub use transfer::{Bottleneck, Report, Route, Traffic};
 
 pub use array::{Array, Buffer, HostBuffer, HostBufferMut, Images, Pending, TransferError};
-pub use device::{Device, DeviceBuilder, Registered};
+pub use device::{Device, DeviceBuilder, Registered, Trace};
 pub use queue::{Access, Arg, DevicePtr, Event, Kernel, Queue, Region, Stream, Use};
 
 pub use feed::{Batch, Feed, FeedBuilder, Order, Position};

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{Api, Backend, DeviceInfo, RawEvent, RawQueue};
 use crate::platform::{self, ExitGuard};
@@ -183,7 +183,7 @@ impl QueueHandle {
     const PER_THREAD: RawQueue = RawQueue(2);
 
     pub(crate) fn new(driver: &Arc<Driver>) -> Result<Self> {
-        Ok(Self::wrap(driver, driver.call(|backend| backend.create_queue(false))?, false))
+        Ok(Self::wrap(driver, driver.call(|backend| backend.create_queue(true))?, false))
     }
 
     /// # Safety
@@ -200,6 +200,15 @@ impl QueueHandle {
 
     pub(crate) fn raw(&self) -> RawQueue {
         self.raw
+    }
+
+    /// A number that no other queue of the process has.
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub(crate) fn is_forked(&self) -> bool {
+        self.driver.is_forked()
     }
 
     /// Fails if the queue cannot take work now. The owner of a borrowed one may be capturing it.
@@ -225,21 +234,30 @@ impl QueueHandle {
 
     /// Like `mark`, taking over the last command's own event if it has one.
     pub(crate) fn mark_with(&self, own: Option<RawEvent>) -> Result<Arc<Event>> {
-        // Taken after the caller's work and before the record, so a higher mark covers a lower one.
-        let mark = self.marks.fetch_add(1, AcqRel);
-        let moving = self.driver.info().api == Api::Cuda && self.raw == Self::PER_THREAD;
-        let queue = if moving { unique_id() } else { self.id };
-        // SAFETY: the queue is live.
-        let record = || self.driver.call(|backend| unsafe { backend.record(self.raw, false) }).ok();
-        let (driver, raw, done) = (self.driver.clone(), own.or_else(record), OnceLock::new());
-        let event = Event { driver, raw, borrowed: false, queue, mark, done };
-        if raw.is_none() {
+        let event = self.record(own, false);
+        if event.raw.is_none() {
             if !omits!(self.driver, Unrecorded) {
                 self.finish()?;
             }
             event.set_done();
         }
         Ok(Arc::new(event))
+    }
+
+    /// Like `mark`, with the device's time, if it can be recorded. It never waits.
+    pub(crate) fn stamp(&self) -> Option<Arc<Event>> {
+        Some(self.record(None, true)).filter(|event| event.raw.is_some()).map(Arc::new)
+    }
+
+    fn record(&self, own: Option<RawEvent>, timed: bool) -> Event {
+        // Taken after the caller's work and before the record, so a higher mark covers a lower one.
+        let mark = self.marks.fetch_add(1, AcqRel);
+        let moving = self.driver.info().api == Api::Cuda && self.raw == Self::PER_THREAD;
+        let queue = if moving { unique_id() } else { self.id };
+        // SAFETY: the queue is live.
+        let record = || self.driver.call(|backend| unsafe { backend.record(self.raw, timed) }).ok();
+        let (driver, raw, done) = (self.driver.clone(), own.or_else(record), OnceLock::new());
+        Event { driver, raw, borrowed: false, queue, mark, done }
     }
 
     /// Holds back later work until `event` is complete.
@@ -323,6 +341,13 @@ impl Event {
     /// When it was first seen complete.
     pub(crate) fn done_at(&self) -> Option<Instant> {
         self.done.get().copied()
+    }
+
+    /// The device's time since an `earlier` stamp, or zero. Both have been reached.
+    pub(crate) fn since(&self, earlier: &Event) -> Option<Duration> {
+        let (from, to) = earlier.raw.zip(self.raw)?;
+        // SAFETY: both events are live.
+        self.driver.call(|backend| unsafe { backend.elapsed(from, to) }).ok()
     }
 
     /// Whether this event's completion proves that of the work which `other` stands for.

@@ -3,6 +3,9 @@
 //! Work arrives as batches of pieces that are ready to run, so a worker never waits for anything
 //! but work. A thread that waits for a job may run that job's pieces too, and no others: a pool
 //! that lent it foreign tasks could re-enter pinflow while the thread holds staging memory.
+//!
+//! Devices share the workers equally, however long their pieces take. Each device's batches are
+//! served oldest first.
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicUsize;
@@ -37,6 +40,7 @@ struct Batch<W: ?Sized> {
 struct Queued {
     batch: Arc<Batch<dyn Work>>,
     unclaimed: std::ops::Range<usize>,
+    device: u64,
     owner: u64,
     /// Only workers with a lower index take it, so that narrow jobs keep to the same warm threads.
     workers: usize,
@@ -51,6 +55,8 @@ struct State {
     /// One bit a worker that is awake and has no piece.
     searching: u64,
     threads: [Option<Thread>; MAX_THREADS],
+    /// The device whose piece each worker has, or had last.
+    serving: [u64; MAX_THREADS],
 }
 
 pub(crate) struct Workers {
@@ -75,6 +81,7 @@ pub(crate) fn workers() -> &'static Workers {
             asleep: first_bits(MAX_THREADS),
             searching: 0,
             threads: [const { None }; MAX_THREADS],
+            serving: [0; MAX_THREADS],
         }),
         reach: Reach(AtomicUsize::new(0)),
     });
@@ -86,17 +93,17 @@ fn first_bits(count: usize) -> u64 {
 }
 
 impl Workers {
-    /// Queues at least one piece for `owner` and up to `workers` workers. Call `wake` afterwards.
+    /// Queues at least one piece of `device` for `owner` and up to `workers` workers. Call `wake` afterwards.
     pub(crate) fn push(
         &self,
         work: impl Work + 'static,
         pieces: usize,
-        owner: u64,
+        (device, owner): (u64, u64),
         workers: usize,
     ) {
         let batch = Arc::new(Batch { unfinished: Countdown::new(pieces), work });
         let mut state = lock(&self.state);
-        state.queue.push_back(Queued { batch, unclaimed: 0..pieces, owner, workers });
+        state.queue.push_back(Queued { batch, unclaimed: 0..pieces, device, owner, workers });
         self.reach.0.fetch_max(workers + 1, Release);
     }
 
@@ -111,7 +118,8 @@ impl Workers {
             return false;
         }
         let mut state = lock(&self.state);
-        let Some(claim) = state.claim(|queued| queued.owner == owner) else { return false };
+        let oldest = state.queue.iter().position(|queued| queued.owner == owner);
+        let Some(claim) = oldest.and_then(|position| state.claim(position)) else { return false };
         self.wake_and_unlock(state);
         claim.run();
         true
@@ -137,7 +145,7 @@ impl Workers {
             return (0..count).for_each(body);
         }
         let (owner, finished) = (unique_id(), Arc::new(Signal::default()));
-        self.push(Loop(body, finished.clone()), count, owner, default_threads() - 1);
+        self.push(Loop(body, finished.clone()), count, (0, owner), default_threads() - 1);
         while self.help(owner) {}
         while finished.epoch() == 0 {
             finished.sleep(0, None);
@@ -187,7 +195,7 @@ impl Workers {
         let mut idle_since = Instant::now();
         loop {
             let mut state = lock(&self.state);
-            if let Some(claim) = state.claim(|queued| index < queued.workers) {
+            if let Some(claim) = state.claim_fairly(index) {
                 state.searching &= !(1 << index);
                 self.wake_and_unlock(state);
                 claim.run();
@@ -211,8 +219,24 @@ impl Workers {
 }
 
 impl State {
-    fn claim(&mut self, suits: impl Fn(&Queued) -> bool) -> Option<Claim> {
-        let position = self.queue.iter().position(suits)?;
+    /// A piece for worker `index`, of the device that the fewest other workers are busy with. Among
+    /// equals it takes turns.
+    fn claim_fairly(&mut self, index: usize) -> Option<Claim> {
+        let busy = !(self.asleep | self.searching | 1 << index);
+        let served = |device: u64| {
+            let serves = |&other: &usize| busy & 1 << other != 0 && self.serving[other] == device;
+            ((0..MAX_THREADS).filter(serves).count(), self.serving[index] == device)
+        };
+        let suitable = self.queue.iter().enumerate().filter(|(_, queued)| index < queued.workers);
+        let candidates = suitable.map(|(position, queued)| (position, queued.device));
+        let (position, device) = candidates.reduce(|best, next| {
+            if next.1 != best.1 && served(next.1) < served(best.1) { next } else { best }
+        })?;
+        self.serving[index] = device;
+        self.claim(position)
+    }
+
+    fn claim(&mut self, position: usize) -> Option<Claim> {
         let queued = &mut self.queue[position];
         let claim = Claim { piece: queued.unclaimed.next()?, batch: queued.batch.clone() };
         if queued.unclaimed.is_empty() {
@@ -239,5 +263,44 @@ impl Claim {
         if self.batch.unfinished.finish_one() {
             self.batch.work.finish();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Nothing;
+
+    impl Work for Nothing {
+        fn run(&self, _: usize) {}
+        fn finish(&self) {}
+    }
+
+    /// The device that each claim serves, when device 1 has queued all its work before device 2.
+    fn served(claimants: &[usize]) -> Vec<u64> {
+        let queued = |device| {
+            let batch = Arc::new(Batch { unfinished: Countdown::new(99), work: Nothing });
+            Queued { batch, unclaimed: 0..99, device, owner: device, workers: MAX_THREADS }
+        };
+        let mut state = State {
+            queue: [1, 1, 2].map(queued).into(),
+            asleep: 0,
+            searching: 0,
+            threads: [const { None }; MAX_THREADS],
+            serving: [0; MAX_THREADS],
+        };
+        let claim = |&index: &usize| state.claim_fairly(index).map(|_| state.serving[index]);
+        claimants.iter().filter_map(claim).collect()
+    }
+
+    #[test]
+    fn one_worker_serves_two_devices_in_turn() {
+        assert_eq!(served(&[0, 0, 0, 0]), [1, 2, 1, 2]);
+    }
+
+    #[test]
+    fn a_device_with_slow_pieces_does_not_draw_in_the_other_ones_workers() {
+        assert_eq!(served(&[0, 1, 2, 3, 1, 3, 1, 3]), [1, 2, 1, 2, 2, 2, 2, 2]);
     }
 }

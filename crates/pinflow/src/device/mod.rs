@@ -4,6 +4,7 @@ mod builder;
 mod lending;
 mod registered;
 mod select;
+mod trace;
 
 use std::fmt;
 use std::mem::ManuallyDrop;
@@ -11,6 +12,7 @@ use std::sync::{Arc, OnceLock};
 
 pub use builder::DeviceBuilder;
 pub use registered::Registered;
+pub use trace::Trace;
 
 use crate::backend::{Backend, Driver, QueueHandle};
 use crate::memory::{DevicePool, HostPool};

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::builder::Settings;
 use super::cache::{Cache, Planned};
@@ -14,8 +14,8 @@ use super::input::Input;
 use super::routing::Routing;
 use super::{Batch, Order, Position, sizing};
 use crate::sync::catching;
-use crate::transfer::{Job, Stage, Transfer};
-use crate::{Array, Bottleneck, DType, Device, Error, ErrorKind, Layout};
+use crate::transfer::{Job, Transfer};
+use crate::{Array, DType, Device, Error, ErrorKind, Layout};
 use crate::{Report, Result, Route, Source};
 
 /// A batch on its way.
@@ -35,8 +35,6 @@ struct Totals {
     hits: usize,
     /// The records of the courses before this one.
     earlier_records: usize,
-    /// The time from the start to the latest batch.
-    active: Duration,
 }
 
 pub(super) struct Running {
@@ -54,7 +52,6 @@ pub(super) struct Running {
     /// Where a failure ended the course.
     failed_at: Option<Position>,
     totals: Totals,
-    started: Instant,
     job: Arc<Job>,
     device: Device,
 }
@@ -87,7 +84,6 @@ impl Running {
             rows: 0,
             failed_at: None,
             totals: Totals::default(),
-            started: Instant::now(),
             job,
             device,
         };
@@ -230,7 +226,7 @@ impl Running {
             return Ok(None);
         };
         self.totals.records += visits.indices.len();
-        self.totals.active = self.started.elapsed();
+        self.job.note_turn();
         if let Some((cache, planned)) = self.cache.as_mut().zip(planned) {
             self.totals.hits += visits.indices.len() - planned.recipe.misses.len();
             cache.recycle(planned);
@@ -313,11 +309,6 @@ impl Running {
         let mut report = self.device.report(&self.job, self.totals.records);
         report.cache_hits = self.totals.hits;
         self.routing.explain(&mut report);
-        // The caller's kernels are out of sight, but while they set the pace all else is often idle.
-        let stages = [Stage::Source, Stage::CpuCopy, Stage::Upload, Stage::Download, Stage::Sink];
-        if stages.iter().all(|&stage| self.job.busy(stage) < self.totals.active.mul_f64(0.75)) {
-            report.bottleneck = Bottleneck::Kernel;
-        }
         report
     }
 }

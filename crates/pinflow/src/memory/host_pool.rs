@@ -29,7 +29,8 @@ static PROCESS: PerProcess<Process> = PerProcess::new(|| Process {
 /// registrations, on every device.
 ///
 /// The default is a quarter of the smaller of RAM and the cgroup's limit. Memory that is already
-/// pinned stays so. With a small budget, staging shrinks to fit.
+/// pinned stays so. With a small budget, staging shrinks to fit, and the open devices get equal
+/// shares of it.
 pub fn set_pinned_budget(bytes: usize) {
     PROCESS.get().budget.set_limit(bytes);
 }

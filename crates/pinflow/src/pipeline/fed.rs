@@ -47,6 +47,7 @@ impl Pipeline<'_> {
         let mut running = unsafe { Running::new(&self) }?;
         for batch in &mut *feed {
             let mut batch = batch?;
+            running.expect(batch.arrays())?;
             running.step(batch.indices().len(), &mut |chunk| {
                 step(Step { inputs: batch.arrays_mut(), ..chunk })
             })?;

@@ -1,6 +1,7 @@
 //! A pipeline that is given its frames one at a time.
 
 use std::fmt;
+use std::time::Instant;
 
 use super::{Running, Step};
 use crate::{Error, ErrorKind, Report, Result, Source};
@@ -14,6 +15,8 @@ pub struct Frames<'s> {
     /// Frames in the chunk that is being filled.
     filled: usize,
     failure: Option<Error>,
+    /// When the caller last got control back.
+    returned: Instant,
 }
 
 enum Held<'s> {
@@ -24,11 +27,15 @@ enum Held<'s> {
 
 impl<'s> Frames<'s> {
     pub(super) fn owned(running: Running, step: StepFn<'s>) -> Self {
-        Self { running: Held::Owned(Box::new(running)), step, filled: 0, failure: None }
+        Self::new(Held::Owned(Box::new(running)), step)
     }
 
     pub(super) fn lent(running: &'s mut Running, step: StepFn<'s>) -> Self {
-        Self { running: Held::Lent(running), step, filled: 0, failure: None }
+        Self::new(Held::Lent(running), step)
+    }
+
+    fn new(running: Held<'s>, step: StepFn<'s>) -> Self {
+        Self { running, step, filled: 0, failure: None, returned: Instant::now() }
     }
 
     /// Sends one frame to the device, converting it on the way, and runs the step if that fills a
@@ -40,6 +47,7 @@ impl<'s> Frames<'s> {
         self.running.get().check_frame(self.filled, &frame.layout())?;
         self.guarded(|frames| {
             let running = frames.running.get();
+            running.produced(frames.returned)?;
             running.push(frames.filled, &frame)?;
             frames.filled += 1;
             if Some(frames.filled) == running.records_left() { frames.flush() } else { Ok(()) }
@@ -65,7 +73,7 @@ impl<'s> Frames<'s> {
         thread_local!(static PANICKED: Error = Error::new(ErrorKind::Callback, "the step panicked"));
         self.failure = Some(PANICKED.with(Error::clone));
         let result = work(self);
-        self.failure = result.clone().err();
+        (self.failure, self.returned) = (result.clone().err(), Instant::now());
         result
     }
 }

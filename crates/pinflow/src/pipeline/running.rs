@@ -5,12 +5,14 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::sizing::{Needs, Sizing};
 use super::{Pipeline, Step};
 use crate::backend::omits;
-use crate::memory::Fence;
-use crate::transfer::{Channel, HostEnd, Job, KernelClock, Pace, Port, Request};
+use crate::memory::{Fence, Mode};
+use crate::trace::Activity;
+use crate::transfer::{Channel, HostEnd, Job, KernelClock, Pace, Port, Request, Stage};
 use crate::{Array, DType, Destination, Device, Error, ErrorKind, Layout, Queue};
 use crate::{Report, Result, Source};
 
@@ -125,7 +127,7 @@ impl Running {
             started: 0,
             stepped: 0,
             records: 0,
-            kernel_clock: KernelClock::default(),
+            kernel_clock: KernelClock::new(device.info().api),
             job,
             queue,
             owner: None,
@@ -172,6 +174,21 @@ impl Running {
         Ok(())
     }
 
+    /// Names the arrays that the next step gets from elsewhere, so that its time excludes their arrival.
+    pub(super) fn expect(&self, inputs: &[Array]) -> Result<()> {
+        let (clock, queue) = (&self.kernel_clock, self.queue.handle());
+        inputs.iter().try_for_each(|array| clock.follow(queue, array.block(), Mode::Read))
+    }
+
+    /// Counts the time since `start`, in which the caller made a frame, as the source's.
+    pub(super) fn produced(&self, start: Instant) -> Result<()> {
+        let engine = self.queue.device().engine();
+        engine.driver().check_process()?;
+        self.job.charge(Stage::Source, start.elapsed());
+        engine.tracer().on_host(engine.tracer().now().map(|_| start), Activity::Produce, 0);
+        Ok(())
+    }
+
     /// Copies `frame` into the next chunk, as its record number `position`.
     pub(super) fn push(&mut self, position: usize, frame: &dyn Source) -> Result<()> {
         self.prefetch()?;
@@ -210,9 +227,8 @@ impl Running {
         let (index, records) = (self.stepped, self.records..self.records + count);
         let (engine, depth) = (self.queue.device().engine(), self.slots.len());
         let slot = &mut self.slots[index % depth];
-        let transfers = std::mem::take(&mut slot.fences);
-        for fence in &transfers {
-            engine.wait_settled(fence, None);
+        for fence in slot.fences.drain(..) {
+            engine.wait_settled(&fence, None);
             fence.error().map_or(Ok(()), |error| Err(error.clone()))?;
         }
         self.sides[self.input_count..]
@@ -228,10 +244,13 @@ impl Running {
         let stamp = |array: &Array| (array.block().memory(), array.block().writes());
         let before: Vec<_> = slot.arrays.iter().map(stamp).collect();
         let (inputs, outputs) = slot.arrays.split_at_mut(self.input_count);
-        let called = std::time::Instant::now();
+        let (clock, queue) = (&mut self.kernel_clock, self.queue.handle());
+        inputs.iter().try_for_each(|array| clock.follow(queue, array.block(), Mode::Read))?;
+        outputs.iter().try_for_each(|array| clock.follow(queue, array.block(), Mode::Overwrite))?;
+        let (begun, called) = (clock.begin(queue)?, engine.tracer().now());
         step(Step { queue: &self.queue, inputs, outputs, index, records: records.clone() })?;
-        let done = self.queue.mark()?;
-        self.kernel_clock.add(&self.job, called, transfers, done);
+        clock.end(&self.job, queue, begun)?;
+        engine.tracer().on_host(called, Activity::Step, 0);
 
         for (side, (array, layout)) in slot.arrays.iter().zip(&layouts).enumerate() {
             self.queue.device().check_owns(array.device(), "array")?;

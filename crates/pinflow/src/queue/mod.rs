@@ -25,6 +25,7 @@ pub use stream::{Region, Stream};
 
 use crate::backend::{QueueHandle, RawQueue, omits};
 use crate::memory::{Fence, Mode};
+use crate::trace::Activity;
 use crate::{Array, Device, Error, ErrorKind, Result};
 
 /// Work that runs on a device in order: a CUDA stream, an OpenCL queue, or on `host` a thread.
@@ -102,7 +103,10 @@ impl Queue {
         let begun = uses.0.iter().try_for_each(|claim| {
             claim.keeper.map_or(Ok(()), |k| k.begin(self, claim.elements.clone(), claim.mode))
         });
+        let tracer = self.device.engine().tracer();
+        let lap = tracer.lap(&self.handle);
         let result = begun.and_then(|()| enqueue(&stream, pointers));
+        tracer.on_device(lap, &self.handle, Activity::Kernel, 0);
         let closed = open.close(result.as_ref().err().cloned());
         result.and_then(|value| closed.map(|()| value))
     }

@@ -3,6 +3,7 @@
 //! For small ones nothing is quicker. It also serves transfers that start inside a source or sink,
 //! which must not wait for a slot or a worker: the transfer around them may hold them all.
 
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::time::Instant;
 
@@ -11,7 +12,7 @@ use super::job::Choice;
 use super::ticket::Span;
 use super::{Direction, Engine, Job, Request, Route, Stage};
 use crate::Result;
-use crate::backend::{Command, omits};
+use crate::backend::omits;
 use crate::copy::Store;
 use crate::memory::{Fence, Mode};
 
@@ -66,7 +67,7 @@ impl Engine {
     fn as_is(&self, span: &Span, job: &Job) -> Option<Route> {
         let (memory, start) = (span.as_is()?.as_ptr(), Instant::now());
         // SAFETY: the memory is the span's, and stays borrowed until this call has returned.
-        unsafe { self.execute(span.command(&span.range, memory)) }.ok()?;
+        unsafe { self.execute(span, &span.range, memory) }.ok()?;
         job.charge(Stage::link(span.end.direction()), start.elapsed());
         Some(self.pinned_extent(memory as usize).map_or(Route::Pageable, |_| Route::Direct))
     }
@@ -85,15 +86,19 @@ impl Engine {
         };
         for start in span.range.clone().step_by(per_round) {
             let part = start..span.range.end.min(start + per_round);
-            // SAFETY: the buffer is ours, holds `part`, and is used by the device only in `execute`.
-            let exchange =
-                || unsafe { span.end.exchange(part.clone(), window, span.dtype, Store::Cached) };
+            let exchange = || {
+                let began = self.tracer().now();
+                // SAFETY: the buffer is ours, holds `part`, and the device uses it only in `execute`.
+                unsafe { span.end.exchange(part.clone(), window, span.dtype, Store::Cached) }?;
+                self.tracer().on_host(began, span.end.activity(), span.bytes(&part));
+                Result::<()>::Ok(())
+            };
             if direction == Direction::Up {
                 exchange()?;
                 lap(span.end.stage());
             }
             // SAFETY: the buffer is kept until the copy is over, or for ever if the device is lost.
-            if let Err(error) = unsafe { self.execute(span.command(&part, window.as_ptr())) } {
+            if let Err(error) = unsafe { self.execute(span, &part, window.as_ptr()) } {
                 if self.driver().lost().is_some() {
                     self.driver().leak(size_of_val(&buffer[..]));
                     std::mem::forget(buffer);
@@ -113,13 +118,15 @@ impl Engine {
     ///
     /// # Safety
     /// Every earlier use of the device memory is over, and the host memory is free for this copy.
-    unsafe fn execute(&self, command: Command) -> Result<()> {
-        let queue = self.small_queue();
+    unsafe fn execute(&self, span: &Span, part: &Range<usize>, host: *mut u8) -> Result<()> {
+        let (queue, command) = (self.small_queue(), span.command(part, host));
+        let lap = self.tracer().lap(queue);
         // SAFETY: the caller vouches for the memory, and the queue is live.
         let copied = self.driver().call(|backend| unsafe { backend.execute(queue.raw(), command) });
         if copied.is_err() && queue.finish().is_err() {
             self.give_up_on_queues(0);
         }
-        copied
+        let activity = span.end.direction().activity();
+        copied.map(|()| self.tracer().on_device(lap, queue, activity, span.bytes(part)))
     }
 }

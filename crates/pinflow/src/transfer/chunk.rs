@@ -5,6 +5,7 @@
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use super::crew::{Crew, Position};
 use super::plan::Pieces;
@@ -14,6 +15,7 @@ use crate::Result;
 use crate::backend::{Backend, MapAccess, RawEvent, RawQueue};
 use crate::copy::{Work, demote};
 use crate::sync::lock;
+use crate::trace::Activity;
 
 pub(super) struct Chunk {
     pub transfer: Arc<Transfer>,
@@ -62,6 +64,14 @@ impl Chunk {
             staged_upload: self.direction() == Direction::Up && self.is_copied(),
             in_memory: span.end.hints.is_in_memory(),
         })
+    }
+
+    /// What a trace calls its next device operation: a copy, or where a driver would hide one.
+    pub(super) fn activity(&self) -> Option<Activity> {
+        match (&self.via, self.direction()) {
+            (Via::Unmapped, Direction::Up) | (Via::Mapped(_), Direction::Down) => None,
+            (_, direction) => Some(direction.activity()),
+        }
     }
 
     /// Where workers fill or drain it.
@@ -144,12 +154,16 @@ impl HostWork {
 
 impl Work for HostWork {
     fn run(&self, piece: usize) {
+        // Not before: the time that it waits for a worker is that of other stages.
+        if piece == 0 {
+            self.transfer.port.job.begin(self.transfer.span.end.stage(), Instant::now());
+        }
         if self.transfer.error().is_some() {
             return;
         }
         let (span, range) = (&self.transfer.span, self.pieces.get(piece));
         let window = self.window + span.bytes(&(self.first..range.start));
-        let bytes = span.bytes(&range);
+        let (bytes, began) = (span.bytes(&range), self.engine.tracer().now());
         // SAFETY: the pieces are disjoint parts of the window, which `self.chunk` keeps for us.
         let result = unsafe {
             span.end.exchange(
@@ -162,6 +176,7 @@ impl Work for HostWork {
         if self.crew.demote {
             demote(std::ptr::slice_from_raw_parts(window as *const u8, bytes));
         }
+        self.engine.tracer().on_host(began, span.end.activity(), bytes);
         if let Err(error) = result {
             self.transfer.fail(error);
         }

@@ -17,14 +17,16 @@ use super::plan::{self, Pieces, Segment, Way};
 use super::progress::Progress;
 use super::ring::Ring;
 use super::schedule::{Effects, Schedule};
+use super::staging::Staging;
 use super::ticket::Span;
 use super::tuner::{Setting, Workload};
-use super::{Direction, Job, Pace, Port, Request, Route, Traffic, Transfer};
+use super::{Job, Pace, Port, Request, Route, Traffic, Transfer};
 use crate::Result;
 use crate::backend::{Driver, Event, QueueHandle, RawEvent, omits};
 use crate::copy::workers;
 use crate::memory::{Dependency, HostPool, Lease};
 use crate::sync::{Signal, lock};
+use crate::trace::Tracer;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Options {
@@ -41,7 +43,8 @@ pub(crate) struct Engine {
     options: Options,
     queues: [QueueHandle; 2],
     small_queue: QueueHandle,
-    rings: [Mutex<Option<Arc<Ring>>>; 2],
+    staging: Arc<Staging>,
+    tracer: Tracer,
     pub(super) schedule: Mutex<Schedule>,
     /// Notified when a fence settles, a transfer is released, or there are pieces to help with.
     pub(super) changed: Signal,
@@ -59,7 +62,8 @@ impl Engine {
             options,
             queues,
             small_queue,
-            rings: Default::default(),
+            staging: Staging::new(pool, options.staging),
+            tracer: Tracer::default(),
             schedule: Mutex::new(Schedule::new(options)),
             changed: Signal::default(),
             progress: Progress::default(),
@@ -73,7 +77,7 @@ impl Engine {
     }
 
     /// The queue for small blocking copies.
-    pub(super) fn small_queue(&self) -> &QueueHandle {
+    pub(crate) fn small_queue(&self) -> &QueueHandle {
         &self.small_queue
     }
 
@@ -84,6 +88,10 @@ impl Engine {
 
     pub(crate) fn options(&self) -> &Options {
         &self.options
+    }
+
+    pub(crate) fn tracer(&self) -> &Tracer {
+        &self.tracer
     }
 
     pub(crate) fn traffic(&self) -> Traffic {
@@ -123,7 +131,7 @@ impl Engine {
         let mut leases = Vec::new();
         let segments = self.segments(&span, port, block.is_mappable(), &mut leases);
         let staged = segments.iter().any(|segment| segment.way == Way::Staged);
-        let ring = staged.then(|| self.ring(direction)).transpose()?;
+        let ring = staged.then(|| self.staging.ring(direction)).transpose()?;
         let workload = workload(&span, port, &segments);
         if port.pace != Pace::Blocking {
             self.progress.start(self)?;
@@ -183,23 +191,10 @@ impl Engine {
         self.traffic[direction as usize].fetch_add(span.bytes(part), Relaxed);
     }
 
-    fn ring(&self, direction: Direction) -> Result<Arc<Ring>> {
-        let mut ring = lock(&self.rings[direction as usize]);
-        match &*ring {
-            Some(ring) => Ok(ring.clone()),
-            None => {
-                Ok(ring.insert(Ring::new(&self.pool, self.options.staging / 2, direction)?).clone())
-            }
-        }
-    }
-
     /// Frees each ring that no transfer is using.
     pub(crate) fn trim(&self) {
         self.poll();
-        for ring in &self.rings {
-            let unused = lock(ring).take_if(|ring| Arc::strong_count(ring) == 1);
-            drop(unused);
-        }
+        self.staging.trim();
     }
 
     pub(super) fn host_work_done(&self, chunk: Chunk) {
@@ -281,22 +276,27 @@ impl Engine {
             _ => Pieces::new(range, span.dtype.size(), granule, helpers + 1),
         };
         let (count, owner) = (pieces.count(), port.owner());
-        workers().push(HostWork::new(engine, chunk, window, pieces, crew), count, owner, helpers);
+        let work = HostWork::new(engine, chunk, window, pieces, crew);
+        workers().push(work, count, (self.small_queue.id(), owner), helpers);
     }
 
     /// Enqueues the chunk's next operation, and gives that operation's own event, if any.
     fn send(&self, chunk: &mut Chunk) -> Result<Option<RawEvent>> {
-        let (queue, transfer) =
-            (self.queues[chunk.direction() as usize].raw(), chunk.transfer.clone());
+        let (queue, transfer) = (&self.queues[chunk.direction() as usize], chunk.transfer.clone());
+        let activity = chunk.activity();
+        let lap = activity.and_then(|_| self.tracer.lap(queue));
         let mapped = matches!(chunk.via, Via::Mapped(_));
         // SAFETY: the schedule cuts chunks only from admitted transfers, and keeps each in flight.
-        let mut enqueue = |backend: &_| unsafe { chunk.enqueue(backend, queue) };
+        let mut enqueue = |backend: &_| unsafe { chunk.enqueue(backend, queue.raw()) };
         let sent = if mapped {
             // What was mapped is unmapped, whatever happened in between.
             self.driver().insist(|b| enqueue(b))
         } else {
             transfer.result().and_then(|()| self.driver().call(|b| enqueue(b)))
         };
+        if let Some(activity) = activity.filter(|_| sent.is_ok()) {
+            self.tracer.on_device(lap, queue, activity, chunk.bytes());
+        }
         sent.inspect_err(|error| transfer.fail(error.clone()))
     }
 

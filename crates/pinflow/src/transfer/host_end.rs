@@ -10,6 +10,7 @@ use std::ptr::NonNull;
 use super::{Direction, Stage};
 use crate::copy::{Store, fill_exact};
 use crate::sync::catching;
+use crate::trace::Activity;
 use crate::{DType, Destination, Hints, Result, Source};
 
 thread_local!(static IN_CALLBACK: Cell<bool> = const { Cell::new(false) });
@@ -75,6 +76,14 @@ impl HostEnd {
             _ if self.hints.is_in_memory() => Stage::CpuCopy,
             Direction::Up => Stage::Source,
             Direction::Down => Stage::Sink,
+        }
+    }
+
+    pub(super) fn activity(&self) -> Activity {
+        match self.direction() {
+            Direction::Up if self.hints.is_in_memory() => Activity::Fill,
+            Direction::Up => Activity::Read,
+            Direction::Down => Activity::Drain,
         }
     }
 

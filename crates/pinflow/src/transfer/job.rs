@@ -7,6 +7,9 @@ use super::{Bottleneck, Direction, Report, Route};
 use crate::memory::pinned_usage;
 use crate::sync::{lock, unique_id};
 
+/// Transfers that set a job's pace rest for less than this share of the time that they move.
+const LONGEST_REST: f64 = 0.25;
+
 /// A part of the data path that can be busy while the others are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
@@ -16,26 +19,24 @@ pub(crate) enum Stage {
     Kernel,
     Download,
     Sink,
+    /// Any of the others but the kernel, or a wait for a slot or a worker.
+    Moving,
 }
 
 impl Stage {
-    const ALL: [Self; 6] =
-        [Self::Source, Self::CpuCopy, Self::Upload, Self::Kernel, Self::Download, Self::Sink];
+    const BLAME: [(Self, Bottleneck); 6] = [
+        (Self::Source, Bottleneck::Source),
+        (Self::CpuCopy, Bottleneck::CpuCopy),
+        (Self::Kernel, Bottleneck::Kernel),
+        (Self::Sink, Bottleneck::Sink),
+        (Self::Upload, Bottleneck::Link),
+        (Self::Download, Bottleneck::Link),
+    ];
 
     pub(super) fn link(direction: Direction) -> Self {
         match direction {
             Direction::Up => Self::Upload,
             Direction::Down => Self::Download,
-        }
-    }
-
-    fn as_bottleneck(self) -> Bottleneck {
-        match self {
-            Self::Source => Bottleneck::Source,
-            Self::CpuCopy => Bottleneck::CpuCopy,
-            Self::Upload | Self::Download => Bottleneck::Link,
-            Self::Kernel => Bottleneck::Kernel,
-            Self::Sink => Bottleneck::Sink,
         }
     }
 }
@@ -73,10 +74,29 @@ pub(super) struct Choice(pub Route, pub &'static str);
 
 #[derive(Default)]
 struct Account {
-    busy: [BusyClock; Stage::ALL.len()],
+    busy: [BusyClock; Stage::Moving as usize + 1],
+    /// The caller's first and latest turn, each with how long data had been moving by then.
+    turns: Option<[(Instant, Duration); 2]>,
+    /// Whether the kernel's busy time is the device's own.
+    steps_are_timed: bool,
     read: usize,
     moved: [usize; 2],
     routes: [(usize, &'static str); Route::ALL.len()],
+}
+
+impl Account {
+    /// The busiest stage. Kernels that are out of sight show only by leaving the transfers idle.
+    fn bottleneck(&self, now: Instant) -> Bottleneck {
+        let moving = self.busy[Stage::Moving as usize].read(now);
+        if let Some([first, latest]) = self.turns.filter(|_| !self.steps_are_timed)
+            && latest.0 - first.0 > latest.1.saturating_sub(first.1) + moving.mul_f64(LONGEST_REST)
+        {
+            return Bottleneck::Kernel;
+        }
+        let busiest =
+            Stage::BLAME.into_iter().max_by_key(|&(s, _)| self.busy[s as usize].read(now));
+        busiest.map_or(Bottleneck::Link, |(_, bottleneck)| bottleneck)
+    }
 }
 
 pub(crate) struct Job {
@@ -105,7 +125,25 @@ impl Job {
 
     /// Adds busy time that was measured elsewhere.
     pub(crate) fn charge(&self, stage: Stage, time: Duration) {
-        lock(&self.account).busy[stage as usize].total += time;
+        let busy = &mut lock(&self.account).busy;
+        busy[stage as usize].total += time;
+        if stage != Stage::Kernel {
+            busy[Stage::Moving as usize].total += time;
+        }
+    }
+
+    /// Adds a step's time, as the device measured it.
+    pub(super) fn charge_timed_step(&self, time: Duration) {
+        let mut account = lock(&self.account);
+        account.busy[Stage::Kernel as usize].total += time;
+        account.steps_are_timed = true;
+    }
+
+    /// Notes that the caller has had a batch or a chunk.
+    pub(crate) fn note_turn(&self) {
+        let (mut account, now) = (lock(&self.account), Instant::now());
+        let turn = (now, account.busy[Stage::Moving as usize].read(now));
+        account.turns.get_or_insert([turn; 2])[1] = turn;
     }
 
     /// How long `stage` has been busy so far.
@@ -128,7 +166,6 @@ impl Job {
         let bytes_by = |route: Route| account.routes[route as usize].0;
         let route = Route::ALL.into_iter().rev().max_by_key(|&route| bytes_by(route));
         let route = route.unwrap_or(Route::Staged);
-        let busiest = Stage::ALL.into_iter().max_by_key(|&s| account.busy[s as usize].read(now));
         Report {
             records,
             elapsed: now - self.started,
@@ -144,7 +181,7 @@ impl Job {
                 (0, _) => "there was nothing to move",
                 (_, reason) => reason,
             },
-            bottleneck: busiest.map_or(Bottleneck::Link, Stage::as_bottleneck),
+            bottleneck: account.bottleneck(now),
         }
     }
 }

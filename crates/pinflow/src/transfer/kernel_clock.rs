@@ -1,32 +1,63 @@
-//! How long a job's steps kept the device busy, as seen from the host.
+//! How long a job's steps kept their queue busy, by the device's own timestamps.
+//!
+//! A step starts once its data has arrived and the step before it is done, and includes the time
+//! that the queue waited for the caller's code. When anyone gets round to looking does not matter.
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::{Engine, Job, Stage};
-use crate::Result;
-use crate::memory::Fence;
+use crate::backend::{Event, QueueHandle};
+use crate::memory::{Block, Fence, Mode};
+use crate::{Api, Result};
 
-/// A step is busy from when it was called, its data had arrived and the step before it was done,
-/// until its own work is done.
-#[derive(Default)]
 pub(crate) struct KernelClock {
     running: VecDeque<Running>,
-    last_done: Option<Instant>,
+    /// Whether the queue's timestamps are real time. A borrowed OpenCL queue may have none.
+    timed: bool,
 }
 
+/// A step that is about to be called.
+pub(crate) struct Begun(Instant, Option<Arc<Event>>);
+
 struct Running {
-    called: Instant,
-    returned: Instant,
-    after: Vec<Fence>,
+    start: Option<Arc<Event>>,
+    on_host: Duration,
     done: Fence,
 }
 
 impl KernelClock {
-    /// Notes a step that has just returned, whose work follows `after` and ends with `done`.
-    pub(crate) fn add(&mut self, job: &Job, called: Instant, after: Vec<Fence>, done: Fence) {
-        self.running.push_back(Running { called, returned: Instant::now(), after, done });
+    pub(crate) fn new(api: Api) -> Self {
+        Self { running: VecDeque::new(), timed: api != Api::Sim }
+    }
+
+    /// Puts the waits that the next step needs for `block` ahead of its start.
+    pub(crate) fn follow(&self, queue: &QueueHandle, block: &Block, mode: Mode) -> Result<()> {
+        if !self.timed {
+            return Ok(());
+        }
+        queue.check()?;
+        let earlier = block.dependencies(mode);
+        earlier.iter().filter_map(|e| e.fence.event()).try_for_each(|event| queue.wait_for(event))
+    }
+
+    pub(crate) fn begin(&self, queue: &QueueHandle) -> Result<Begun> {
+        queue.check()?;
+        Ok(Begun(Instant::now(), self.timed.then(|| queue.stamp()).flatten()))
+    }
+
+    /// Notes that the step has returned.
+    pub(crate) fn end(&mut self, job: &Job, queue: &QueueHandle, step: Begun) -> Result<()> {
+        queue.check()?;
+        let (Begun(called, start), returned) = (step, Instant::now());
+        let end = start.as_ref().and_then(|_| queue.stamp());
+        let start = start.filter(|_| end.is_some());
+        let done = Fence::settled(Some(end.map_or_else(|| queue.mark(), Ok)?), None);
+        self.running.push_back(Running { start, on_host: returned - called, done });
+        job.note_turn();
         self.charge(job);
+        Ok(())
     }
 
     /// Waits for the work of every step.
@@ -39,13 +70,13 @@ impl KernelClock {
     }
 
     fn charge(&mut self, job: &Job) {
-        let done_at = |fence: &Fence| fence.event()?.done_at();
         while let Some(step) = self.running.pop_front_if(|step| step.done.poll().unwrap_or(false)) {
-            let ready = step.after.iter().filter_map(done_at).chain(self.last_done);
-            let start = ready.fold(step.returned, Instant::max);
-            self.last_done = done_at(&step.done);
-            let on_device = self.last_done.unwrap_or(start).saturating_duration_since(start);
-            job.charge(Stage::Kernel, on_device.max(step.returned - step.called));
+            let on_device = step.start.and_then(|start| step.done.event()?.since(&start));
+            match on_device {
+                Some(time) => job.charge_timed_step(time),
+                None => job.charge(Stage::Kernel, step.on_host),
+            }
+            self.timed &= on_device.is_some();
         }
     }
 }

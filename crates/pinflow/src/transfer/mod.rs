@@ -32,6 +32,7 @@ mod progress;
 mod report;
 mod ring;
 mod schedule;
+mod staging;
 mod ticket;
 mod tuner;
 
@@ -44,9 +45,20 @@ pub(crate) use plan::SHORTEST_DIRECT_RUN;
 pub use report::{Bottleneck, Report, Route, Traffic};
 pub(crate) use ticket::{Request, Transfer};
 
+use crate::trace::Activity;
+
 /// Which way bytes move. It indexes what there is one of for each way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Direction {
     Up,
     Down,
+}
+
+impl Direction {
+    fn activity(self) -> Activity {
+        match self {
+            Self::Up => Activity::Upload,
+            Self::Down => Activity::Download,
+        }
+    }
 }

@@ -10,9 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use super::Direction;
-use crate::Result;
-use crate::memory::{HostBlock, HostPool, pinned_usage};
-use crate::platform::PAGE;
+use crate::memory::HostBlock;
 use crate::sync::modelled::AtomicU64;
 
 const UNITS: usize = 64;
@@ -83,30 +81,11 @@ pub(super) struct Ring {
 }
 
 impl Ring {
-    /// A ring of `bytes`, or as much as the pinned budget leaves, or else in pageable memory.
-    pub(super) fn new(pool: &HostPool, bytes: usize, direction: Direction) -> Result<Arc<Self>> {
-        let whole_pages = |bytes: usize| bytes.max(SMALLEST) / PAGE * PAGE;
-        let mut size = whole_pages(bytes.min(pinned_usage().limit / 2));
-        let block = loop {
-            match pool.take(size, false) {
-                Ok(block) => break block,
-                Err(_) if size > SMALLEST => size = whole_pages(size / 2),
-                Err(refusal) => {
-                    pool.driver().check()?;
-                    pool.note_refusal(&refusal);
-                    size = whole_pages(bytes);
-                    break HostBlock::pageable(pool.driver(), size)?;
-                }
-            }
-        };
-        let next = (direction == Direction::Down).then(AtomicU32::default);
-        Ok(Arc::new(Self {
-            block,
-            unit: size / UNITS,
-            units: Units::new(),
-            next,
-            leaked: false.into(),
-        }))
+    /// A ring in the first `bytes` of `block`, which are whole pages.
+    pub(super) fn new(block: HostBlock, bytes: usize, direction: Direction) -> Arc<Self> {
+        assert!(bytes <= block.len());
+        let (unit, next) = (bytes / UNITS, (direction == Direction::Down).then(AtomicU32::default));
+        Arc::new(Self { block, unit, units: Units::new(), next, leaked: false.into() })
     }
 
     pub(super) fn is_pinned(&self) -> bool {

@@ -212,7 +212,6 @@ impl Schedule {
     }
 
     fn start_host_work(&mut self, chunk: Chunk) {
-        chunk.transfer.port.job.begin(chunk.transfer.span.end.stage(), self.now);
         let tuner = find(&mut self.entries, &chunk).and_then(|entry| entry.tuner);
         let setting = tuner.map_or(Setting::ALONE, |tuner| self.tuners[tuner].setting());
         self.effects.host_work.push((chunk, setting));
@@ -221,9 +220,11 @@ impl Schedule {
     /// Lets the transfers whose dependencies are over begin.
     fn admit(&mut self) {
         for entry in &mut self.entries {
-            if entry.admit()
-                && let Some(workload) = entry.workload
-            {
+            if !entry.admit() {
+                continue;
+            }
+            entry.transfer.port.job.begin(Stage::Moving, self.now);
+            if let Some(workload) = entry.workload {
                 let known = self.tuners.iter().position(|tuner| tuner.workload == workload);
                 let tuner = known.unwrap_or_else(|| {
                     self.tuners.push(Tuner::new(workload, &self.options));
@@ -298,6 +299,9 @@ impl Schedule {
             settled |= entry.settle();
             if !entry.is_finished() {
                 return true;
+            }
+            if entry.is_admitted() {
+                entry.transfer.port.job.end(Stage::Moving, self.now);
             }
             if let Some(tuner) = entry.tuner {
                 self.tuners[tuner].clock.end(self.now);

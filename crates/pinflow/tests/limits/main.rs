@@ -1,6 +1,8 @@
 //! Host memory stays within its bounds. These tests watch the whole process, so they take turns.
 #![cfg(target_os = "linux")]
 
+mod devices;
+
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -1,0 +1,259 @@
+//! Records what a device and the threads that serve it did, and when.
+//!
+//! While nothing is being recorded, a hook is one load of a flag. A recording holds a bounded
+//! number of spans and counts those that it leaves out. It never fails or holds up the work.
+
+mod clock;
+mod json;
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use clock::DeviceClock;
+
+use crate::backend::{Event, QueueHandle};
+use crate::sync::{Backoff, lock, unique_id};
+use crate::{Error, Result};
+
+/// About 30 MB in memory, and 60 MB of JSON, which Perfetto still opens in a browser.
+const MOST_SPANS: usize = 500_000;
+/// Spans whose work the device has not finished. Each holds two of the driver's events.
+const MOST_UNFINISHED: usize = 8192;
+/// How long the start and the end of a recording wait for the device.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// What was going on during a span.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Activity {
+    Produce,
+    Read,
+    Fill,
+    Step,
+    Drain,
+    Upload,
+    Kernel,
+    Download,
+}
+
+/// Where a span is drawn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Track {
+    Thread(u64),
+    Queue(Activity, u64),
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Span {
+    track: Track,
+    activity: Activity,
+    start: Instant,
+    end: Instant,
+    bytes: usize,
+}
+
+/// What a recording holds.
+pub(crate) struct Timeline {
+    started: Instant,
+    spans: Vec<Span>,
+    thread_names: HashMap<u64, Option<String>>,
+    limit: usize,
+    left_out: usize,
+}
+
+impl Timeline {
+    fn new(limit: usize) -> Self {
+        let (spans, thread_names) = Default::default();
+        Self { started: Instant::now(), spans, thread_names, limit, left_out: 0 }
+    }
+
+    /// How many spans it had no room or no timestamps for.
+    pub(crate) fn left_out(&self) -> usize {
+        self.left_out
+    }
+
+    fn add(&mut self, span: Span) -> bool {
+        let room = self.spans.len() < self.limit;
+        if room {
+            self.spans.push(span);
+        }
+        self.left_out += usize::from(!room);
+        room
+    }
+}
+
+/// Work in a queue whose start has been stamped.
+pub(crate) struct Lap {
+    /// Just before the stamp was enqueued.
+    enqueued: Instant,
+    start: Option<Arc<Event>>,
+}
+
+impl Lap {
+    fn begin(queue: &QueueHandle) -> Self {
+        Self { enqueued: Instant::now(), start: queue.stamp() }
+    }
+}
+
+struct Unfinished {
+    enqueued: Instant,
+    stamps: [Arc<Event>; 2],
+    bytes: usize,
+}
+
+/// The spans that still wait for the device's timestamps, oldest first on each track.
+#[derive(Default)]
+struct Backlog {
+    clock: DeviceClock,
+    tracks: HashMap<(Activity, u64), VecDeque<Unfinished>>,
+}
+
+impl Backlog {
+    fn len(&self) -> usize {
+        self.tracks.values().map(VecDeque::len).sum()
+    }
+}
+
+/// One device's recorder. `backlog` is locked before `timeline`, under which no driver is called.
+#[derive(Default)]
+pub(crate) struct Tracer {
+    on: AtomicBool,
+    backlog: Mutex<Option<Backlog>>,
+    timeline: Mutex<Option<Timeline>>,
+}
+
+impl Tracer {
+    /// Starts to record. `idle` is a queue that waits for nothing, to set the clocks by.
+    pub(crate) fn start(&self, idle: &QueueHandle) -> Result<()> {
+        let mut backlog = lock(&self.backlog);
+        if backlog.is_some() {
+            return Err(Error::invalid("the device is being traced already: end that trace first"));
+        }
+        let clock = &mut backlog.insert(Backlog::default()).clock;
+        // The first stamps pay for the driver's allocations and the start of its threads.
+        for _ in 0..4 {
+            if let Lap { enqueued, start: Some(stamp) } = Lap::begin(idle)
+                && wait_until(|| stamp.poll().unwrap_or(true))
+            {
+                clock.place(enqueued, [&stamp, &stamp]);
+            }
+        }
+        *lock(&self.timeline) = Some(Timeline::new(MOST_SPANS));
+        self.on.store(true, Relaxed);
+        Ok(())
+    }
+
+    /// Ends the recording, after a short wait for unfinished work if it is `wanted`.
+    pub(crate) fn stop(&self, wanted: bool) -> Option<Timeline> {
+        self.on.store(false, Relaxed);
+        wait_until(|| !wanted || lock(&self.backlog).as_mut().is_none_or(|b| self.collect(b) == 0));
+        let mut backlog = lock(&self.backlog);
+        let unfinished = backlog.take()?.len();
+        let mut timeline = lock(&self.timeline).take()?;
+        timeline.left_out += unfinished;
+        Some(timeline)
+    }
+
+    /// The time, if anything is being recorded.
+    #[inline]
+    pub(crate) fn now(&self) -> Option<Instant> {
+        self.on.load(Relaxed).then(Instant::now)
+    }
+
+    /// Records what this thread has been doing since `start`.
+    #[inline]
+    pub(crate) fn on_host(&self, start: Option<Instant>, activity: Activity, bytes: usize) {
+        if let Some(start) = start {
+            self.add_host_span(start, activity, bytes);
+        }
+    }
+
+    /// Stamps the start of what is enqueued next, if anything is being recorded.
+    #[inline]
+    pub(crate) fn lap(&self, queue: &QueueHandle) -> Option<Lap> {
+        self.on.load(Relaxed).then(|| Lap::begin(queue))
+    }
+
+    /// Records what has been put into `queue` since `lap` began.
+    #[inline]
+    pub(crate) fn on_device(
+        &self,
+        lap: Option<Lap>,
+        queue: &QueueHandle,
+        activity: Activity,
+        bytes: usize,
+    ) {
+        if let Some(lap) = lap.filter(|_| !queue.is_forked()) {
+            self.add_device_span(lap, queue, activity, bytes);
+        }
+    }
+
+    #[cold]
+    fn add_host_span(&self, start: Instant, activity: Activity, bytes: usize) {
+        thread_local!(static THREAD: u64 = unique_id());
+        let (end, id) = (Instant::now(), THREAD.with(|id| *id));
+        let span = Span { track: Track::Thread(id), activity, start, end, bytes };
+        if let Some(timeline) = &mut *lock(&self.timeline)
+            && timeline.add(span)
+        {
+            timeline
+                .thread_names
+                .entry(id)
+                .or_insert_with(|| thread::current().name().map(Into::into));
+        }
+    }
+
+    #[cold]
+    fn add_device_span(&self, lap: Lap, queue: &QueueHandle, activity: Activity, bytes: usize) {
+        let stamps = lap.start.zip(queue.stamp()).map(<[_; 2]>::from);
+        let mut backlog = lock(&self.backlog);
+        let Some(backlog) = &mut *backlog else { return };
+        let room = self.collect(backlog) < MOST_UNFINISHED;
+        match stamps.filter(|_| room) {
+            Some(stamps) => {
+                let track = backlog.tracks.entry((activity, queue.id())).or_default();
+                track.push_back(Unfinished { enqueued: lap.enqueued, stamps, bytes });
+            }
+            None => self.leave_out(),
+        }
+    }
+
+    /// Moves finished work to the timeline, and tells how much is left.
+    fn collect(&self, backlog: &mut Backlog) -> usize {
+        let Backlog { clock, tracks } = backlog;
+        let is_over = |work: &mut Unfinished| work.stamps[1].poll().unwrap_or(true);
+        tracks.retain(|&(activity, queue), track| {
+            while let Some(Unfinished { enqueued, stamps, bytes }) = track.pop_front_if(is_over) {
+                let Some([start, end]) = clock.place(enqueued, stamps.each_ref()) else {
+                    self.leave_out();
+                    continue;
+                };
+                let track = Track::Queue(activity, queue);
+                if let Some(timeline) = &mut *lock(&self.timeline) {
+                    timeline.add(Span { track, activity, start, end, bytes });
+                }
+            }
+            !track.is_empty()
+        });
+        backlog.len()
+    }
+
+    fn leave_out(&self) {
+        lock(&self.timeline).iter_mut().for_each(|timeline| timeline.left_out += 1);
+    }
+}
+
+/// Tells whether `done` came to hold in time.
+fn wait_until(mut done: impl FnMut() -> bool) -> bool {
+    let (deadline, backoff) = (Instant::now() + PATIENCE, Backoff::new());
+    while !done() {
+        if Instant::now() > deadline {
+            return false;
+        }
+        thread::sleep(backoff.nap());
+    }
+    true
+}
