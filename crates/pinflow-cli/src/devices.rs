@@ -13,14 +13,7 @@ pub struct Args {
 }
 
 pub fn execute(args: &Args) -> Result<Outcome> {
-    let (mut devices, mut missing) = (Vec::new(), Vec::new());
-    for api in [Api::Cuda, Api::OpenCl, Api::Host] {
-        match Device::list(api) {
-            Ok(found) if found.is_empty() => missing.push((api, "no device found".into())),
-            Ok(found) => devices.extend(found),
-            Err(error) => missing.push((api, error.to_string())),
-        }
-    }
+    let (devices, missing) = survey();
     let choice = DeviceArgs { device: args.device.clone(), ..DeviceArgs::default() };
     let selected = match (&args.device, choice.named()) {
         (Some(_), _) => Some(choice.open()?.info().id()),
@@ -40,14 +33,34 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     for (api, reason) in &missing {
         text += &format!("  {api:<9} unavailable: {reason}\n");
     }
+    Ok(Outcome { json: to_json(&devices, &missing, selected), text })
+}
+
+/// Every device, and why each other interface has none.
+pub fn survey() -> (Vec<DeviceInfo>, Vec<(Api, String)>) {
+    let (mut devices, mut missing) = (Vec::new(), Vec::new());
+    for api in [Api::Cuda, Api::OpenCl, Api::Host] {
+        match Device::list(api) {
+            Ok(found) if found.is_empty() => missing.push((api, "no device found".into())),
+            Ok(found) => devices.extend(found),
+            Err(error) => missing.push((api, error.to_string())),
+        }
+    }
+    (devices, missing)
+}
+
+pub fn to_json(
+    devices: &[DeviceInfo],
+    missing: &[(Api, String)],
+    selected: Option<String>,
+) -> Value {
     let unavailable =
         |(api, reason): &(Api, _)| json!({ "api": api.to_string(), "reason": reason });
-    let json = json!({
+    json!({
         "devices": devices.iter().map(describe).collect::<Value>(),
         "selected": selected,
         "unavailable": missing.iter().map(unavailable).collect::<Value>(),
-    });
-    Ok(Outcome { json, text })
+    })
 }
 
 fn describe(info: &DeviceInfo) -> Value {

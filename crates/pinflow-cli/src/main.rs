@@ -5,6 +5,7 @@ mod common;
 mod bench;
 mod ct;
 mod devices;
+mod doctor;
 mod info;
 mod run;
 
@@ -32,6 +33,8 @@ enum Command {
     Info(info::Args),
     /// List the devices, and why a driver has none
     Devices(devices::Args),
+    /// Show in a few seconds what this machine can do, and what holds it back
+    Doctor(doctor::Args),
     /// Measure every route beside the link and the naive ways
     Bench(bench::Args),
     /// Write a synthetic cone-beam CT scan, as a RabbitCT file
@@ -46,6 +49,7 @@ impl Command {
             Self::Run(args) => run::execute(&args),
             Self::Info(args) => info::execute(&args),
             Self::Devices(args) => devices::execute(&args),
+            Self::Doctor(args) => doctor::execute(&args),
             Self::Bench(args) => bench::execute(&args),
             Self::Phantom(args) => ct::phantom::execute(&args),
             Self::Backproject(args) => ct::backproject::execute(&args),

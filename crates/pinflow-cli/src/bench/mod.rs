@@ -3,15 +3,15 @@
 //! A group measures the link, L, just before its own rows, because shared machines drift. The
 //! baselines are plain driver calls that pass through no code of pinflow's.
 
-mod data;
+pub mod data;
 mod feed;
 mod files;
-mod native;
+pub mod native;
 mod pipeline;
 mod rows;
 mod shared;
 mod sizes;
-mod timing;
+pub mod timing;
 mod transfers;
 
 use clap::ValueEnum;

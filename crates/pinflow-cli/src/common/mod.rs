@@ -9,6 +9,7 @@ mod input;
 mod output;
 mod progress;
 mod summary;
+mod trace;
 
 pub use console::Outcome;
 pub use device::DeviceArgs;
@@ -17,6 +18,7 @@ pub use input::InputArgs;
 pub use output::{OutputFile, refuse_overwriting};
 pub use progress::Progress;
 pub use summary::Summary;
+pub use trace::TraceArgs;
 
 /// "1 record" or "12 records".
 pub fn counted(count: usize, noun: &str) -> String {

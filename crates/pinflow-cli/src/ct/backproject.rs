@@ -12,7 +12,7 @@ use super::inspect::Inspected;
 use super::preview::Preview;
 use super::watch::Watched;
 use crate::common::{DeviceArgs, Failure, InputArgs, Outcome, OutputFile, Progress, Result};
-use crate::common::{Summary, console, counted, refuse_overwriting};
+use crate::common::{Summary, TraceArgs, console, counted, refuse_overwriting};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -58,6 +58,9 @@ pub struct Args {
 
     #[command(flatten)]
     device: DeviceArgs,
+
+    #[command(flatten)]
+    trace: TraceArgs,
 }
 
 struct Input {
@@ -89,6 +92,7 @@ pub fn execute(args: &Args) -> Result<Outcome> {
             .transpose()
     };
     drop(picture(0)?);
+    args.trace.check(&files, &[output.sink().files(), args.preview.as_slice()].concat())?;
 
     let device = args.device.open()?;
     let job = Backprojector::new(&device, volume).exact(args.exact);
@@ -96,10 +100,12 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     let progress = Progress::new(4 * (outline.passes * views.layout().len() + layout.len()));
     let preview = args.preview.is_some().then(|| Preview::new(args.size));
     let sink = Inspected { to: output.sink(), preview, reference, not_finite: 0.into() };
+    let trace = args.trace.start(&device)?;
     let report = job.run(Watched(views, &progress, 4), &matrices, Watched(&sink, &progress, 4))?;
     drop(progress);
     let Inspected { preview, reference, not_finite, .. } = sink;
     output.commit()?;
+    trace.finish()?;
     let drawn = preview.map(|preview| preview.encode(window)).transpose()?;
     if let Some((png, _)) = &drawn
         && let Some(file) = picture(png.len())?

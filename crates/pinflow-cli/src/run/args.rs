@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use pinflow::{Bytes, DType};
 
-use crate::common::{DeviceArgs, Failure, InputArgs, Result};
+use crate::common::{DeviceArgs, Failure, InputArgs, Result, TraceArgs};
 
 #[derive(clap::Args)]
 #[command(after_help = "A record is a slice along the first axis, such as one image of a stack.")]
@@ -67,6 +67,9 @@ pub struct Args {
 
     #[command(flatten)]
     pub device: DeviceArgs,
+
+    #[command(flatten)]
+    pub trace: TraceArgs,
 }
 
 #[derive(clap::ValueEnum, Clone, Copy, PartialEq)]

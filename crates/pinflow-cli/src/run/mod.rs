@@ -50,16 +50,19 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     let inputs = [data.files(), args.order.as_slice(), &task.files()].concat();
     let options = CreateOptions::new().like(&data);
     let output = OutputFile::create(&options, &args.output, &layout, &inputs)?;
+    args.trace.check(&inputs, output.sink().files())?;
 
     let device = match &task {
         Task::Kernel(file) => file.open_device(&args.device)?,
         _ => args.device.open()?,
     };
     let built = task.build(&device, dtype)?;
+    let trace = args.trace.start(&device)?;
     let mut job = Job::new(&device, &data, visits, input)?;
     built.run(&mut job, output.sink())?;
     let report = job.finish()?;
     output.commit()?;
+    trace.finish()?;
 
     let summary = Summary {
         device: &device,

@@ -3,6 +3,7 @@
 mod bad_input;
 mod commands;
 mod ct;
+mod diagnosing;
 mod kernels;
 mod ops;
 mod order;

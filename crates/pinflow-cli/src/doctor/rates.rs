@@ -1,0 +1,144 @@
+//! The doctor's measurements, in GB/s: the benchmark's methods, on less data and fewer runs.
+
+use std::hint::black_box;
+
+use pinflow::{Api, Device, Error, ErrorKind, Result};
+use serde_json::{Value, json};
+
+use super::machine::Machine;
+use crate::bench::data::{self, value};
+use crate::bench::native::Native;
+use crate::bench::timing::repeat;
+
+const RUNS: usize = 3;
+/// Staging must be this much slower than the link before the difference is believed.
+const NOISE: f64 = 1.1;
+
+fn rate(bytes: usize, job: impl FnMut() -> Result<()>) -> Result<f64> {
+    Ok(repeat(RUNS, bytes, job)?.gigabytes_per_second())
+}
+
+/// From ordinary memory to ordinary memory.
+#[derive(Clone, Copy)]
+pub struct HostCopy {
+    pub one_thread: f64,
+    pub all_threads: f64,
+}
+
+impl HostCopy {
+    pub fn measure(machine: &Machine) -> Result<Self> {
+        // More cores come with more cache to get past.
+        let room = machine.cgroup_memory.or(machine.memory).map_or(usize::MAX, |all| all / 8);
+        let bytes = (machine.cpus.min(16) * (32 << 20)).min(room);
+        let from = data::pageable(bytes / 4, value);
+        let mut to = data::pageable(from.len(), |_| 0.0);
+        let mut copy = |threads: usize, runs| {
+            let share = from.len().div_ceil(threads).max(1);
+            let timing = repeat(runs, bytes, || {
+                std::thread::scope(|scope| {
+                    for (to, from) in to.chunks_mut(share).zip(from.chunks(share)) {
+                        scope.spawn(|| black_box(to).copy_from_slice(from));
+                    }
+                });
+                Ok(())
+            });
+            timing.map(|timing| timing.gigabytes_per_second())
+        };
+        Ok(Self { one_thread: copy(1, 1)?, all_threads: copy(machine.cpus, RUNS)? })
+    }
+}
+
+/// Pairs are up, then down.
+#[derive(Default)]
+pub struct Rates {
+    pub bytes: usize,
+    /// pinflow's, from ordinary memory.
+    pub pageable: [f64; 2],
+    /// The driver's from pinned memory, if the device has memory of its own.
+    pub link: Option<[f64; 2]>,
+    /// The driver's from ordinary memory.
+    pub driver: Option<[f64; 2]>,
+    /// Registering and unregistering together, where that works.
+    pub registering: Option<f64>,
+}
+
+impl Rates {
+    pub fn measure(gpu: &Device) -> Result<Self> {
+        let info = gpu.info();
+        if info.api == Api::Sim {
+            return Err(Error::new(ErrorKind::Unsupported, "a simulated device has no speed"));
+        }
+        let wanted = if info.is_gpu && !info.shares_memory { 512 << 20 } else { 64 << 20 };
+        let room = [gpu.usage().limit / 2, info.max_allocation, pinflow::pinned_usage().limit / 2];
+        let len = (room.into_iter().fold(wanted, usize::min) / 4).max(1);
+        let (bytes, mut buffer) = (4 * len, gpu.buffer::<f32>(len)?);
+        let (values, mut back) = (data::pageable(len, value), data::pageable(len, |_| 0.0));
+
+        let up = rate(bytes, || buffer.upload(&values).and_then(|_| buffer.wait()))?;
+        let down = rate(bytes, || buffer.download(&mut back).map(drop))?;
+        data::check("the round trip", &back, value)?;
+        let mut rates = Self { bytes, pageable: [up, down], ..Self::default() };
+        if info.shares_memory {
+            return Ok(rates);
+        }
+
+        // The rings give way, so that the budget has room for what follows.
+        gpu.trim();
+        let native = Native::new(gpu)?;
+        let bound = native.bind(&mut buffer)?;
+        let both = |memory: &mut [f32], runs| {
+            let up = repeat(runs, bytes, || bound.upload(0, memory))?;
+            let down = repeat(runs, bytes, || bound.download(memory))?;
+            data::check("the driver's round trip", memory, value)?;
+            Result::<_>::Ok([up, down].map(|timing| timing.gigabytes_per_second()))
+        };
+        rates.driver = Some(both(&mut back, 1)?);
+        let mut pinned = gpu.pinned_buffer(len)?;
+        data::fill(&mut pinned, value);
+        rates.link = pinned.is_pinned().then(|| both(&mut pinned, RUNS)).transpose()?;
+        drop(pinned);
+
+        let mut registered = info.can_register;
+        let registering = repeat(1, bytes, || {
+            let pinned = gpu.register(std::mem::take(&mut back));
+            registered &= pinned.is_pinned();
+            back = pinned.into_vec();
+            Ok(())
+        })?;
+        rates.registering = registered.then(|| registering.gigabytes_per_second());
+        Ok(rates)
+    }
+
+    /// The uploads of the same memory after which registering it has paid, if it ever does.
+    pub fn break_even(&self) -> Option<usize> {
+        let (link, staged) = (self.link?[0], self.pageable[0]);
+        let uses = (1.0 / self.registering?) / (1.0 / staged - 1.0 / link);
+        (staged * NOISE < link).then(|| uses as usize + 1)
+    }
+
+    pub fn json(&self) -> Value {
+        let both = |[up, down]: [f64; 2]| json!({ "up": up, "down": down });
+        json!({
+            "bytes": self.bytes,
+            "pageable": both(self.pageable),
+            "link": self.link.map(both),
+            "driver_pageable": self.driver.map(both),
+            "registering": self.registering,
+            "break_even_uses": self.break_even(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn registering_pays_once_the_time_saved_exceeds_its_cost() {
+        let uses = |staged| {
+            let (link, registering) = (Some([50.0; 2]), Some(16.0));
+            Rates { pageable: [staged; 2], link, registering, ..Rates::default() }.break_even()
+        };
+        assert_eq!([10.0, 25.0, 48.0, 55.0].map(uses), [Some(1), Some(4), None, None]);
+    }
+}

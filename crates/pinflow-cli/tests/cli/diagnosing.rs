@@ -1,0 +1,64 @@
+//! `doctor`, and `--trace`.
+
+use serde_json::Value;
+
+use crate::support::Folder;
+
+fn names_in(folder: &Folder, trace: &str) -> Vec<String> {
+    let trace: Value = serde_json::from_slice(&std::fs::read(folder.path(trace)).unwrap()).unwrap();
+    let spans = trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X");
+    let mut names: Vec<String> = spans.map(|span| span["name"].as_str().unwrap().into()).collect();
+    names.sort();
+    names.dedup();
+    names
+}
+
+#[test]
+fn run_and_backproject_trace_every_stage() {
+    let folder = Folder::with_input();
+    folder.json("phantom -o scan.rctd --views 8 --width 32 --height 24");
+    for job in ["run in.npy", "run in.npy --shuffle 1", "backproject scan.rctd --size 8"] {
+        folder.json(&format!("{job} -o out.npy --trace t.json"));
+        let names = names_in(&folder, "t.json");
+        for stage in ["read", "upload", "step", "kernel", "download", "drain"] {
+            assert!(names.iter().any(|name| name == stage), "{job}: no {stage} in {names:?}");
+        }
+    }
+}
+
+#[test]
+fn a_trace_that_cannot_be_written_or_would_replace_a_file_of_the_job_is_refused_first() {
+    let folder = Folder::with_input();
+    let input = std::fs::read(folder.path("in.npy")).unwrap();
+    for (trace, cause) in [
+        ("in.npy", "also an input"),
+        ("./out.mhd", "also an output"),
+        ("out.raw", "also an output"),
+        ("missing/t.json", "missing"),
+    ] {
+        let output = folder.output(&format!("run in.npy -o out.mhd --trace {trace}"));
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && said.contains(cause), "{trace}: {said}");
+        assert!(!folder.path("out.mhd").exists());
+    }
+    assert_eq!(std::fs::read(folder.path("in.npy")).unwrap(), input);
+}
+
+#[test]
+fn the_doctor_measures_the_cpu_and_says_that_it_is_no_gpu() {
+    let report = Folder::new().json("doctor --device host --pinned 8MiB");
+    assert_eq!(report["selected"], "host");
+    assert!(report["rates"]["pageable"]["up"].as_f64().unwrap() > 0.0);
+    assert!(report["host_copy"]["one_thread"].as_f64().unwrap() > 0.0);
+    assert!(report["rates"]["link"].is_null());
+    assert!(report["placements"].as_array().unwrap().iter().any(|form| form["zero_copy"] == true));
+    let findings = report["findings"].to_string();
+    assert!(findings.contains("the CPU") && findings.contains("budget of 8 MiB"), "{findings}");
+}
+
+#[test]
+fn the_doctor_gives_no_figure_for_a_simulated_device_and_fails_for_a_missing_one() {
+    let report = Folder::new().json("doctor --device sim");
+    assert!(report["rates"].is_null() && report["findings"].to_string().contains("no speed"));
+    assert_eq!(Folder::new().output("doctor --device cuda:99").status.code(), Some(1));
+}
