@@ -72,7 +72,8 @@ impl KernelClock {
     fn charge(&mut self, job: &Job) {
         while let Some(step) = self.running.pop_front_if(|step| step.done.poll().unwrap_or(false)) {
             let on_device = step.start.and_then(|start| step.done.event()?.since(&start));
-            match on_device {
+            // Some OpenCL drivers answer every question about time with zero.
+            match on_device.filter(|time| !time.is_zero()) {
                 Some(time) => job.charge_timed_step(time),
                 None => job.charge(Stage::Kernel, step.on_host),
             }
