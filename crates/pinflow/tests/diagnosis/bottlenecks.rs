@@ -62,7 +62,7 @@ const ALL: &[Bottleneck] = {
 #[test]
 fn a_pipeline_names_whichever_stage_is_slow() {
     expect_named(ALL, |s| {
-        s.gpu.pipeline().input(s.source).output(&s.sink).chunk(1).run(|step| s.step(step))
+        s.gpu.pipeline().input(s.source).output(s.sink).chunk(1).run(|step| s.step(step))
     });
 }
 
@@ -70,7 +70,7 @@ fn a_pipeline_names_whichever_stage_is_slow() {
 fn a_pipeline_that_a_feed_drives_names_whichever_stage_is_slow() {
     expect_named(ALL, |s| {
         let mut feed = s.gpu.feed(s.source).batch_size(1).prefetch(2).start()?;
-        s.gpu.pipeline().output(&s.sink).run_fed(&mut feed, |step| s.step(step))
+        s.gpu.pipeline().output(s.sink).run_fed(&mut feed, |step| s.step(step))
     });
 }
 
@@ -105,7 +105,7 @@ fn a_consumer_that_is_slow_on_the_host_counts_as_the_kernel() {
 fn pushed_frames_blame_a_slow_producer_and_not_the_kernels_that_ended_meanwhile() {
     use Bottleneck::*;
     expect_named(&[Source, Kernel, Sink], |s| {
-        let (frame, pipeline) = (s.source.layout().record(), s.gpu.pipeline().output(&s.sink));
+        let (frame, pipeline) = (s.source.layout().record(), s.gpu.pipeline().output(s.sink));
         pipeline.chunk(1).run_pushed(
             frame,
             |step| s.step(step),
@@ -123,5 +123,5 @@ fn pushed_frames_blame_a_slow_producer_and_not_the_kernels_that_ended_meanwhile(
 fn a_plain_transfer_names_its_slow_end() {
     use Bottleneck::*;
     expect_named(&[Source, CpuCopy], |s| s.gpu.buffer::<u8>(RECORDS * RECORD)?.upload(s.source));
-    expect_named(&[Sink], |s| s.gpu.zeros::<u8>(RECORDS * RECORD)?.download(&s.sink));
+    expect_named(&[Sink], |s| s.gpu.zeros::<u8>(RECORDS * RECORD)?.download(s.sink));
 }
