@@ -250,7 +250,7 @@ def training(size):
     images = torch.from_numpy(noise(size // (4 * 3 * 128 * 128) // 256 * 256, 3, 128, 128))
     labels = (images[:, :, 0, 0]).argmax(1)
     patches = [nn.Conv2d(3, 64, 8, 8), nn.ReLU(), nn.Conv2d(64, 128, 4, 4), nn.ReLU()]
-    layers = [layer for _ in range(3) for layer in (nn.Conv2d(256, 256, 3, 1, 1), nn.ReLU())]
+    layers = [layer for _ in range(6) for layer in (nn.Conv2d(256, 256, 3, 1, 1), nn.ReLU())]
     models = {
         "light": nn.Sequential(*patches, nn.Flatten(), nn.Linear(128 * 16, 3)),
         "heavy": nn.Sequential(

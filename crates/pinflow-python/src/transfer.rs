@@ -21,6 +21,8 @@ use crate::{dtype, files, pinned, report};
 
 /// Signals are looked at after this much of a download.
 const SLAB: usize = 2 << 30;
+/// The allocator serves smaller arrays from memory that is mostly resident already.
+const WORTH_FAULTING_IN: usize = 32 << 20;
 
 type Object<'py> = Bound<'py, PyAny>;
 
@@ -299,7 +301,13 @@ pub fn empty<'py>(py: Python<'py>, layout: &Layout) -> PyResult<(Object<'py>, Fo
     static EMPTY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let arguments = (layout.shape(), dtype::to_numpy(py, layout.dtype())?);
     let values = EMPTY.import(py, "numpy", "empty")?.call1(arguments)?;
-    from_numpy(&values).map(|memory| (values, memory))
+    let memory = from_numpy(&values)?;
+    if layout.bytes() >= WORTH_FAULTING_IN {
+        // SAFETY: the array is new and dense, and nobody else has it yet.
+        let bytes = unsafe { std::slice::from_raw_parts_mut(memory.address as _, layout.bytes()) };
+        py.detach(|| pinflow::fault_in(bytes));
+    }
+    Ok((values, memory))
 }
 
 pub fn not_an_array(name: &str, value: &Object<'_>) -> PyErr {

@@ -29,7 +29,7 @@ def test_every_type_comes_back_in_either_byte_order(dtype, order):
     assert_holds(x, values)
 
 
-@pytest.mark.parametrize("shape", [(), (0,), (3, 0, 2), (1,), (1, 1, 1, 1, 1, 2), (5_000_001,)])
+@pytest.mark.parametrize("shape", [(), (0,), (3, 0, 2), (1,), (1, 1, 1, 1, 1, 2), (9_000_001,)])
 def test_every_shape_comes_back(shape):
     values = ramp(*shape) + 1
     x = pinflow.upload(values)

@@ -56,7 +56,7 @@ pub use copy::{Destination, Drain, Sink, ViewMut, write_bytes_from, write_from};
 pub use backend::sim;
 pub use backend::{Api, DeviceInfo, Grid, HostArgs, KernelSource, Placement};
 
-pub use memory::{Pinned, Usage, pinned_usage, set_pinned_budget};
+pub use memory::{Pinned, Usage, fault_in, pinned_usage, set_pinned_budget};
 
 pub use transfer::{Bottleneck, Report, Route, Traffic};
 

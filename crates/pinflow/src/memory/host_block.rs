@@ -155,10 +155,11 @@ impl Drop for HostBlock {
     }
 }
 
-/// Makes new, zeroed memory resident: in huge pages, and on all workers.
+/// Makes new memory resident before a download: in huge pages, and on all workers. It sets some of
+/// the bytes to zero.
 ///
 /// Page faults cost more than the transfer that causes them, unless they are taken this way.
-pub(crate) fn fault_in(bytes: &mut [u8]) {
+pub fn fault_in(bytes: &mut [u8]) {
     let bytes = NonNull::from(bytes);
     if bytes.len() < HUGE_PAGE {
         return;
