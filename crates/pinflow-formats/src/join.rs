@@ -36,6 +36,8 @@ pub(crate) fn join(parts: Vec<Dataset>) -> Result<Dataset> {
     }
     if tables {
         notices.push(format!("the inputs differ in their rows, so they are joined as {layout}"));
+    } else if parts.len() > 1 && parts.iter().all(is_table) {
+        notices.push(format!("the 2-D arrays have one shape, so they are stacked as {layout}"));
     }
     Ok(Dataset {
         format: first.format,

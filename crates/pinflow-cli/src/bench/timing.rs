@@ -41,6 +41,8 @@ pub fn repeat_then<T>(
 ) -> Result<Timing> {
     let mut once = || {
         interrupt::check()?;
+        // Reading the CPU clock visits every thread, which would disturb a short job.
+        let cpu_time = || (bytes >= 1 << 20).then(cpu_time).flatten();
         let (cpu, start) = (cpu_time(), Instant::now());
         let result = job()?;
         let seconds = start.elapsed().as_secs_f64();

@@ -59,7 +59,9 @@ fn two_axis_arrays_are_images_unless_their_rows_differ() {
     let folder = Folder::new();
     let [a, b] =
         [("a.npy", 0), ("b.npy", 6)].map(|(name, first)| folder.ramp(name, &[2, 3], first));
-    assert_holds(&OpenOptions::new().open_all([&a, &b]).unwrap(), &[2, 2, 3], &ramp(0, 12));
+    let images = OpenOptions::new().open_all([&a, &b]).unwrap();
+    assert_holds(&images, &[2, 2, 3], &ramp(0, 12));
+    assert!(images.notices()[0].contains("stacked as 2 x 2 x 3"));
     let table = OpenOptions::new().open_all([a, b, folder.ramp("c.npy", &[1, 3], 12)]).unwrap();
     assert_holds(&table, &[5, 3], &ramp(0, 15));
     assert_eq!(table.notices().len(), 1);

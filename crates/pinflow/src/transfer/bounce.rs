@@ -16,6 +16,10 @@ use crate::backend::omits;
 use crate::copy::Store;
 use crate::memory::{Fence, Mode};
 
+/// Up to this size the driver's copy beats staging.
+const SMALL: usize = 32 << 10;
+/// The same for a download into contiguous memory, which staging must wait for and then copy.
+const SMALL_DOWNLOAD: usize = 256 << 10;
 /// The largest heap buffer that it takes.
 const BUFFER: usize = 1 << 20;
 
@@ -26,10 +30,9 @@ impl Engine {
         request: &Request<'_>,
         span: &Span,
     ) -> Option<&'static str> {
-        // Measured on an H100. Staging wins later for downloads, which cannot return early.
         let small = match span.end.direction() {
-            Direction::Down if span.as_is().is_some() => 256 << 10,
-            _ => 32 << 10,
+            Direction::Down if span.as_is().is_some() => SMALL_DOWNLOAD,
+            _ => SMALL,
         };
         if request.block.is_mappable() {
             None
@@ -69,7 +72,10 @@ impl Engine {
         // SAFETY: the memory is the span's, and stays borrowed until this call has returned.
         unsafe { self.execute(span, &span.range, memory) }.ok()?;
         job.charge(Stage::link(span.end.direction()), start.elapsed());
-        Some(self.pinned_extent(memory as usize).map_or(Route::Pageable, |_| Route::Direct))
+        // Asking whether the memory is pinned would add a twentieth to the smallest copies.
+        let asks = span.bytes(&span.range) > SMALL;
+        let pinned = asks && self.pinned_extent(memory as usize).is_some();
+        Some(if pinned { Route::Direct } else { Route::Pageable })
     }
 
     fn through_heap(&self, span: &Span, job: &Job) -> Result<Route> {
