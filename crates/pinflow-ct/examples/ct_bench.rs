@@ -86,7 +86,11 @@ impl Source for Noise {
         pinflow::Layout::new(pinflow::DType::U16, &SHAPE).expect("the shape is small")
     }
 
-    fn fill(&self, range: std::ops::Range<usize>, out: &mut pinflow::Fill) -> pinflow::Result<()> {
+    fn fill_range(
+        &self,
+        range: std::ops::Range<usize>,
+        out: &mut pinflow::Fill,
+    ) -> pinflow::Result<()> {
         out.put(&Vec::from_iter(range.map(|i| ((i as u32).wrapping_mul(0x9e37_79b1) >> 16) as u16)))
     }
 }

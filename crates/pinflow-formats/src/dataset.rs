@@ -191,8 +191,8 @@ impl Source for Dataset {
         self.layout.clone()
     }
 
-    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
-        self.source.fill(range, out)
+    fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+        self.source.fill_range(range, out)
     }
 
     fn hints(&self) -> Hints {

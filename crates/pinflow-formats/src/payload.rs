@@ -41,7 +41,7 @@ impl<P: Payload> Source for Stored<P> {
         self.layout.clone()
     }
 
-    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+    fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
         let start = byte_offset(&self.layout, &range)?;
         out.read(self.encoding, range.len(), |offset, out| self.payload.read(start + offset, out))
     }

@@ -170,8 +170,8 @@ impl Source for Memory {
         self.view.layout()
     }
 
-    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> pinflow::Result<()> {
-        self.view.fill(range, out)
+    fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> pinflow::Result<()> {
+        self.view.fill_range(range, out)
     }
 
     fn hints(&self) -> Hints {

@@ -65,9 +65,9 @@ impl<S: Source> Source for Watched<'_, S> {
         self.source.layout()
     }
 
-    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> pinflow::Result<()> {
+    fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> pinflow::Result<()> {
         self.watch.check()?;
-        self.source.fill(range, out)
+        self.source.fill_range(range, out)
     }
 
     fn hints(&self) -> Hints {

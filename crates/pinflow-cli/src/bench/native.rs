@@ -85,8 +85,8 @@ impl Native {
 
     fn finish(&self, direction: usize) -> Result<()> {
         match self.calls {
-            // SAFETY: the queue is live.
             Calls::Cuda(_, finish) | Calls::OpenCl(_, _, finish) => {
+                // SAFETY: the queue is live.
                 status(unsafe { finish(self.queues[direction].1) })
             }
             Calls::Host => Ok(()),

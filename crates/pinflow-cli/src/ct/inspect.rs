@@ -23,7 +23,7 @@ impl Sink for Inspected<'_> {
         self.to.layout()
     }
 
-    fn drain(&self, range: Range<usize>, from: &mut Drain<'_>) -> pinflow::Result<()> {
+    fn drain_range(&self, range: Range<usize>, from: &mut Drain<'_>) -> pinflow::Result<()> {
         from.write(DType::F32, range.len(), |offset, bytes| {
             let first = range.start + offset / size_of::<f32>();
             let voxels: &[f32] = &bytemuck::try_cast_slice(bytes)

@@ -14,9 +14,9 @@ impl<T: Source> Source for Watched<'_, T> {
         self.0.layout()
     }
 
-    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+    fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
         self.1.advance(range.len() * self.2)?;
-        self.0.fill(range, out)
+        self.0.fill_range(range, out)
     }
 
     fn hints(&self) -> Hints {
@@ -29,9 +29,9 @@ impl<T: Sink> Sink for Watched<'_, T> {
         self.0.layout()
     }
 
-    fn drain(&self, range: Range<usize>, from: &mut Drain<'_>) -> Result<()> {
+    fn drain_range(&self, range: Range<usize>, from: &mut Drain<'_>) -> Result<()> {
         self.1.advance(range.len() * self.2)?;
-        self.0.drain(range, from)
+        self.0.drain_range(range, from)
     }
 
     fn hints(&self) -> Hints {

@@ -88,8 +88,8 @@ impl<T: Source> Source for Window<T> {
         self.layout.clone()
     }
 
-    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
-        self.band.runs(range, |run| self.whole.fill(run, out))
+    fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+        self.band.runs(range, |run| self.whole.fill_range(run, out))
     }
 
     fn hints(&self) -> Hints {
@@ -102,8 +102,8 @@ impl<T: Sink> Sink for Window<T> {
         self.layout.clone()
     }
 
-    fn drain(&self, range: Range<usize>, from: &mut Drain<'_>) -> Result<()> {
-        self.band.runs(range, |run| self.whole.drain(run, from))
+    fn drain_range(&self, range: Range<usize>, from: &mut Drain<'_>) -> Result<()> {
+        self.band.runs(range, |run| self.whole.drain_range(run, from))
     }
 
     fn hints(&self) -> Hints {

@@ -129,7 +129,7 @@ impl Source for Phantom {
         Layout::new(DType::F32, &self.shape).expect("the sides are limited")
     }
 
-    fn fill(&self, mut range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+    fn fill_range(&self, mut range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
         let [views, height, width] = self.shape;
         if range.end > views * height * width {
             let message = format!("elements {range:?} do not lie within {}", self.layout());

@@ -91,7 +91,7 @@ impl Source for Scan {
         self.layout.clone()
     }
 
-    fn fill(&self, mut range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+    fn fill_range(&self, mut range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
         if range.end > self.layout.len() {
             let message = format!("elements {range:?} do not lie within {}", self.layout);
             return Err(Error::new(ErrorKind::OutOfRange, message));

@@ -194,7 +194,7 @@ impl Sink for Output {
         self.layout.clone()
     }
 
-    fn drain(&self, range: Range<usize>, from: &mut Drain<'_>) -> Result<()> {
+    fn drain_range(&self, range: Range<usize>, from: &mut Drain<'_>) -> Result<()> {
         let start = self.offset + byte_offset(&self.layout, &range)?;
         let encoding = Encoding::new(self.layout.dtype(), ByteOrder::Little);
         from.write(encoding, range.len(), |offset, bytes| self.data.write(start + offset, bytes))?;

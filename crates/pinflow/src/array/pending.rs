@@ -93,17 +93,17 @@ pub struct Pending<B> {
 impl Array {
     /// Starts to replace the contents by those of `buffer`, and returns at once.
     pub fn start_upload<B: HostBuffer>(&mut self, buffer: B) -> Pending<B> {
-        // SAFETY: the view is dropped before the buffer, which nothing else touches meanwhile.
         Pending::start(self, buffer, |buffer| {
+            // SAFETY: the view is dropped before the buffer, which nothing else touches meanwhile.
             Lent::Source(View::new(unsafe { &*buffer }.elements()))
         })
     }
 
     /// Starts to copy the contents to `buffer` after the last write, and returns at once.
     pub fn start_download<B: HostBufferMut>(&self, buffer: B) -> Pending<B> {
-        // SAFETY: as in `start_upload`.
-        Pending::start(self, buffer, |b| {
-            Lent::Destination(unsafe { &mut *b }.elements_mut().into())
+        Pending::start(self, buffer, |buffer| {
+            // SAFETY: as in `start_upload`.
+            Lent::Destination(unsafe { &mut *buffer }.elements_mut().into())
         })
     }
 }

@@ -59,7 +59,7 @@ impl<S: Source> Source for Concat<S> {
         self.table.layout.clone()
     }
 
-    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+    fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
         check_range(&range, self.table.layout.len())?;
         let mut at = range.start;
         while let Some((part, span)) = self.table.find(at).filter(|_| at < range.end) {

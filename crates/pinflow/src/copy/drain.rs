@@ -101,7 +101,7 @@ impl<'a> Drain<'a> {
             return Ok(());
         }
         let before = self.remaining();
-        sink.drain(range.clone(), self)?;
+        sink.drain_range(range.clone(), self)?;
         match before.saturating_sub(self.remaining()) {
             taken if taken == range.len() => Ok(()),
             taken => Err(Error::invalid(format!(

@@ -122,7 +122,7 @@ impl<'a> Fill<'a> {
             return Ok(());
         }
         let before = self.remaining();
-        source.fill(range.clone(), self)?;
+        source.fill_range(range.clone(), self)?;
         match before.saturating_sub(self.remaining()) {
             given if given == range.len() => Ok(()),
             given => Err(Error::invalid(format!(

@@ -53,8 +53,8 @@ impl<S: Source, I: AsRef<[usize]> + Send + Sync> Source for Gather<S, I> {
         self.layout.clone()
     }
 
-    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
-        self.records().fill(range, out)
+    fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+        self.records().fill_range(range, out)
     }
 
     fn hints(&self) -> Hints {
@@ -95,7 +95,7 @@ struct Records<'a> {
 }
 
 impl<'a> Records<'a> {
-    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+    fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
         check_range(&range, self.layout.len())?;
         let dtype = self.layout.dtype();
         let leading_record = |memory: &'a [u8]| memory.get(..self.len * dtype.size());

@@ -26,7 +26,7 @@ use crate::{Error, ErrorKind, Layout, Result};
 pub struct Serial<F>(Locked<F>);
 
 impl<F: FnMut(Range<usize>, &mut Fill<'_>) -> Result<()> + Send> Serial<F> {
-    /// An array of `layout`, whose elements `fill` gives as [`Source::fill`] does.
+    /// An array of `layout`, whose elements `fill` gives as [`Source::fill_range`] does.
     pub fn new(layout: Layout, fill: F) -> Self {
         Self(Locked::new(layout, fill))
     }
@@ -44,7 +44,7 @@ impl<F: FnMut(Range<usize>, &mut Fill<'_>) -> Result<()> + Send> Source for Seri
         self.0.layout.clone()
     }
 
-    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+    fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
         self.0.lock(&range)?(range, out)
     }
 
@@ -57,7 +57,7 @@ impl<F: FnMut(Range<usize>, &mut Fill<'_>) -> Result<()> + Send> Source for Seri
 pub struct SerialSink<F>(Locked<F>);
 
 impl<F: FnMut(Range<usize>, &mut Drain<'_>) -> Result<()> + Send> SerialSink<F> {
-    /// An array of `layout`, whose elements `drain` takes as [`Sink::drain`] does.
+    /// An array of `layout`, whose elements `drain` takes as [`Sink::drain_range`] does.
     pub fn new(layout: Layout, drain: F) -> Self {
         Self(Locked::new(layout, drain))
     }
@@ -75,7 +75,7 @@ impl<F: FnMut(Range<usize>, &mut Drain<'_>) -> Result<()> + Send> Sink for Seria
         self.0.layout.clone()
     }
 
-    fn drain(&self, range: Range<usize>, from: &mut Drain<'_>) -> Result<()> {
+    fn drain_range(&self, range: Range<usize>, from: &mut Drain<'_>) -> Result<()> {
         self.0.lock(&range)?(range, from)
     }
 

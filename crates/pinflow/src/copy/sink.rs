@@ -15,7 +15,7 @@ pub trait Sink: Send + Sync {
     fn layout(&self) -> Layout;
 
     /// Takes exactly the elements `range`, counted in C order, out of `from`, which converts them.
-    fn drain(&self, range: Range<usize>, from: &mut Drain<'_>) -> Result<()>;
+    fn drain_range(&self, range: Range<usize>, from: &mut Drain<'_>) -> Result<()>;
 
     /// How this sink is best called.
     fn hints(&self) -> Hints {
@@ -30,8 +30,8 @@ macro_rules! pointer_sinks {
                 S::layout(self)
             }
 
-            fn drain(&self, range: Range<usize>, from: &mut Drain<'_>) -> Result<()> {
-                S::drain(self, range, from)
+            fn drain_range(&self, range: Range<usize>, from: &mut Drain<'_>) -> Result<()> {
+                S::drain_range(self, range, from)
             }
 
             fn hints(&self) -> Hints {

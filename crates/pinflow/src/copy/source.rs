@@ -20,7 +20,7 @@ use crate::{DType, Element, Error, ErrorKind, Layout, Result};
 ///         self.0.clone()
 ///     }
 ///
-///     fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+///     fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
 ///         out.put(&range.map(|i| i as u32).collect::<Vec<_>>())
 ///     }
 /// }
@@ -35,7 +35,7 @@ pub trait Source: Send + Sync {
     fn layout(&self) -> Layout;
 
     /// Appends exactly the elements `range`, counted in C order, to `out`, which converts them.
-    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()>;
+    fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()>;
 
     /// How this source is best called.
     fn hints(&self) -> Hints {
@@ -57,7 +57,7 @@ macro_rules! slice_sources {
                 Layout::of(&self[..])
             }
 
-            fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+            fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
                 check_range(&range, self.len())?;
                 out.put(&self[range])
             }
@@ -82,8 +82,8 @@ macro_rules! pointer_sources {
                 S::layout(self)
             }
 
-            fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
-                S::fill(self, range, out)
+            fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+                S::fill_range(self, range, out)
             }
 
             fn hints(&self) -> Hints {

@@ -85,7 +85,7 @@ impl Source for View<'_> {
         self.memory.layout().clone()
     }
 
-    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+    fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
         out.put_view(self, range)
     }
 

@@ -111,8 +111,8 @@ impl<T: Element> Source for Pinned<T> {
         Layout::of(self)
     }
 
-    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
-        Source::fill(&**self, range, out)
+    fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+        Source::fill_range(&**self, range, out)
     }
 
     fn hints(&self) -> Hints {

@@ -58,7 +58,7 @@ fn transfers_inside_a_source_do_not_deadlock() {
         fn layout(&self) -> Layout {
             self.0.layout().clone()
         }
-        fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+        fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
             let mut part = vec![0u32; range.len()];
             self.0.download_at(range.start, &mut part)?;
             out.put(&self.0.device().upload(&part)?.to_vec()?)

@@ -24,7 +24,7 @@ impl Source for End {
         Layout::new(DType::U8, &[RECORDS, RECORD]).unwrap()
     }
 
-    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+    fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
         sleep(self.pause);
         out.put(&vec![7u8; range.len()])
     }
@@ -39,7 +39,7 @@ impl Sink for End {
         Source::layout(self)
     }
 
-    fn drain(&self, range: Range<usize>, from: &mut Drain<'_>) -> Result<()> {
+    fn drain_range(&self, range: Range<usize>, from: &mut Drain<'_>) -> Result<()> {
         sleep(self.pause);
         from.take(&mut vec![0u8; range.len()])
     }

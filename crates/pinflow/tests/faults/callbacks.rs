@@ -62,7 +62,7 @@ impl Source for Trap {
         Layout::new(DType::U32, &[LEN]).unwrap()
     }
 
-    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+    fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
         self.spring(&range)?;
         out.put(&vec![0u32; range.len()])
     }
@@ -77,7 +77,7 @@ impl Sink for Trap {
         Source::layout(self)
     }
 
-    fn drain(&self, range: Range<usize>, from: &mut Drain<'_>) -> Result<()> {
+    fn drain_range(&self, range: Range<usize>, from: &mut Drain<'_>) -> Result<()> {
         self.spring(&range)?;
         from.take(&mut vec![0u32; range.len()])
     }

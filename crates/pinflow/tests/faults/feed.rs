@@ -181,9 +181,9 @@ impl Source for SlowToCopy<'_> {
         self.0.layout()
     }
 
-    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+    fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
         std::thread::sleep(Duration::from_nanos(16 * range.len() as u64));
-        self.0.fill(range, out)
+        self.0.fill_range(range, out)
     }
 
     fn hints(&self) -> Hints {
@@ -238,7 +238,8 @@ fn a_consumer_that_runs_ahead_of_a_stalled_queue_is_held_back_and_others_are_not
 #[test]
 fn a_registration_outlasts_the_transfers_that_found_its_memory_pinned() {
     type Borrower<'a> = &'a mut dyn FnMut();
-    let lenders: [fn(&Device, &Arc<[u32]>, Borrower<'_>); 2] = [
+    type Lender = fn(&Device, &Arc<[u32]>, Borrower<'_>);
+    let lenders: [Lender; 2] = [
         |gpu, values, borrower| gpu.with_registered(values, |_| borrower()),
         |gpu, values, borrower| {
             let feed = gpu.feed(frames(values, FRAME)).order(Order::requested());
@@ -295,8 +296,8 @@ impl Source for Fickle {
         Layout::new(DType::U32, &[4, len]).unwrap()
     }
 
-    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
-        self.frames.fill(range, out)
+    fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+        self.frames.fill_range(range, out)
     }
 
     fn memory(&self, first: usize) -> Option<&[u8]> {

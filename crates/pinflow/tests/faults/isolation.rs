@@ -48,7 +48,7 @@ fn a_source_that_blocks_every_worker_leaves_a_way_through() {
         fn layout(&self) -> Layout {
             Layout::of(&vec![0u32; LEN])
         }
-        fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+        fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
             if range.start == 0 {
                 self.1.wait();
             }

@@ -75,7 +75,7 @@ impl Source for Sluggish {
         Layout::new(DType::U8, &[48 * MIB]).unwrap()
     }
 
-    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+    fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
         if !self.hurry.load(SeqCst) {
             self.on_workers.fetch_add(usize::from(thread::current().name().is_some()), SeqCst);
             thread::sleep(Duration::from_millis(50));

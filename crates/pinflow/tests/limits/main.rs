@@ -40,7 +40,7 @@ impl Source for Positions {
         Layout::new(DType::U8, &[self.0]).unwrap()
     }
 
-    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+    fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
         out.put(&Self::bytes(range))
     }
 }
@@ -50,7 +50,7 @@ impl Sink for Positions {
         Source::layout(self)
     }
 
-    fn drain(&self, range: Range<usize>, from: &mut Drain<'_>) -> Result<()> {
+    fn drain_range(&self, range: Range<usize>, from: &mut Drain<'_>) -> Result<()> {
         let mut actual = vec![0u8; range.len()];
         from.take(&mut actual)?;
         let same = actual == Self::bytes(range.clone());

@@ -39,7 +39,7 @@ impl Source for Records {
         self.layout.clone()
     }
 
-    fn fill(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+    fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
         self.reads.fetch_add(1, Relaxed);
         let len = self.layout.record().len();
         if self.broken.is_some_and(|at| range.start < (at + 1) * len && at * len < range.end) {
