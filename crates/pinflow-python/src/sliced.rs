@@ -107,7 +107,7 @@ impl Reader {
             match &self.held {
                 Some((held, memory)) if held.contains(&range.start) => {
                     let end = range.end.min(held.end);
-                    memory.fill(range.start - held.start..end - held.start, out)?;
+                    memory.fill_range(range.start - held.start..end - held.start, out)?;
                     range.start = end;
                 }
                 _ => self.read(&range)?,
