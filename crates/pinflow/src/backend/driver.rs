@@ -174,6 +174,8 @@ pub(crate) struct QueueHandle {
     driver: Arc<Driver>,
     raw: RawQueue,
     borrowed: bool,
+    /// Whether it may keep time. A borrowed one is tried.
+    timed: bool,
     id: u64,
     marks: AtomicU64,
 }
@@ -183,7 +185,14 @@ impl QueueHandle {
     const PER_THREAD: RawQueue = RawQueue(2);
 
     pub(crate) fn new(driver: &Arc<Driver>) -> Result<Self> {
-        Ok(Self::wrap(driver, driver.call(|backend| backend.create_queue(true))?, false))
+        Self::with_timing(driver, true)
+    }
+
+    pub(crate) fn with_timing(driver: &Arc<Driver>, timed: bool) -> Result<Self> {
+        let mut queue =
+            Self::wrap(driver, driver.call(|backend| backend.create_queue(timed))?, false);
+        queue.timed = timed;
+        Ok(queue)
     }
 
     /// # Safety
@@ -195,7 +204,14 @@ impl QueueHandle {
     }
 
     fn wrap(driver: &Arc<Driver>, raw: RawQueue, borrowed: bool) -> Self {
-        Self { driver: driver.clone(), raw, borrowed, id: unique_id(), marks: AtomicU64::new(0) }
+        Self {
+            driver: driver.clone(),
+            raw,
+            borrowed,
+            timed: true,
+            id: unique_id(),
+            marks: AtomicU64::new(0),
+        }
     }
 
     pub(crate) fn raw(&self) -> RawQueue {
@@ -246,7 +262,8 @@ impl QueueHandle {
 
     /// Like `mark`, with the device's time, if it can be recorded. It never waits.
     pub(crate) fn stamp(&self) -> Option<Arc<Event>> {
-        Some(self.record(None, true)).filter(|event| event.raw.is_some()).map(Arc::new)
+        let event = self.timed.then(|| self.record(None, true))?;
+        event.raw.is_some().then(|| Arc::new(event))
     }
 
     fn record(&self, own: Option<RawEvent>, timed: bool) -> Event {

@@ -30,7 +30,7 @@ impl Device {
     /// Starts to record all work on this device, from any thread. It has one trace at a time.
     pub fn trace(&self) -> Result<Trace> {
         self.driver().check()?;
-        self.engine().tracer().start(self.engine().small_queue())?;
+        self.engine().start_trace()?;
         Ok(Trace { device: Some(self.clone()) })
     }
 }

@@ -157,10 +157,15 @@ impl Tracer {
         Some(timeline)
     }
 
+    #[inline]
+    pub(crate) fn is_on(&self) -> bool {
+        self.on.load(Relaxed)
+    }
+
     /// The time, if anything is being recorded.
     #[inline]
     pub(crate) fn now(&self) -> Option<Instant> {
-        self.on.load(Relaxed).then(Instant::now)
+        self.is_on().then(Instant::now)
     }
 
     /// Records what this thread has been doing since `start`.
@@ -174,7 +179,7 @@ impl Tracer {
     /// Stamps the start of what is enqueued next, if anything is being recorded.
     #[inline]
     pub(crate) fn lap(&self, queue: &QueueHandle) -> Option<Lap> {
-        self.on.load(Relaxed).then(|| Lap::begin(queue))
+        self.is_on().then(|| Lap::begin(queue))
     }
 
     /// Records what has been put into `queue` since `lap` began.

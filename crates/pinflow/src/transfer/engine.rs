@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::chunk::{Chunk, HostWork, Via};
 use super::crew::{self, Crew};
@@ -15,6 +15,7 @@ use super::entry::Entry;
 use super::job::Choice;
 use super::plan::{self, Pieces, Segment, Way};
 use super::progress::Progress;
+use super::queues::Queues;
 use super::ring::Ring;
 use super::schedule::{Effects, Schedule};
 use super::staging::Staging;
@@ -41,8 +42,7 @@ pub(crate) struct Options {
 pub(crate) struct Engine {
     pool: Arc<HostPool>,
     options: Options,
-    queues: [QueueHandle; 2],
-    small_queue: QueueHandle,
+    queues: Queues,
     staging: Arc<Staging>,
     tracer: Tracer,
     pub(super) schedule: Mutex<Schedule>,
@@ -55,13 +55,11 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub(crate) fn new(pool: &Arc<HostPool>, options: Options) -> Result<Arc<Self>> {
-        let queue = || QueueHandle::new(pool.driver());
-        let (queues, small_queue) = ([queue()?, queue()?], queue()?);
+        let queues = Queues::new(pool.driver())?;
         Ok(Arc::new_cyclic(|this| Self {
             pool: pool.clone(),
             options,
             queues,
-            small_queue,
             staging: Staging::new(pool, options.staging),
             tracer: Tracer::default(),
             schedule: Mutex::new(Schedule::new(options)),
@@ -77,13 +75,13 @@ impl Engine {
     }
 
     /// The queue for small blocking copies.
-    pub(crate) fn small_queue(&self) -> &QueueHandle {
-        &self.small_queue
+    pub(super) fn small_queue(&self) -> &QueueHandle {
+        self.queues.small(self.tracer.is_on())
     }
 
     /// Whether `event` stands behind copies of ours, which wait for nothing.
     pub(super) fn is_copying(&self, event: &Event) -> bool {
-        self.queues.iter().any(|queue| queue.follows(event))
+        self.queues.all().any(|queue| queue.follows(event))
     }
 
     pub(crate) fn options(&self) -> &Options {
@@ -92,6 +90,17 @@ impl Engine {
 
     pub(crate) fn tracer(&self) -> &Tracer {
         &self.tracer
+    }
+
+    /// Starts to record, and gives transfers a moment to reach queues that keep time.
+    pub(crate) fn start_trace(&self) -> Result<()> {
+        self.queues.prepare_timed(self.driver())?;
+        self.tracer.start(self.queues.small(true))?;
+        self.wait(0, Some(Instant::now() + Duration::from_secs(1)), || {
+            self.update(|_| {});
+            !self.queues.lag(true)
+        });
+        Ok(())
     }
 
     pub(crate) fn traffic(&self) -> Traffic {
@@ -140,7 +149,7 @@ impl Engine {
         let mut dependencies = block.dependencies(mode);
         dependencies.iter().try_for_each(Dependency::check)?;
         // What is ahead in the same queue needs no wait, so parts of one array stream back to back.
-        let queue = &self.queues[direction as usize];
+        let queue = self.queues.lane(direction);
         dependencies.retain(|earlier| {
             let ahead = earlier.fence.event().is_some_and(|event| queue.follows(event));
             (!ahead || earlier.fence.error().is_some()) && !omits!(self.driver(), EarlierUse)
@@ -209,7 +218,7 @@ impl Engine {
         let mut next = self.step(change, &mut released);
         while let Some(mut chunk) = next {
             next = if let Ok(own) = self.send(&mut chunk) {
-                let event = self.queues[chunk.direction() as usize].mark_with(own).ok();
+                let event = self.queues.lane(chunk.direction()).mark_with(own).ok();
                 if omits!(self.driver(), Slot) {
                     event.iter().for_each(|event| event.set_done());
                 }
@@ -234,6 +243,10 @@ impl Engine {
     ) -> Option<Chunk> {
         let now = Instant::now();
         let mut schedule = lock(&self.schedule);
+        let traced = self.tracer.is_on();
+        if self.queues.lag(traced) && schedule.is_idle() {
+            self.queues.change_over(traced);
+        }
         change(schedule.at(now));
         let Effects { host_work, released: done, settled, abandoned } =
             schedule.advance(self.driver().lost());
@@ -277,12 +290,12 @@ impl Engine {
         };
         let (count, owner) = (pieces.count(), port.owner());
         let work = HostWork::new(engine, chunk, window, pieces, crew);
-        workers().push(work, count, (self.small_queue.id(), owner), helpers);
+        workers().push(work, count, (self.queues.small(false).id(), owner), helpers);
     }
 
     /// Enqueues the chunk's next operation, and gives that operation's own event, if any.
     fn send(&self, chunk: &mut Chunk) -> Result<Option<RawEvent>> {
-        let (queue, transfer) = (&self.queues[chunk.direction() as usize], chunk.transfer.clone());
+        let (queue, transfer) = (self.queues.lane(chunk.direction()), chunk.transfer.clone());
         let activity = chunk.activity();
         let lap = activity.and_then(|_| self.tracer.lap(queue));
         let mapped = matches!(chunk.via, Via::Mapped(_));
@@ -302,7 +315,7 @@ impl Engine {
 
     /// Borrowed memory cannot be leaked, so a lost device is asked once more to finish with it.
     pub(super) fn give_up_on_queues(&self, leaked: usize) {
-        for queue in self.queues.iter().chain([&self.small_queue]) {
+        for queue in self.queues.all() {
             // SAFETY: the queue is live.
             drop(self.driver().clean_up(|backend| unsafe { backend.finish(queue.raw()) }));
         }

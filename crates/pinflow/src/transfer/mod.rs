@@ -29,6 +29,7 @@ mod kernel_clock;
 mod models;
 mod plan;
 mod progress;
+mod queues;
 mod report;
 mod ring;
 mod schedule;

@@ -1,0 +1,74 @@
+//! A device's copy queues: one each way, and one for small blocking copies.
+//!
+//! An OpenCL queue keeps time only if it was made to, which costs NVIDIA's driver 5 to 8 µs a short
+//! copy. So there a trace has queues of its own. Transfers rely on the order within a queue, and
+//! change over only while none is under way.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, OnceLock};
+
+use super::Direction;
+use crate::backend::{Driver, QueueHandle};
+use crate::{Api, Result};
+
+const SMALL: usize = 2;
+
+pub(super) struct Queues {
+    plain: [QueueHandle; 3],
+    timed: OnceLock<[QueueHandle; 3]>,
+    /// Whether transfers use the timed ones.
+    traced: AtomicBool,
+}
+
+impl Queues {
+    pub(super) fn new(driver: &Arc<Driver>) -> Result<Self> {
+        let plain = three(driver, !time_costs(driver))?;
+        Ok(Self { plain, timed: OnceLock::new(), traced: AtomicBool::new(false) })
+    }
+
+    /// Makes the queues that a trace needs.
+    pub(super) fn prepare_timed(&self, driver: &Arc<Driver>) -> Result<()> {
+        if time_costs(driver) && self.timed.get().is_none() {
+            drop(self.timed.set(three(driver, true)?));
+        }
+        Ok(())
+    }
+
+    /// Whether transfers have yet to change over, for a trace that has begun or ended.
+    pub(super) fn lag(&self, traced: bool) -> bool {
+        self.timed.get().is_some() && self.traced.load(Acquire) != traced
+    }
+
+    /// The caller holds the schedule's lock, and the schedule is idle.
+    pub(super) fn change_over(&self, traced: bool) {
+        self.traced.store(traced, Release);
+    }
+
+    pub(super) fn lane(&self, direction: Direction) -> &QueueHandle {
+        &self.set(self.traced.load(Acquire))[direction as usize]
+    }
+
+    /// Its copies are over when their call returns, so it needs no idle moment to change.
+    pub(super) fn small(&self, traced: bool) -> &QueueHandle {
+        &self.set(traced)[SMALL]
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &QueueHandle> {
+        self.plain.iter().chain(self.timed.get().into_iter().flatten())
+    }
+
+    fn set(&self, traced: bool) -> &[QueueHandle; 3] {
+        self.timed.get().filter(|_| traced).unwrap_or(&self.plain)
+    }
+}
+
+/// The simulator follows OpenCL, so that its race detector covers the change.
+fn time_costs(driver: &Driver) -> bool {
+    matches!(driver.info().api, Api::OpenCl | Api::Sim)
+}
+
+fn three(driver: &Arc<Driver>, timed: bool) -> Result<[QueueHandle; 3]> {
+    let queue = || QueueHandle::with_timing(driver, timed);
+    Ok([queue()?, queue()?, queue()?])
+}
