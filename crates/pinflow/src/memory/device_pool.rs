@@ -7,7 +7,8 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use super::block::Form;
-use super::budget::{Budget, Charge, fits};
+use super::budget::{Budget, Charge};
+use super::shelves::{Shelves, Spot};
 use super::{Block, Usage};
 use crate::backend::{Driver, RawMemory, Stack};
 use crate::sync::{Backoff, lock};
@@ -19,12 +20,13 @@ const GRAIN: usize = 512;
 const RUN_AHEAD_BLOCKS: usize = 3;
 /// ...and they hold this much. Then it reuses the oldest, and its next write waits.
 const RUN_AHEAD_BYTES: usize = 256 << 20;
+/// A stream looks for its own blocks among this many that came back last.
+const RECENT: usize = 256;
 
 pub(crate) struct DevicePool {
     driver: Arc<Driver>,
     budget: Arc<Budget>,
-    /// Oldest first.
-    idle: Mutex<Vec<Block>>,
+    idle: Mutex<Shelves>,
 }
 
 impl DevicePool {
@@ -97,16 +99,13 @@ impl DevicePool {
     ) -> Result<Block> {
         self.driver.check()?;
         let footprint = Self::footprint(bytes);
-        let suits = |block: &Block| {
-            let fits = block.is_mappable() == mappable && fits(block.capacity(), footprint);
-            fits && own.contains(&block.memory().0)
-        };
         let mut idle = lock(&self.idle);
-        let unused = idle.iter().position(|b| suits(b) && b.poll_idle().unwrap_or(false));
-        let lagging = || idle.iter().filter(|block| suits(block)).count() >= RUN_AHEAD_BLOCKS;
-        if let Some(position) = unused.or_else(|| idle.iter().position(suits).filter(|_| lagging()))
-        {
-            return Ok(idle.remove(position));
+        let suiting = idle.fitting(footprint, RECENT).filter(|(_, block)| {
+            block.is_mappable() == mappable && own.contains(&block.memory().0)
+        });
+        let spot = choose(suiting, |busy| busy >= RUN_AHEAD_BLOCKS);
+        if let Some(block) = spot.and_then(|spot| idle.remove(spot)) {
+            return Ok(block);
         }
         drop(idle);
         self.take(bytes, mappable).inspect(|block| own.extend([block.memory().0]))
@@ -120,8 +119,8 @@ impl DevicePool {
     /// Frees the blocks whose uses are over, and tells whether none remains.
     pub(crate) fn trim(&self) -> bool {
         let mut idle = lock(&self.idle);
-        let over: Vec<_> = idle.extract_if(.., |block| block.poll_idle().unwrap_or(true)).collect();
-        let emptied = idle.is_empty();
+        let over = idle.remove_all(|block| block.poll_idle().unwrap_or(true));
+        let emptied = idle.bytes() == 0;
         drop(idle);
         drop(over);
         emptied
@@ -136,20 +135,15 @@ impl DevicePool {
     }
 
     fn idle_bytes(&self) -> usize {
-        lock(&self.idle).iter().map(Block::capacity).sum()
+        lock(&self.idle).bytes()
     }
 
-    /// Prefers a block that nothing uses, since a busy one would tie its new owner to an old queue.
     fn reuse(&self, bytes: usize, form: Form, even_if_busy: bool) -> Option<Block> {
         let mut idle = lock(&self.idle);
-        let suits = |block: &Block| block.form() == form && fits(block.capacity(), bytes);
-        let unused = idle.iter().position(|b| suits(b) && b.poll_idle().unwrap_or(false));
-        let position = unused.or_else(|| {
-            let busy = idle.iter().filter(|block| suits(block)).count();
-            let far_ahead = busy >= RUN_AHEAD_BLOCKS && busy * bytes >= RUN_AHEAD_BYTES;
-            idle.iter().position(suits).filter(|_| even_if_busy || far_ahead)
-        })?;
-        Some(idle.remove(position))
+        let suiting = idle.fitting(bytes, usize::MAX).filter(|(_, block)| block.form() == form);
+        let far_ahead = |busy| busy >= RUN_AHEAD_BLOCKS && busy * bytes >= RUN_AHEAD_BYTES;
+        let spot = choose(suiting, |busy| even_if_busy || far_ahead(busy))?;
+        idle.remove(spot)
     }
 
     /// Frees idle blocks as their uses end, until there is room or none is left.
@@ -192,4 +186,20 @@ impl DevicePool {
             Error::new(ErrorKind::OutOfMemory, message)
         })
     }
+}
+
+/// The first block that nothing uses, since a busy one would tie its new owner to an old queue. If
+/// all are busy, the first of them, provided that their number is `enough`.
+fn choose<'a>(
+    blocks: impl Iterator<Item = (Spot, &'a Block)>,
+    enough: impl FnOnce(usize) -> bool,
+) -> Option<Spot> {
+    let (mut first, mut busy) = (None, 0);
+    for (spot, block) in blocks {
+        if block.poll_idle().unwrap_or(false) {
+            return Some(spot);
+        }
+        (first, busy) = (first.or(Some(spot)), busy + 1);
+    }
+    first.filter(|_| enough(busy))
 }

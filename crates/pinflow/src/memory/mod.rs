@@ -11,6 +11,7 @@ mod lease;
 mod lent;
 mod pinned;
 mod registration;
+mod shelves;
 
 pub(crate) use block::{Block, Dependency, Mode};
 pub(crate) use budget::Charge;

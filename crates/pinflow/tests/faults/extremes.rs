@@ -41,3 +41,18 @@ fn a_long_backlog_of_transfers_on_one_array_runs_in_order() {
         assert_clean(&sim);
     });
 }
+
+#[test]
+fn a_hoard_of_idle_blocks_is_reused_and_does_not_hold_up_other_sizes() {
+    watched("a hoard", || {
+        const COUNT: usize = 50_000;
+        let gpu = Device::open("host").unwrap();
+        let many = |len| (0..COUNT).map(|_| gpu.buffer::<u8>(len).unwrap()).collect::<Vec<_>>();
+        for len in [512, 1024, 512, 1024] {
+            drop(many(len));
+        }
+        assert_eq!(gpu.usage().peak, COUNT * (512 + 1024));
+        gpu.trim();
+        assert_eq!(gpu.usage().used, 0);
+    });
+}
