@@ -46,7 +46,17 @@ struct Details {
     kind: ErrorKind,
     message: String,
     driver_code: Option<i32>,
-    payload: Option<Arc<dyn std::error::Error + Send + Sync>>,
+    payload: Option<Arc<Payload>>,
+}
+
+/// The caller's own error. Its last share may go on a worker or amid a transfer, where a panic of
+/// its destructor must not unwind.
+struct Payload(Option<Box<dyn std::error::Error + Send + Sync>>);
+
+impl Drop for Payload {
+    fn drop(&mut self) {
+        crate::sync::contain(|| drop(self.0.take()));
+    }
 }
 
 impl Error {
@@ -85,7 +95,7 @@ impl Error {
 
     /// The error that this one carries, if it is an `E`: a callback's own, or a [`std::io::Error`].
     pub fn payload<E: std::error::Error + 'static>(&self) -> Option<&E> {
-        self.0.payload.as_deref()?.downcast_ref()
+        self.0.payload.as_ref()?.0.as_ref()?.downcast_ref()
     }
 
     pub(crate) fn with_driver_code(mut self, code: i32) -> Self {
@@ -107,7 +117,8 @@ impl Error {
 
     fn carrying(kind: ErrorKind, error: Box<dyn std::error::Error + Send + Sync>) -> Self {
         let message = error.to_string();
-        Self(Arc::new(Details { kind, message, driver_code: None, payload: Some(error.into()) }))
+        let payload = Some(Arc::new(Payload(Some(error))));
+        Self(Arc::new(Details { kind, message, driver_code: None, payload }))
     }
 }
 

@@ -145,10 +145,7 @@ impl Transfer {
 
     /// Stops the transfer. The first error is the one that counts.
     pub(super) fn fail(&self, error: Error) {
-        if let Err(later) = self.error.set(error) {
-            // It may carry a value of the user's.
-            contain(|| drop(later));
-        }
+        drop(self.error.set(error));
     }
 
     pub(crate) fn error(&self) -> Option<&Error> {

@@ -1,5 +1,6 @@
 //! A source, sink or step that fails or panics midway ends its job, and harms nothing else.
 
+use std::fmt;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
@@ -9,7 +10,8 @@ use std::time::Duration;
 
 use pinflow::sim::{Profile, Sim};
 use pinflow::{
-    DType, Device, Drain, Error, ErrorKind, Fill, Hints, Layout, Pending, Result, Sink, Source,
+    DType, Device, Drain, Error, ErrorKind, Fill, Hints, Layout, Pending, Result, Serial, Sink,
+    Source,
 };
 
 use crate::support::{LEN, assert_clean, assert_ramp, open, ramp, watched};
@@ -30,6 +32,7 @@ struct Trap {
     serial: bool,
 }
 
+#[derive(Debug)]
 struct Bomb;
 
 impl Drop for Bomb {
@@ -179,4 +182,22 @@ fn a_waker_may_wait_for_a_transfer_that_ends_together_with_its_own() {
     assert!(Pin::new(&mut first).poll(&mut Context::from_waker(&waker)).is_pending());
     sim.lose_device_at(0);
     assert!(woken.recv().unwrap(), "the second transfer waited for the first one's waker");
+}
+
+#[test]
+fn an_error_that_panics_when_dropped_unwinds_through_nothing() {
+    impl fmt::Display for Bomb {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("the bomb")
+        }
+    }
+    impl std::error::Error for Bomb {}
+
+    // The last share in the error is the engine's, and goes with the array's block.
+    let gpu = open(&Sim::builder().build()).unwrap();
+    let layout = Layout::new(DType::U32, &[LEN]).unwrap();
+    let error = gpu.load(Serial::new(layout, |_, _| Err(Error::callback(Bomb)))).unwrap_err();
+    assert!(error.payload::<Bomb>().is_some());
+    drop(error);
+    assert_ramp(&gpu.upload(&ramp(LEN)).unwrap().to_vec().unwrap(), 0);
 }
