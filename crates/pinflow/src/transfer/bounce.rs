@@ -14,7 +14,7 @@ use super::{Direction, Engine, Job, Request, Route, Stage};
 use crate::Result;
 use crate::backend::omits;
 use crate::copy::Store;
-use crate::memory::{Fence, Mode};
+use crate::memory::{Fence, Lease, Mode};
 
 /// Up to this size the driver's copy beats staging.
 const SMALL: usize = 32 << 10;
@@ -69,6 +69,7 @@ impl Engine {
     /// Gives the driver the caller's own memory. CUDA refuses that if only a part is pinned.
     fn as_is(&self, span: &Span, job: &Job) -> Option<Route> {
         let (memory, start) = (span.as_is()?.as_ptr(), Instant::now());
+        let _lease = Lease::take(memory as usize)?;
         // SAFETY: the memory is the span's, and stays borrowed until this call has returned.
         unsafe { self.execute(span, &span.range, memory) }.ok()?;
         job.charge(Stage::link(span.end.direction()), start.elapsed());
