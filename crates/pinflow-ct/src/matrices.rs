@@ -17,7 +17,7 @@ const MAX_BYTES: usize = 256 << 20;
 /// Reads one matrix for each view, each given row by row.
 ///
 /// An array file has the shape `[views, 3, 4]`, `[views, 12]` or `[3 * views, 4]`. Text has 4 or 12
-/// numbers a line, between spaces, tabs, commas or semicolons. Brackets, quotes, `#` comments and
+/// numbers a line, between spaces, tabs, commas or semicolons. Square brackets, quotes, `#` comments and
 /// headings above the numbers are skipped.
 pub fn read_matrices(path: impl AsRef<Path>) -> Result<Vec<Matrix>> {
     let path = path.as_ref();
@@ -64,6 +64,7 @@ fn read_text(path: &Path) -> Result<String> {
 
 fn from_text(text: &str) -> Result<Vec<f64>> {
     let (mut values, mut first) = (Vec::new(), None);
+    let (mut doubtful, mut any_point, mut decimal_comma) = (None, false, false);
     for (line, text) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
         let fields = fields(text);
         let numbers: Vec<_> = fields.iter().filter_map(|field| number(field)).collect();
@@ -78,6 +79,14 @@ fn from_text(text: &str) -> Result<Vec<f64>> {
                 "line {line}: {field:?} is not a number like -1234.5 or 1.2e3. Start a comment with #"
             )));
         }
+        for field in &fields {
+            any_point |= field.contains('.');
+            if may_be_thousands(field) {
+                doubtful.get_or_insert_with(|| format!("line {line}: {field:?}"));
+            } else {
+                decimal_comma |= field.contains(',');
+            }
+        }
         let (first_line, expected) = *first.get_or_insert((line, numbers.len()));
         let problem = match numbers.len() {
             found if found != expected => format!("line {first_line} has {expected}"),
@@ -90,6 +99,11 @@ fn from_text(text: &str) -> Result<Vec<f64>> {
         let message = format!("line {line} has {} numbers, but {problem}", numbers.len());
         return Err(Error::invalid(message));
     }
+    if let Some(place) = doubtful.filter(|_| any_point || !decimal_comma) {
+        return Err(Error::invalid(format!(
+            "{place} may have a decimal comma or a thousands separator. Write it like 1234.5"
+        )));
+    }
     match values.len() / 4 {
         0 => Err(Error::invalid("it holds no matrices: write 3 rows of 4 numbers for each view")),
         rows if rows.is_multiple_of(3) => Ok(values),
@@ -100,13 +114,19 @@ fn from_text(text: &str) -> Result<Vec<f64>> {
 /// A line's fields. A comma is a decimal mark where it is quoted, or where it lies inside one of the
 /// 4 or 12 numbers that other separators give.
 fn fields(line: &str) -> Vec<String> {
-    let line = line.split(['#', '%']).next().unwrap_or_default();
+    let failed_cell = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?"];
+    let comment = |at: &usize| !failed_cell.iter().any(|cell| line[*at..].starts_with(cell));
+    let line =
+        &line[..line.match_indices('#').map(|hit| hit.0).find(comment).unwrap_or(line.len())];
+    if line.trim_start().starts_with(['%', '`']) {
+        return Vec::new();
+    }
     let split = |at_commas: bool| {
         let mut quoted = false;
         let separator = |c: char| {
             quoted ^= c == '"';
             c.is_whitespace()
-                || "\"';|[](){}\u{feff}\u{1a}".contains(c)
+                || "\"';|[]{}\u{feff}\u{1a}".contains(c)
                 || (c == ',' && at_commas && !quoted)
         };
         line.split(separator).filter(|field| !field.is_empty()).map(str::to_owned).collect()
@@ -114,6 +134,12 @@ fn fields(line: &str) -> Vec<String> {
     let spaced: Vec<String> = split(false);
     let whole = matches!(spaced.len(), 4 | 12) && spaced.iter().all(|f| number(f).is_some());
     if whole { spaced } else { split(true) }
+}
+
+fn may_be_thousands(field: &str) -> bool {
+    field.trim_start_matches(['-', '−', '+']).split_once(',').is_some_and(|(lead, rest)| {
+        (1..=3).contains(&lead.len()) && !lead.starts_with('0') && rest.len() == 3
+    })
 }
 
 fn number(field: &str) -> Option<f64> {
@@ -147,6 +173,9 @@ mod tests {
         for (text, words) in [
             ("1 2 3 4\r\n5 6 7\r\n", "line 2 has 3 numbers, but line 1 has 4"),
             ("1 2 3 4O\n", "line 1: \"4O\" is not a number"),
+            ("1,2,(3),4\n", "\"(3)\" is not a number"),
+            ("#N/A,2,3,4\n", "\"#N/A\" is not a number"),
+            ("1.5,2,3,\"4,250\"\n", "line 1: \"4,250\" may have a decimal comma"),
             ("1 2 3\n", "one row of 4"),
             ("1;2;3;1.234,5\n", "line 1 has 5 numbers"),
             ("1 2 3 4\n5 6 7 8\n", "2 rows"),
