@@ -7,7 +7,12 @@
 // lattice fixed to the whole volume, so a voxel's sum does not depend on how the work is divided.
 
 #ifdef __CUDACC__
+#ifdef TEXTURE
 #define KERNEL extern "C" __global__ void
+#else
+// Fewer blocks get the registers to keep all their loads in flight, and leave more of the cache.
+#define KERNEL extern "C" __global__ void __launch_bounds__(MAX_VIEWS, 6)
+#endif
 #define FUNCTION static __device__ inline
 #define GLOBAL
 #define LOCAL __shared__
