@@ -195,7 +195,7 @@ impl Running {
         let array = &self.slots[self.stepped % self.slots.len()].arrays[0];
         // SAFETY: `run` returns only once the frame is no longer used.
         let end = unsafe { HostEnd::source(frame) };
-        self.queue.device().engine().run(array.request(end, position * end.len()), &self.job)
+        self.queue.device().engine().run_frame(array.request(end, position * end.len()), &self.job)
     }
 
     /// Fails unless a frame of this layout can be pushed as record `position` of the next chunk.

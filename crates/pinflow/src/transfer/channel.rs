@@ -38,6 +38,8 @@ pub(crate) struct Port {
     pub(crate) kept_bytes: usize,
     /// Whether it moves tables of ours, which are no part of what the job reports.
     pub(crate) internal: bool,
+    /// Whether each blocking transfer is followed at once by another, which keeps the link busy.
+    pub(super) back_to_back: bool,
     /// Changed only under the engine's lock.
     slots: AtomicUsize,
 }
@@ -64,6 +66,7 @@ impl Port {
             always_stage: false,
             kept_bytes: 0,
             internal: false,
+            back_to_back: false,
             slots,
         }
     }

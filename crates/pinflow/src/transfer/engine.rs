@@ -110,6 +110,15 @@ impl Engine {
 
     /// Moves what `request` asks, and returns once its host end is no longer needed.
     pub(crate) fn run(&self, request: Request<'_>, job: &Arc<Job>) -> Result<()> {
+        self.run_blocking(request, job, false)
+    }
+
+    /// Like `run`, for one of many frames in a row.
+    pub(crate) fn run_frame(&self, request: Request<'_>, job: &Arc<Job>) -> Result<()> {
+        self.run_blocking(request, job, true)
+    }
+
+    fn run_blocking(&self, request: Request<'_>, job: &Arc<Job>, back_to_back: bool) -> Result<()> {
         self.driver().check()?;
         request.validate()?;
         if request.range.is_empty() {
@@ -119,7 +128,9 @@ impl Engine {
         if let Some(reason) = self.reason_to_bounce(&request, &span) {
             return self.bounce(&request, &span, reason, job);
         }
-        let port = Arc::new(Port::new(job.clone(), Pace::Blocking, &request.end));
+        let mut port = Port::new(job.clone(), Pace::Blocking, &request.end);
+        port.back_to_back = back_to_back;
+        let port = Arc::new(port);
         let transfer = self.start(request, &port)?;
         self.wait_for_copies(port.owner(), None, || transfer.is_released());
         transfer.result()
@@ -284,9 +295,11 @@ impl Engine {
             Pace::Owned | Pace::Streaming => (crew.threads - 1).max(1),
         };
         let (range, granule) = (chunk.range.clone(), span.end.hints.granule());
+        // Every frame ends with a wait for its slowest piece, so those are smaller.
+        let shares = (helpers + 1) << usize::from(port.back_to_back);
         let pieces = match helpers {
             0 => Pieces::whole(range),
-            _ => Pieces::new(range, span.dtype.size(), granule, helpers + 1),
+            _ => Pieces::new(range, span.dtype.size(), granule, shares),
         };
         let (count, owner) = (pieces.count(), port.owner());
         let work = HostWork::new(engine, chunk, window, pieces, crew);

@@ -16,6 +16,8 @@ use crate::memory::Dependency;
 
 /// Long enough that the cost of a copy does not show, short enough for others to get in between.
 const DIRECT_CHUNK: usize = 32 << 20;
+/// A pushed frame goes in two copies, unless that would make them shorter than this.
+const SMALLEST_HALF: usize = 512 << 10;
 
 pub(super) struct Entry {
     pub serial: u64,
@@ -109,6 +111,10 @@ impl Entry {
         let granule = span.end.hints.granule();
         let bytes = if port.pace == Pace::Streaming || port.serial {
             largest
+        } else if port.back_to_back {
+            // The frame before keeps the link busy, so tapering would only add copies.
+            let half = span.bytes(&span.range).div_ceil(2).next_multiple_of(4096);
+            half.max(SMALLEST_HALF).max(granule.saturating_mul(size)).min(largest)
         } else {
             let done = span.bytes(&(span.range.start..left.start));
             let tapered = plan::tapered(done, span.bytes(left), largest);
