@@ -26,8 +26,8 @@ ROOT = Path(__file__).resolve().parent.parent
 VIEWS, ROWS, COLUMNS = 496, 960, 1248
 # How many times faster than ASTRA each volume must be.
 SPEED_UPS = {256: 5.0, 512: 4.0, 1024: 2.0}
-OTHER_INPUTS = ["512:pull-f64", "512:push-f32", "512:push-f64", "512:push-u16"]
-CASES = [f"{edge}:{mode}" for mode in ("pull", "exact") for edge in SPEED_UPS] + OTHER_INPUTS
+CASES = ["256:pull", "512:pull", "1024:pull", "512:exact", "512:push-f32"]
+FIRST_DEVICE_CASES = ["256:exact", "1024:exact", "512:pull-f64", "512:push-f64", "512:push-u16"]
 
 
 @dataclass
@@ -47,12 +47,14 @@ class Row:
         return statistics.median(self.ms[1:])
 
 
-def time_pinflow(program: Path, device: str, folder: str, runs: int) -> dict[str, Row]:
-    """Each case's row, by its name in CASES."""
-    command = [str(program.absolute()), folder, str(runs), *CASES]
+def time_pinflow(
+    program: Path, device: str, cases: list[str], folder: str, runs: int
+) -> dict[str, Row]:
+    """Each case's row, by its name."""
+    command = [str(program.absolute()), folder, str(runs), *cases]
     environment = os.environ | {"PINFLOW_DEVICE": device}
     lines = subprocess.check_output(command, env=environment, text=True).splitlines()
-    return {case: Row(**json.loads(line)) for case, line in zip(CASES, lines, strict=True)}
+    return {case: Row(**json.loads(line)) for case, line in zip(cases, lines, strict=True)}
 
 
 def time_astra(folder: str, runs: int) -> dict[int, float]:
@@ -135,12 +137,15 @@ def main() -> None:
     parser.add_argument("--devices", nargs="+", default=["cuda", "opencl"])
     parser.add_argument("--runs", type=int, default=5, choices=range(1, 100), metavar="N")
     parser.add_argument("--no-astra", action="store_true", help="time only pinflow")
+    parser.add_argument("--folder", help="keep the 2.2 GiB scan here, for the next run")
     args = parser.parse_args()
 
     results = {}
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = args.folder or scratch
         for device in args.devices:
-            results[device] = time_pinflow(args.program, device, folder, args.runs)
+            cases = CASES + FIRST_DEVICE_CASES if device == args.devices[0] else CASES
+            results[device] = time_pinflow(args.program, device, cases, folder, args.runs)
             print_rows(results[device])
         print()
         astra = {} if args.no_astra else time_astra(folder, args.runs)
