@@ -11,6 +11,8 @@ use crate::plan::{Needs, Plan};
 use crate::{Matrix, Volume};
 
 const MAX_VIEWS: usize = 1 << 24;
+/// A narrower view is mostly border, where the coarse weights of textures cost the most accuracy.
+const NARROWEST_TEXTURE: usize = 8;
 
 /// Backprojects scans into one [`Volume`] on one device. Cheap to clone.
 ///
@@ -115,7 +117,8 @@ impl Backprojector {
         }
         // Devices allow a power of two of images in a stack.
         let mut stacks = (4..=12).rev().map(|bits| 1 << bits);
-        let stack = stacks.find(|&n| !self.exact && self.device.has_images([n, height, width]));
+        let wanted = !self.exact && height.min(width) >= NARROWEST_TEXTURE;
+        let stack = stacks.find(|&n| wanted && self.device.has_images([n, height, width]));
         let needs = || {
             let (usage, max_allocation) = (self.device.usage(), self.device.info().max_allocation);
             let (room, max_store) =

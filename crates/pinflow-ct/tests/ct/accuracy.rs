@@ -23,7 +23,7 @@ fn tilted_scans_of_sizes_that_divide_by_nothing_match_the_formula() {
     let device = device();
     for (shape, size) in [
         ([37, 53, 67], [41, 23, 19]),
-        ([211, 7, 11], [35, 29, 43]),
+        ([211, 9, 11], [35, 29, 43]),
         ([3, 960, 1248], [67, 59, 61]),
         ([9, 1, 1], [5, 3, 2]),
         ([1, 5, 4], [7, 9, 3]),
@@ -42,12 +42,13 @@ fn tilted_scans_of_sizes_that_divide_by_nothing_match_the_formula() {
 
 #[test]
 fn a_view_fades_to_zero_over_one_pixel_beyond_each_edge() {
-    let mut case = Case::new([1, 2, 2], [17, 17, 1]);
-    case.views = vec![4.0; 4];
-    case.volume = Volume::new([17, 17, 1], 0.25).unwrap().with_origin([-1.5, -1.5, 0.0]).unwrap();
+    let mut case = Case::new([1, 8, 8], [41, 41, 1]);
+    case.views = vec![4.0; 64];
+    case.volume = Volume::new([41, 41, 1], 0.25).unwrap().with_origin([-1.5, -1.5, 0.0]).unwrap();
     let rows = [[2.0, 0.0, 0.0, 0.0], [0.0, 2.0, 0.0, 0.0], [0.0, 0.0, 0.0, 2.0]];
     case.matrices = vec![Matrix::from_rows(rows)];
-    let profile = [0, 0, 0, 1, 2, 3, 4, 4, 4, 4, 4, 3, 2, 1, 0, 0, 0].map(|n| f64::from(n) / 4.0);
+    let profile: [f64; 41] =
+        std::array::from_fn(|i| (i.min(40 - i) as f64 - 2.0).clamp(0.0, 4.0) / 4.0);
     let wanted = profile.map(|down| profile.map(|across| down * across));
     for exact in [false, true] {
         let found = pulled(&Backprojector::new(&device(), case.volume).exact(exact), &case);
@@ -60,7 +61,7 @@ fn every_budget_gives_the_same_bits_within_that_budget() {
     // The first has more views than volume, and the second more volume than views.
     for (case, budgets) in [
         (Case::new([19, 53, 67], [41, 37, 13]), [(80, true), (120, true), (400, false)]),
-        (Case::new([139, 5, 7], [61, 59, 23]), [(60, true), (150, false), (700, false)]),
+        (Case::new([139, 8, 9], [61, 59, 23]), [(85, true), (150, false), (700, false)]),
     ] {
         for exact in [false, true] {
             let wanted = pulled(&Backprojector::new(&device(), case.volume).exact(exact), &case);
