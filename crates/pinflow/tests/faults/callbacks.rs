@@ -35,6 +35,14 @@ struct Trap {
 #[derive(Debug)]
 struct Bomb;
 
+impl fmt::Display for Bomb {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the bomb")
+    }
+}
+
+impl std::error::Error for Bomb {}
+
 impl Drop for Bomb {
     fn drop(&mut self) {
         resume_unwind(Box::new("again"));
@@ -186,13 +194,6 @@ fn a_waker_may_wait_for_a_transfer_that_ends_together_with_its_own() {
 
 #[test]
 fn an_error_that_panics_when_dropped_unwinds_through_nothing() {
-    impl fmt::Display for Bomb {
-        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("the bomb")
-        }
-    }
-    impl std::error::Error for Bomb {}
-
     // The last share in the error is the engine's, and goes with the array's block.
     let gpu = open(&Sim::builder().build()).unwrap();
     let layout = Layout::new(DType::U32, &[LEN]).unwrap();
