@@ -4,13 +4,13 @@
 # Usage: ./gpu-check.sh [suite] [examples] [memory] [stress] [sanitizer] [bench]     (default: all)
 # DEVICES narrows the devices, and RESULTS names the folder for the benchmark's JSON.
 set -uo pipefail
-cd "$(dirname "$0")"
+cd "$(dirname "$0")" || exit
 export OCL_ICD_FILENAMES=${OCL_ICD_FILENAMES:-libnvidia-opencl.so.1}
 failed=()
 
 # check SECONDS COMMAND...
 check() {
-    echo "== $PINFLOW_DEVICE: ${*:2}"
+    echo "== $PINFLOW_DEVICE: ${*:2}" >&2
     timeout "$@" || failed+=("$PINFLOW_DEVICE: ${*:2}")
 }
 
@@ -40,7 +40,7 @@ sanitizer() {
 }
 
 bench() {
-    check 300 sh -c './pinflow bench --json >"$0"' "${RESULTS:-.}/bench-$PINFLOW_DEVICE.json"
+    check 300 ./pinflow bench --json >"${RESULTS:-.}/bench-$PINFLOW_DEVICE.json"
 }
 
 (($#)) || set -- suite examples memory stress sanitizer bench
