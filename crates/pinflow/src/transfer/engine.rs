@@ -43,7 +43,7 @@ pub(crate) struct Engine {
     pool: Arc<HostPool>,
     options: Options,
     queues: Queues,
-    staging: Arc<Staging>,
+    staging: Staging,
     tracer: Tracer,
     pub(super) schedule: Mutex<Schedule>,
     /// Notified when a fence settles, a transfer is released, or there are pieces to help with.

@@ -18,13 +18,18 @@ use crate::sync::lock;
 #[derive(Default)]
 struct Process {
     open: AtomicUsize,
-    devices: Mutex<Vec<Weak<Staging>>>,
+    devices: Mutex<Vec<Weak<Holding>>>,
 }
 
 static PROCESS: PerProcess<Process> = PerProcess::new(Process::default);
 
 pub(super) struct Staging {
     pool: Arc<HostPool>,
+    holding: Arc<Holding>,
+}
+
+/// What other devices reach. Once emptied it keeps no driver alive, so they cannot delay a close.
+struct Holding {
     /// The size of a ring where the budget is no limit.
     wanted: usize,
     rings: [Mutex<Rings>; 2],
@@ -41,19 +46,19 @@ struct Rings {
 
 impl Staging {
     /// For rings of up to `bytes` together.
-    pub(super) fn new(pool: &Arc<HostPool>, bytes: usize) -> Arc<Self> {
-        let (pool, wanted) = (pool.clone(), whole_pages(bytes / 2));
-        let staging = Arc::new(Self { pool, wanted, rings: Default::default() });
+    pub(super) fn new(pool: &Arc<HostPool>, bytes: usize) -> Self {
+        let holding =
+            Arc::new(Holding { wanted: whole_pages(bytes / 2), rings: Default::default() });
         let mut devices = lock(&PROCESS.get().devices);
         devices.retain(|device| device.strong_count() > 0);
-        devices.push(Arc::downgrade(&staging));
+        devices.push(Arc::downgrade(&holding));
         PROCESS.get().open.fetch_add(1, Relaxed);
-        staging
+        Self { pool: pool.clone(), holding }
     }
 
     /// The ring for a transfer that starts now.
     pub(super) fn ring(&self, direction: Direction) -> Result<Arc<Ring>> {
-        let (share, rings) = (self.share(), &self.rings[direction as usize]);
+        let (share, rings) = (self.holding.share(), &self.holding.rings[direction as usize]);
         if let Rings { current: Some((ring, granted)), retired } = &*lock(rings)
             && *granted == share
             && retired.is_empty()
@@ -79,17 +84,7 @@ impl Staging {
 
     /// Frees each ring that no transfer is using.
     pub(super) fn trim(&self) {
-        self.rings.iter().for_each(|rings| lock(rings).retire_if(|ring, _| is_idle(ring)));
-    }
-
-    fn share(&self) -> usize {
-        let rings = 2 * PROCESS.get().open.load(Relaxed).max(1);
-        whole_pages(pinned_usage().limit / rings).min(self.wanted)
-    }
-
-    fn give_way(&self) {
-        let share = self.share();
-        self.rings.iter().for_each(|rings| lock(rings).retire_if(|_, granted| granted > share));
+        self.holding.rings.iter().for_each(|rings| lock(rings).retire_if(|ring, _| is_idle(ring)));
     }
 
     /// A ring of `bytes`, or as much as the pinned budget leaves, or else in pageable memory.
@@ -101,8 +96,9 @@ impl Staging {
                 Err(refusal) => {
                     self.pool.driver().check()?;
                     self.pool.note_refusal(&refusal);
-                    let block = HostBlock::pageable(self.pool.driver(), self.wanted)?;
-                    return Ok((Ring::new(block, self.wanted, direction), 0));
+                    let wanted = self.holding.wanted;
+                    let block = HostBlock::pageable(self.pool.driver(), wanted)?;
+                    return Ok((Ring::new(block, wanted, direction), 0));
                 }
             }
         }
@@ -112,8 +108,21 @@ impl Staging {
 impl Drop for Staging {
     fn drop(&mut self) {
         if !self.pool.driver().is_forked() {
+            self.holding.rings.iter().for_each(|rings| *lock(rings) = Rings::default());
             PROCESS.get().open.fetch_sub(1, Relaxed);
         }
+    }
+}
+
+impl Holding {
+    fn share(&self) -> usize {
+        let rings = 2 * PROCESS.get().open.load(Relaxed).max(1);
+        whole_pages(pinned_usage().limit / rings).min(self.wanted)
+    }
+
+    fn give_way(&self) {
+        let share = self.share();
+        self.rings.iter().for_each(|rings| lock(rings).retire_if(|_, granted| granted > share));
     }
 }
 
