@@ -36,7 +36,7 @@ fn main() -> Result<()> {
             match mode {
                 "pull" | "exact" => job.run(&stack, matrices, &mut out).map(drop)?,
                 "pull-f64" => {
-                    drop(job.run(View::new(&wide).shaped(&SHAPE)?, matrices, &mut out)?)
+                    job.run(View::new(&wide).shaped(&SHAPE)?, matrices, &mut out).map(drop)?
                 }
                 "push-f32" => push(&job, &views, matrices, &mut out)?,
                 "push-f64" => push(&job, &wide, matrices, &mut out)?,

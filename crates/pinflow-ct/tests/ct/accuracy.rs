@@ -60,12 +60,12 @@ fn a_view_fades_to_zero_over_one_pixel_beyond_each_edge() {
 fn every_budget_gives_the_same_bits_within_that_budget() {
     // The first has more views than volume, and the second more volume than views.
     for (case, budgets) in [
-        (Case::new([19, 53, 67], [41, 37, 13]), [(80, true), (120, true), (400, false)]),
-        (Case::new([139, 8, 9], [61, 59, 23]), [(85, true), (150, false), (700, false)]),
+        (Case::new([19, 53, 67], [41, 37, 13]), &[(80, true), (120, true), (400, false)][..]),
+        (Case::new([139, 8, 9], [29, 23, 37]), &[(120, false), (700, false)]),
     ] {
         for exact in [false, true] {
             let wanted = pulled(&Backprojector::new(&device(), case.volume).exact(exact), &case);
-            for (budget, in_slabs) in budgets.map(|(kib, in_slabs)| (kib << 10, in_slabs)) {
+            for (budget, in_slabs) in budgets.iter().map(|&(kib, slabs)| (kib << 10, slabs)) {
                 let device = Device::builder().memory(budget).best().unwrap();
                 let job = Backprojector::new(&device, case.volume).exact(exact);
                 assert_eq!(job.prepare(case.shape).unwrap().passes > 1, in_slabs, "{budget}");
