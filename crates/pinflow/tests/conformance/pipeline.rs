@@ -86,7 +86,7 @@ fn slots_are_not_reused_under_a_slow_step() {
             copy(step)
         });
         let route = report.unwrap().route;
-        assert!(route == Route::Staged || (!always_stage && route == Route::InPlace));
+        assert!(route == if_pinning(Route::Staged) || (!always_stage && route == Route::InPlace));
         assert_same(&result, &values);
     }
 }
@@ -97,7 +97,7 @@ fn pinned_ends_are_not_staged() {
     let [mut from, mut to] = [(); 2].map(|()| gpu.pinned::<u32>(large()).unwrap());
     from.copy_from_slice(&pattern(large(), 1));
     let report = gpu.pipeline().input(&from).output(&mut to).chunk(large() / 9).run(copy).unwrap();
-    assert_eq!(report.bytes_staged, 0);
+    assert_eq!(report.bytes_staged == 0, pins());
     assert_same(&to, &from);
 }
 

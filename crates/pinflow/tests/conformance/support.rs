@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::sync::LazyLock;
 
 use pinflow::{Api, Array, Buffer, Device, DeviceBuilder, DeviceInfo, Grid, Kernel};
-use pinflow::{KernelSource, Queue, Result};
+use pinflow::{KernelSource, Queue, Result, Route};
 
 static INFO: LazyLock<DeviceInfo> = LazyLock::new(|| {
     let gpu = Device::best().unwrap();
@@ -22,6 +22,16 @@ pub fn is_slow() -> bool {
 
 pub fn is_real_gpu() -> bool {
     INFO.is_gpu && !is_slow()
+}
+
+/// Whether the device has pinned memory that the CPU caches. Without, pinflow pins nothing.
+pub fn pins() -> bool {
+    !INFO.name.contains("old-jetson")
+}
+
+/// The route to expect where a device that pins would take `route`.
+pub fn if_pinning(route: Route) -> Route {
+    if pins() { route } else { Route::Pageable }
 }
 
 /// One of three sizes: for a real GPU, for a CPU device, and for a slow one.

@@ -37,14 +37,14 @@ fn pinned_memory_is_not_staged() {
     let values = pattern(large(), 3);
     let mut buffer = gpu.buffer::<u32>(large()).unwrap();
     let staged = buffer.upload(&values).unwrap();
-    assert_eq!((staged.route, staged.bytes_staged), (Route::Staged, 4 * large()));
+    assert_eq!((staged.route, staged.bytes_staged), (if_pinning(Route::Staged), 4 * large()));
 
     let mut pinned = gpu.pinned::<u32>(large()).unwrap();
-    assert!(pinned.is_pinned() && pinned.iter().all(|&value| value == 0));
+    assert!(pinned.is_pinned() == pins() && pinned.iter().all(|&value| value == 0));
     let down = buffer.download(&mut pinned).unwrap();
     let up = buffer.upload_at(0, &pinned[1..]).unwrap();
-    assert_eq!((down.route, down.bytes_downloaded), (Route::Direct, 4 * large()));
-    assert_eq!((up.route, up.bytes_staged), (Route::Direct, 0));
+    assert_eq!((down.route, down.bytes_downloaded), (if_pinning(Route::Direct), 4 * large()));
+    assert_eq!((up.route, up.bytes_staged == 0), (if_pinning(Route::Direct), pins()));
     assert_same(&buffer.to_pinned().unwrap()[..large() - 1], &values[1..]);
 }
 
@@ -57,10 +57,13 @@ fn a_registered_vector_keeps_its_address_and_comes_back() {
     assert_eq!((registered.as_ptr(), registered.is_pinned()), (address, gpu.info().can_register));
     let mut buffer = gpu.buffer::<u32>(large()).unwrap();
     let route = buffer.upload(&registered).unwrap().route;
-    assert_eq!(route, if gpu.info().can_register { Route::Direct } else { Route::Staged });
+    assert_eq!(
+        route,
+        if_pinning(if gpu.info().can_register { Route::Direct } else { Route::Staged })
+    );
     let values = registered.into_vec();
     assert_eq!(values.as_ptr(), address);
-    assert_eq!(buffer.upload(&values).unwrap().route, Route::Staged);
+    assert_eq!(buffer.upload(&values).unwrap().route, if_pinning(Route::Staged));
     assert_same(&buffer.to_vec().unwrap(), &values);
 }
 
