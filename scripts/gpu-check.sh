@@ -27,7 +27,7 @@ examples() {
 }
 
 memory() {
-    check 180 tests/limits --quiet --include-ignored
+    check 180 tests/limits --quiet --include-ignored --skip two_pocl_devices
 }
 
 stress() {

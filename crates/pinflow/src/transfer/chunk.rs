@@ -56,13 +56,14 @@ impl Chunk {
         matches!(self.via, Via::Slot(_) | Via::Direct(_))
     }
 
-    pub(super) fn position(&self) -> Option<Position> {
+    pub(super) fn position(&self, followed: bool) -> Option<Position> {
         let span = &self.transfer.span;
         (self.transfer.port.pace != Pace::Streaming).then(|| Position {
             total: span.bytes(&span.range),
             left: span.bytes(&(self.range.start..span.range.end)),
             staged_upload: self.direction() == Direction::Up && self.is_copied(),
             in_memory: span.end.hints.is_in_memory(),
+            followed,
         })
     }
 

@@ -14,7 +14,7 @@ const TAIL: usize = 20 << 20;
 /// Demoting nearly doubles the work, so it pays only with threads to spare.
 const THREADS_TO_DEMOTE: usize = 12;
 
-/// Where a chunk lies in a transfer that no other follows at once.
+/// Where a chunk lies in a transfer that someone waits for.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Position {
     pub total: usize,
@@ -24,6 +24,8 @@ pub(super) struct Position {
     pub staged_upload: bool,
     /// Whether the work is a copy in memory, rather than reading or decoding.
     pub in_memory: bool,
+    /// Whether another transfer's chunks come after it, and will push it out of the caches.
+    pub followed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +39,7 @@ impl Crew {
     /// `position` is absent in a stream of transfers.
     pub(super) fn new(setting: Setting, position: Option<Position>) -> Self {
         let Setting { mut threads, store, .. } = setting;
-        let Some(Position { total, left, staged_upload, in_memory }) = position else {
+        let Some(Position { total, left, staged_upload, in_memory, followed }) = position else {
             return Self { threads, store, demote: false };
         };
         if in_memory {
@@ -46,7 +48,7 @@ impl Crew {
         }
         let store =
             if staged_upload && threads > 1 && total <= SHORT { Store::Streaming } else { store };
-        let demote = staged_upload && store == Store::Cached && left <= TAIL;
+        let demote = staged_upload && store == Store::Cached && left <= TAIL && !followed;
         Self { threads, store, demote: demote && threads >= THREADS_TO_DEMOTE }
     }
 }
@@ -57,17 +59,22 @@ mod tests {
 
     const MIB: usize = 1 << 20;
 
-    fn upload(total: usize, left: usize) -> (usize, Store, bool) {
+    fn upload(total: usize, left: usize, followed: bool) -> (usize, Store, bool) {
         let setting = Setting { store: Store::Cached, threads: 16, chunk: 4 * MIB };
-        let position = Position { total, left, staged_upload: true, in_memory: true };
+        let position = Position { total, left, staged_upload: true, in_memory: true, followed };
         let Crew { threads, store, demote } = Crew::new(setting, Some(position));
         (threads, store, demote)
     }
 
     #[test]
     fn the_end_of_an_upload_is_never_left_in_the_workers_caches() {
-        assert_eq!(upload(MIB, MIB), (9, Store::Streaming, false));
-        assert_eq!(upload(1024 * MIB, 100 * MIB), (16, Store::Cached, false));
-        assert_eq!(upload(1024 * MIB, 8 * MIB), (16, Store::Cached, true));
+        assert_eq!(upload(MIB, MIB, false), (9, Store::Streaming, false));
+        assert_eq!(upload(1024 * MIB, 100 * MIB, false), (16, Store::Cached, false));
+        assert_eq!(upload(1024 * MIB, 8 * MIB, false), (16, Store::Cached, true));
+    }
+
+    #[test]
+    fn an_upload_that_another_follows_is_not_demoted() {
+        assert_eq!(upload(32 * MIB, 8 * MIB, true), (16, Store::Cached, false));
     }
 }

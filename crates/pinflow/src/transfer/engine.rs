@@ -20,7 +20,7 @@ use super::ring::Ring;
 use super::schedule::{Effects, Schedule};
 use super::staging::Staging;
 use super::ticket::Span;
-use super::tuner::{Setting, Workload};
+use super::tuner::Workload;
 use super::{Job, Pace, Port, Request, Route, Traffic, Transfer};
 use crate::Result;
 use crate::backend::{Driver, Event, QueueHandle, RawEvent, omits};
@@ -263,7 +263,7 @@ impl Engine {
             schedule.advance(self.driver().lost());
         let shared_out = !host_work.is_empty();
         // Pushed under the lock, so that a serial source or sink gets its chunks in order.
-        host_work.into_iter().for_each(|(chunk, setting)| self.share_out(chunk, setting));
+        host_work.into_iter().for_each(|(chunk, crew)| self.share_out(chunk, crew));
         let (next, background) = (schedule.next_to_send(), schedule.has_background());
         drop(schedule);
 
@@ -283,12 +283,11 @@ impl Engine {
         next
     }
 
-    fn share_out(&self, chunk: Chunk, setting: Setting) {
+    fn share_out(&self, chunk: Chunk, crew: Crew) {
         let (Some(engine), Some(window)) = (self.this.upgrade(), chunk.window()) else {
             unreachable!("a running engine is alive, and only chunks with a window need workers");
         };
         let (span, port) = (&chunk.transfer.span, &chunk.transfer.port);
-        let crew = Crew::new(setting, chunk.position());
         let helpers = match port.pace {
             _ if port.serial => 0,
             Pace::Blocking => crew.threads - 1,

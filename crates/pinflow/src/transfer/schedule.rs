@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 
 use super::channel::Pace;
 use super::chunk::{Chunk, Via};
+use super::crew::Crew;
 use super::entry::Entry;
 use super::plan::Way;
 use super::tuner::{Setting, Tuner};
@@ -36,7 +37,7 @@ struct Lane {
 #[derive(Default)]
 pub(super) struct Effects {
     /// Chunks that are ready for the workers, in order.
-    pub host_work: SmallVec<[(Chunk, Setting); 4]>,
+    pub host_work: SmallVec<[(Chunk, Crew); 4]>,
     pub released: SmallVec<[Arc<Transfer>; 2]>,
     /// Whether a fence settled.
     pub settled: bool,
@@ -214,7 +215,12 @@ impl Schedule {
     fn start_host_work(&mut self, chunk: Chunk) {
         let tuner = find(&mut self.entries, &chunk).and_then(|entry| entry.tuner);
         let setting = tuner.map_or(Setting::ALONE, |tuner| self.tuners[tuner].setting());
-        self.effects.host_work.push((chunk, setting));
+        let others = self.entries.iter().filter(|entry| entry.serial != chunk.serial);
+        let followed = others
+            .filter(|entry| entry.transfer.span.end.direction() == chunk.direction())
+            .any(|entry| entry.is_admitted() && entry.next_way() == Some(Way::Staged));
+        let crew = Crew::new(setting, chunk.position(followed));
+        self.effects.host_work.push((chunk, crew));
     }
 
     /// Lets the transfers whose dependencies are over begin.
