@@ -149,8 +149,8 @@ pub unsafe extern "C" fn pinflow_device_get_info(
             native_context: device.native_context(),
             memory: facts.memory,
             memory_used: device.usage().used,
-            bytes_uploaded: traffic.uploaded,
-            bytes_downloaded: traffic.downloaded,
+            bytes_uploaded: traffic.bytes_uploaded,
+            bytes_downloaded: traffic.bytes_downloaded,
         })
     };
     // SAFETY: the caller vouches for the struct.

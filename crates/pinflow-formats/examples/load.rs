@@ -14,7 +14,7 @@ fn main() -> Result<()> {
         let start = Instant::now();
         let arrays: Vec<Array> = match pinflow_formats::detect(&path)? {
             Format::Safetensors => {
-                Tensors::open(&path)?.load_all(&gpu)?.into_iter().map(|(_, array)| array).collect()
+                Tensors::open(&path)?.load(&gpu)?.into_iter().map(|(_, array)| array).collect()
             }
             _ => vec![gpu.load(pinflow_formats::open(&path)?)?],
         };

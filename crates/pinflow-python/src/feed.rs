@@ -104,15 +104,15 @@ impl Runner {
         seed: Option<u64>,
         epoch: usize,
         rank: usize,
-        ranks: usize,
+        world_size: usize,
     ) -> PyResult<()> {
         let order = seed.map_or_else(Order::sequential, Order::shuffled);
-        self.restart(py, order.only_epoch(epoch).shard(rank, ranks))
+        self.restart(py, order.only_epoch(epoch).shard(rank, world_size))
     }
 
     /// Starts a pass over the records in an array of indices.
-    fn visit(&self, indices: &Object<'_>, rank: usize, ranks: usize) -> PyResult<()> {
-        self.restart(indices.py(), Order::listed(self.listed(indices)?).shard(rank, ranks))
+    fn visit(&self, indices: &Object<'_>, rank: usize, world_size: usize) -> PyResult<()> {
+        self.restart(indices.py(), Order::listed(self.listed(indices)?).shard(rank, world_size))
     }
 
     /// Fails unless each index is that of a record.

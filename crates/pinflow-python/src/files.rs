@@ -69,17 +69,13 @@ fn load_tensors(
     let tensors = py.detach(|| Tensors::open(path)).or_raise()?;
     tensors.iter().try_for_each(|(_, tensor)| pass_on_notices(py, tensor))?;
     floats.map_or(Ok(()), |to| dtype::check_conversion(DType::F32, to))?;
-    let load = |tensor: &Dataset| {
-        let dtype = match (tensor.layout().dtype(), floats) {
-            (DType::F16 | DType::BF16 | DType::F32 | DType::F64, Some(wanted)) => wanted,
-            (stored, _) => stored,
-        };
+    let load = |tensor: &Dataset, dtype| {
         let (array, report) = transfer::load(watch.over(tensor), place, dtype)?;
         let mut total = lock(&total);
         *total = Some(report::sum(total.take(), report));
         Ok(array)
     };
-    let arrays = py.detach(|| tensors.load_with(load)).or_raise()?;
+    let arrays = py.detach(|| tensors.load_with(floats, load)).or_raise()?;
     if let Ok(Some(mut total)) = total.into_inner() {
         total.elapsed = start.elapsed();
         report::keep(py, place, total)?;

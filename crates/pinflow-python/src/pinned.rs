@@ -31,7 +31,7 @@ impl PinnedMemory {
 
 pub fn empty<'py>(py: Python<'py>, place: &Place, layout: &Layout) -> PyResult<Bound<'py, PyAny>> {
     let dtype = dtype::to_numpy(py, layout.dtype())?;
-    let mut bytes = py.detach(|| place.device.pinned_buffer(layout.bytes())).or_raise()?;
+    let mut bytes = py.detach(|| place.device.pinned_empty(layout.bytes())).or_raise()?;
     place.warn(py)?;
     let memory = PinnedMemory { address: bytes.as_mut_ptr() as usize, bytes };
     let numpy = py.import("numpy")?;

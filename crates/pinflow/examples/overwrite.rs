@@ -32,9 +32,9 @@ fn main() -> Result<()> {
 
     let traffic = gpu.traffic();
     let downloads = if b.is_zero_copy() { 0 } else { ITERATIONS as usize };
-    assert_eq!((traffic.uploaded, traffic.downloaded), (0, downloads * LEN * 4));
+    assert_eq!((traffic.bytes_uploaded, traffic.bytes_downloaded), (0, downloads * LEN * 4));
     println!("{}: {}, because {}", gpu.info(), b.placement(), b.reason());
-    let (up, down) = (Bytes(traffic.uploaded), Bytes(traffic.downloaded));
+    let (up, down) = (Bytes(traffic.bytes_uploaded), Bytes(traffic.bytes_downloaded));
     println!("{ITERATIONS} right results, with {up} uploaded and {down} downloaded");
     Ok(())
 }

@@ -29,7 +29,10 @@ fn main() -> Result<()> {
         assert!(address.is_none_or(|first| slice.as_ptr() == first.as_ptr()));
     }
 
-    assert_eq!(gpu.traffic().uploaded + gpu.traffic().downloaded == 0, numbers.is_zero_copy());
+    assert_eq!(
+        gpu.traffic().bytes_uploaded + gpu.traffic().bytes_downloaded == 0,
+        numbers.is_zero_copy()
+    );
     println!("{}: {}, because {}", gpu.info(), numbers.placement(), numbers.reason());
     println!("zero copy: {}, lasting address: {}", numbers.is_zero_copy(), address.is_some());
     Ok(())

@@ -51,7 +51,7 @@ pub use layout::{Bytes, DType, Element, Layout};
 
 pub use copy::{ByteOrder, Encoding, Fill, Hints, Source, View, read_bytes_into, read_into};
 pub use copy::{Concat, Gather, Serial, SerialSink};
-pub use copy::{Destination, Drain, Sink, ViewMut, write_bytes_from, write_from};
+pub use copy::{Destination, Drain, Sink, ViewMut, write_from};
 
 pub use backend::sim;
 pub use backend::{Api, DeviceInfo, Grid, HostArgs, KernelSource, Placement};

@@ -78,7 +78,7 @@ fn safetensors(bench: &mut Bench, path: &Path, link: Link) -> Result<()> {
 
     let (gpu, mut last) = (bench.gpu.clone(), Vec::new());
     let load = || {
-        let tensors = Tensors::open(path)?.load_all(&gpu)?;
+        let tensors = Tensors::open(path)?.load(&gpu)?;
         tensors.iter().try_for_each(|(_, array)| array.wait()).map(|()| tensors)
     };
     let timing = repeat_then(bench.runs, 2 * bench.bytes(), load, |tensors| {

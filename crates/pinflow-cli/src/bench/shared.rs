@@ -73,7 +73,10 @@ pub fn run(bench: &mut Bench, link: Link) -> Result<()> {
         b.host().and_then(|_| queue.wait())
     })?;
     let after = gpu.traffic();
-    let moved = [after.uploaded - before.uploaded, after.downloaded - before.downloaded];
+    let moved = [
+        after.bytes_uploaded - before.bytes_uploaded,
+        after.bytes_downloaded - before.bytes_downloaded,
+    ];
     let [up, down] = moved.map(|bytes| Bytes(bytes / iterations));
     if moved != [0, if placement == Placement::Mirrored { iterations * bytes } else { 0 }] {
         let message = format!("the shared array moved {up} up and {down} down in an iteration");

@@ -93,7 +93,7 @@ impl Rates {
             Result::<_>::Ok([up, down].map(|timing| timing.gigabytes_per_second()))
         };
         rates.driver = Some(both(&mut back, 1)?);
-        let mut pinned = gpu.pinned_buffer(len)?;
+        let mut pinned = gpu.pinned_empty(len)?;
         data::fill(&mut pinned, value);
         rates.link = pinned.is_pinned().then(|| both(&mut pinned, RUNS)).transpose()?;
         drop(pinned);

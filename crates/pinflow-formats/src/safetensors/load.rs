@@ -22,27 +22,25 @@ impl Tensors {
     /// Copies every tensor to an array of its own, and gives them in the order of [`Tensors::iter`].
     ///
     /// It returns once the files have been read. Every later use waits for the last bytes.
-    pub fn load_all(&self, device: &Device) -> Result<Vec<(String, Array)>> {
-        self.load_with(|tensor| device.load(tensor))
+    pub fn load(&self, device: &Device) -> Result<Vec<(String, Array)>> {
+        self.load_with(None, |tensor, dtype| device.load_as(tensor, dtype))
     }
 
-    /// Like [`Tensors::load_all`], converting floats of 16 bits or more to `dtype` on the way.
+    /// Like [`Tensors::load`], converting floats of 16 bits or more to `dtype` on the way.
     ///
     /// Indices, masks and quantised weights keep their types.
-    pub fn load_all_as(&self, device: &Device, dtype: DType) -> Result<Vec<(String, Array)>> {
-        use DType::{BF16, F16, F32, F64};
-        self.load_with(|tensor| match tensor.layout.dtype() {
-            F16 | BF16 | F32 | F64 => device.load_as(tensor, dtype),
-            _ => device.load(tensor),
-        })
+    pub fn load_as(&self, device: &Device, dtype: DType) -> Result<Vec<(String, Array)>> {
+        self.load_with(Some(dtype), |tensor, dtype| device.load_as(tensor, dtype))
     }
 
-    /// Like [`Tensors::load_all`], with `load` in the place of [`Device::load`].
+    /// Like [`Tensors::load_as`] if there is a type for the `floats`, with `load` in the place of
+    /// [`Device::load_as`]: to watch the progress, say, or to stop early.
     ///
     /// It is called for several tensors at once, on this thread and a few others.
     pub fn load_with(
         &self,
-        load: impl Fn(&Dataset) -> Result<Array> + Sync,
+        floats: Option<DType>,
+        load: impl Fn(&Dataset, DType) -> Result<Array> + Sync,
     ) -> Result<Vec<(String, Array)>> {
         let (small, large) = (0..self.len()).partition(|&i| self.tensors[i].1.stored_bytes < SMALL);
         let (small, large) = (Lane::new(small), Lane::new(large));
@@ -53,7 +51,7 @@ impl Tensors {
                 && let Some(position) = own.next().or_else(|| other.next())
             {
                 let (name, tensor) = &self.tensors[position];
-                match load(tensor) {
+                match load(tensor, on_device(tensor.layout.dtype(), floats)) {
                     Ok(array) => loaded.push((position, array)),
                     Err(error) => {
                         let (name, path) = (excerpt(name), self.path.display());
@@ -83,6 +81,11 @@ impl Tensors {
         loaded.sort_unstable_by_key(|&(position, _)| position);
         Ok(loaded.into_iter().map(|(i, array)| (self.tensors[i].0.clone(), array)).collect())
     }
+}
+
+fn on_device(stored: DType, floats: Option<DType>) -> DType {
+    use DType::{BF16, F16, F32, F64};
+    floats.filter(|_| matches!(stored, F16 | BF16 | F32 | F64)).unwrap_or(stored)
 }
 
 /// Positions of tensors, each handed out once.

@@ -106,7 +106,7 @@ fn mixed_model(folder: &Folder) -> (Tensors, Vec<Vec<u16>>) {
 fn all_tensors_arrive_on_the_device_under_their_own_names() {
     let folder = Folder::new();
     let (model, values) = mixed_model(&folder);
-    let loaded = model.load_all(&Device::best().unwrap()).unwrap();
+    let loaded = model.load(&Device::best().unwrap()).unwrap();
     assert_eq!(loaded.len(), values.len());
     for (i, ((name, array), expected)) in loaded.iter().zip(values).enumerate() {
         let mut found = vec![0u16; array.len()];
@@ -121,7 +121,7 @@ fn a_tensor_that_cannot_be_read_fails_the_whole_load_by_name() {
     let (model, _) = mixed_model(&folder);
     let file = std::fs::File::options().write(true).open(&model.files()[0]).unwrap();
     file.set_len(file.metadata().unwrap().len() - 1).unwrap();
-    assert_fails(model.load_all(&Device::best().unwrap()), &["\"t119\"", "shorter"]);
+    assert_fails(model.load(&Device::best().unwrap()), &["\"t119\"", "shorter"]);
 }
 
 #[test]
@@ -129,7 +129,7 @@ fn a_load_with_a_type_converts_only_the_floats() {
     let folder = Folder::new();
     let whole = file(&[("weight", "BF16", &[], &[0xc0, 0x3f]), ("ids", "I16", &[1], &[1, 0])]);
     let model = Tensors::open(folder.put("m.safetensors", whole)).unwrap();
-    let loaded = model.load_all_as(&Device::best().unwrap(), DType::F32).unwrap();
+    let loaded = model.load_as(&Device::best().unwrap(), DType::F32).unwrap();
     let dtypes: Vec<_> = loaded.iter().map(|(_, array)| array.layout().dtype()).collect();
     let mut weight = [0f32];
     loaded[0].1.download(&mut weight[..]).unwrap();

@@ -37,7 +37,7 @@ pub use gather::Gather;
 pub(crate) use gather::check_indices;
 pub use hints::Hints;
 pub use serial::{Serial, SerialSink};
-pub use sink::{Sink, write_bytes_from, write_from};
+pub use sink::{Sink, write_from};
 pub use source::{Source, read_bytes_into, read_into};
 pub(crate) use source::{fill_exact, memory_runs};
 pub(crate) use store::{Store, demote};

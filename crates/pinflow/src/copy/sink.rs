@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::source::check_range;
-use super::{Drain, Encoding, Hints, Store};
-use crate::{DType, Element, Layout, Result};
+use super::{Drain, Hints, Store};
+use crate::{Element, Layout, Result};
 
 /// An array that accepts any range of its elements, from many threads at once.
 ///
@@ -49,19 +49,8 @@ pub fn write_from<T: Element>(
     first: usize,
     values: &[T],
 ) -> Result<()> {
-    write_bytes_from(sink, first, bytemuck::cast_slice(values), T::DTYPE)
-}
-
-/// Like [`write_from`], for an element type that is known only at run time.
-pub fn write_bytes_from(
-    sink: &(impl Sink + ?Sized),
-    first: usize,
-    bytes: &[u8],
-    dtype: DType,
-) -> Result<()> {
-    let layout = sink.layout();
-    let range = first..first.saturating_add(Encoding::from(dtype).count(bytes)?);
+    let (layout, range) = (sink.layout(), first..first.saturating_add(values.len()));
     check_range(&range, layout.len())?;
-    dtype.check_conversion(layout.dtype())?;
-    Drain::new(bytes, dtype, Store::Cached).take_range(&sink, range)
+    T::DTYPE.check_conversion(layout.dtype())?;
+    Drain::new(bytemuck::cast_slice(values), T::DTYPE, Store::Cached).take_range(&sink, range)
 }

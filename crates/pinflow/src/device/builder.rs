@@ -49,7 +49,8 @@ impl DeviceBuilder {
         self
     }
 
-    /// The largest staged copy, up to an eighth of the staging memory. By default it is measured.
+    /// For pinflow's own tests, and no part of its interface: the largest staged copy.
+    #[doc(hidden)]
     pub fn staging_chunk(mut self, bytes: usize) -> Self {
         self.chunk = Some(bytes);
         self

@@ -17,7 +17,7 @@ pub use trace::Trace;
 use crate::backend::{Backend, Driver, QueueHandle};
 use crate::memory::{DevicePool, HostPool};
 use crate::transfer::{Engine, Job};
-use crate::{Api, DeviceInfo, Element, Error, Pinned, Report, Result, Traffic, Usage};
+use crate::{Api, DeviceInfo, Element, Error, Pinned, Report, Result, Route, Traffic, Usage};
 
 /// One GPU, or the CPU, with its copy queues and memory pools.
 ///
@@ -105,7 +105,7 @@ impl Device {
     }
 
     /// Like [`pinned`](Self::pinned), with elements of unspecified value, to be overwritten.
-    pub fn pinned_buffer<T: Element>(&self, len: usize) -> Result<Pinned<T>> {
+    pub fn pinned_empty<T: Element>(&self, len: usize) -> Result<Pinned<T>> {
         Pinned::new(self.host_pool(), len, false)
     }
 
@@ -174,6 +174,11 @@ impl Device {
             .cloned()
             .map_or_else(|| QueueHandle::new(self.driver()).map(Arc::new), Ok)?;
         Ok(cell.get_or_init(|| queue).clone())
+    }
+
+    /// Whether a job on the `forced` route, if any, writes where the kernel reads.
+    pub(crate) fn fills_in_place(&self, forced: Option<Route>) -> bool {
+        matches!(forced, None | Some(Route::InPlace)) && self.driver().backend().mapping().is_some()
     }
 
     pub(crate) fn report(&self, job: &Job, records: usize) -> Report {

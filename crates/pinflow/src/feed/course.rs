@@ -36,18 +36,18 @@ impl Course {
         batch_size: usize,
         drop_last: bool,
     ) -> Result<Self> {
-        let Order { rank, ranks, start, .. } = order;
+        let Order { rank, world_size, start, .. } = order;
         if batch_size == 0 {
             return Err(Error::invalid("a batch needs at least one record"));
-        } else if rank >= ranks {
-            let message = format!("there is no rank {rank} among {ranks}: ranks count from 0");
+        } else if rank >= world_size {
+            let message = format!("there is no rank {rank} among {world_size}: ranks count from 0");
             return Err(Error::invalid(message));
         }
         let visits = match &order.kind {
             Kind::Shuffled { block: 0, .. } => {
                 return Err(Error::invalid("a block shuffle needs at least one record a block"));
             }
-            Kind::Requested if (ranks, order.epochs, start) != (1, 1, Position::default()) => {
+            Kind::Requested if (world_size, order.epochs, start) != (1, 1, Position::default()) => {
                 let message = "a requested order has no epochs, shards or position to resume from";
                 return Err(Error::invalid(message));
             }
@@ -55,7 +55,7 @@ impl Course {
             Kind::Sequential | Kind::Shuffled { .. } => records,
             Kind::Listed(indices) => check_indices(indices, records).map(|()| indices.len())?,
         };
-        let share = visits / ranks;
+        let share = visits / world_size;
         if start.offset > share {
             let message =
                 format!("cannot resume after {} visits: an epoch has only {share}", start.offset);
@@ -102,7 +102,7 @@ impl Course {
     /// How many consecutive records a batch can be expected to have in a row.
     pub(super) fn run_len(&self) -> usize {
         match self.order.kind {
-            Kind::Sequential if self.order.ranks == 1 => self.batch_size,
+            Kind::Sequential if self.order.world_size == 1 => self.batch_size,
             Kind::Shuffled { block, .. } => block.min(self.batch_size),
             _ => 1,
         }
@@ -207,7 +207,7 @@ impl Course {
     fn dealing(&self) -> (usize, usize) {
         match self.order.kind {
             Kind::Shuffled { block: 2.., .. } => (self.order.rank * self.share, 1),
-            _ => (self.order.rank, self.order.ranks),
+            _ => (self.order.rank, self.order.world_size),
         }
     }
 }

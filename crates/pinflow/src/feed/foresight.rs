@@ -27,7 +27,7 @@ impl Foresight {
         Ok(match course.order().kind {
             Kind::Requested => None,
             Kind::Listed(_) => Some(Self::Visits(Links::new(course)?)),
-            _ if course.order().ranks == 1 => Some(Self::Scans),
+            _ if course.order().world_size == 1 => Some(Self::Scans),
             _ => Some(Self::Epochs(Epochs::new(course, course.cursor().epoch))),
         })
     }
@@ -143,8 +143,10 @@ mod tests {
             prop::collection::vec(0..RECORDS, 12..30).prop_map(Order::listed),
         ];
         (kind, 1..4usize, 0..3usize, 0..4usize, 0..2usize, 0..4usize).prop_map(
-            |(kind, ranks, rank, epochs, epoch, offset)| {
-                kind.shard(rank % ranks, ranks).epochs(epochs).resume(Position { epoch, offset })
+            |(kind, world_size, rank, epochs, epoch, offset)| {
+                kind.shard(rank % world_size, world_size)
+                    .epochs(epochs)
+                    .resume(Position { epoch, offset })
             },
         )
     }

@@ -125,7 +125,7 @@ impl Feed {
     }
 
     /// How many records those batches hold.
-    pub fn records(&self) -> usize {
+    pub fn records_left(&self) -> usize {
         self.running().records_left()
     }
 

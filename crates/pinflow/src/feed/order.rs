@@ -26,7 +26,7 @@ pub struct Order {
     pub(super) epochs: usize,
     pub(super) start: Position,
     pub(super) rank: usize,
-    pub(super) ranks: usize,
+    pub(super) world_size: usize,
 }
 
 #[derive(Clone)]
@@ -74,7 +74,7 @@ impl Order {
     }
 
     fn of(kind: Kind) -> Self {
-        Self { kind, epochs: 1, start: Position::default(), rank: 0, ranks: 1 }
+        Self { kind, epochs: 1, start: Position::default(), rank: 0, world_size: 1 }
     }
 
     /// Runs the epochs numbered below `count`, instead of one. `usize::MAX` never ends.
@@ -94,12 +94,12 @@ impl Order {
         self
     }
 
-    /// Takes the share of `rank` among `ranks` processes that use the same order.
+    /// Takes the share of `rank` among `world_size` processes that use the same order.
     ///
-    /// The shares are disjoint and equally long, so up to `ranks - 1` visits of each epoch are left
+    /// The shares are disjoint and equally long, so up to `world_size - 1` visits of each epoch are left
     /// out. Visits are dealt out in turn; a block shuffle is cut into parts, to keep its blocks.
-    pub fn shard(mut self, rank: usize, ranks: usize) -> Self {
-        (self.rank, self.ranks) = (rank, ranks);
+    pub fn shard(mut self, rank: usize, world_size: usize) -> Self {
+        (self.rank, self.world_size) = (rank, world_size);
         self
     }
 

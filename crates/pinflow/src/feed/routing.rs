@@ -3,10 +3,9 @@
 use super::input::Input;
 use super::route::{Costs, Meter, Verdict, choose};
 use crate::memory::registration_cost;
-use crate::transfer::{Job, SHORTEST_DIRECT_RUN};
+use crate::transfer::{FORCED, Job, SHORTEST_DIRECT_RUN};
 use crate::{Device, Error, ErrorKind, Report, Result, Route};
 
-const FORCED: &str = "this route was asked for";
 const REFUSED: &str = "the driver or the pinned budget refused to register the memory";
 const SMALL: &str = "records this small are packed into large transfers, wherever they lie";
 
@@ -31,8 +30,7 @@ impl Routing {
 
     /// Whether batches are written where the kernel reads them.
     pub(super) fn is_in_place(&self, device: &Device) -> bool {
-        let allowed = matches!(self.forced, None | Some(Route::InPlace));
-        allowed && device.driver().backend().mapping().is_some()
+        device.fills_in_place(self.forced)
     }
 
     /// Looks at the route again, after `arrived` bytes. Each byte of the sources will still cross

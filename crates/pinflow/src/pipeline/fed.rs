@@ -7,7 +7,7 @@ impl Pipeline<'_> {
     /// Runs `step` on every batch that `feed` has left, and returns when the outputs are complete.
     ///
     /// A batch is a chunk, and its arrays are the step's inputs, so the pipeline has only outputs.
-    /// They follow the feed's order, and have [as many records](Feed::records) as it visits. The
+    /// They follow the feed's order, and have [as many records](Feed::records_left) as it visits. The
     /// report is the feed's, with the steps and the downloads added.
     ///
     /// ```
@@ -32,7 +32,7 @@ impl Pipeline<'_> {
                 "a pipeline that a feed drives takes its inputs and chunks from that feed";
             return Err(Error::invalid(message));
         }
-        let visits = feed.records();
+        let visits = feed.records_left();
         for (index, output) in self.outputs.iter().enumerate() {
             let layout = output.0.layout();
             if layout.records() != visits {

@@ -18,7 +18,8 @@ pub use frames::Frames;
 use running::{Input, Output, Running};
 
 use crate::transfer::Job;
-use crate::{Array, DType, Destination, Device, Error, Layout, Queue, Report, Result, Source};
+use crate::{Array, DType, Destination, Device, Error, Layout, Queue};
+use crate::{Report, Result, Route, Source};
 
 /// Streams any amount of data through a step that runs on the device.
 ///
@@ -46,7 +47,7 @@ pub struct Pipeline<'a> {
     inputs: Vec<Input<'a>>,
     outputs: Vec<Output<'a>>,
     chunk: Option<usize>,
-    always_stage: bool,
+    route: Option<Route>,
     /// The account of the feed that drives it, if one does.
     job: Option<Arc<Job>>,
 }
@@ -71,15 +72,8 @@ impl Device {
     /// A pipeline with no inputs or outputs yet.
     pub fn pipeline<'a>(&self) -> Pipeline<'a> {
         let (inputs, outputs) = (Vec::new(), Vec::new());
-        Pipeline {
-            device: self.clone(),
-            queue: None,
-            inputs,
-            outputs,
-            chunk: None,
-            always_stage: false,
-            job: None,
-        }
+        let device = self.clone();
+        Pipeline { device, queue: None, inputs, outputs, chunk: None, route: None, job: None }
     }
 }
 
@@ -122,9 +116,10 @@ impl<'a> Pipeline<'a> {
         self
     }
 
-    /// Stages everything, even where memory is pinned or the device shares the host's.
-    pub fn always_stage(mut self, always: bool) -> Self {
-        self.always_stage = always;
+    /// Forces a route, as [a feed's](crate::FeedBuilder::route) does. Where it cannot be taken the
+    /// data is staged. A pipeline reads its memory once, so it refuses [`Route::Registered`].
+    pub fn route(mut self, route: Route) -> Self {
+        self.route = Some(route);
         self
     }
 

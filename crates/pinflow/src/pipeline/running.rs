@@ -14,7 +14,7 @@ use crate::memory::{Fence, Mode};
 use crate::trace::Activity;
 use crate::transfer::{Channel, HostEnd, Job, KernelClock, Pace, Port, Request, Stage};
 use crate::{Array, DType, Destination, Device, Error, ErrorKind, Layout, Queue};
-use crate::{Report, Result, Source};
+use crate::{Report, Result, Route, Source};
 
 /// Large enough that a step's fixed costs do not show, small enough to fill the pipeline quickly.
 const CHUNK: usize = 32 << 20;
@@ -71,10 +71,16 @@ impl Running {
     /// # Safety
     /// The result is dropped before the pipeline's ends are, and is their only user.
     pub(super) unsafe fn new(pipeline: &Pipeline<'_>) -> Result<Self> {
-        let Pipeline {
-            ref device, ref queue, ref inputs, ref outputs, chunk, always_stage, ..
-        } = *pipeline;
+        let Pipeline { ref device, ref queue, ref inputs, ref outputs, chunk, route, .. } =
+            *pipeline;
         device.driver().check()?;
+        if let Some(route @ (Route::Registered | Route::Pageable)) = route {
+            let message = format!(
+                "a pipeline cannot be forced to take the {route} route: choose staged, direct or \
+                 in-place. To register memory, use `Device::with_registered`"
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
         let queue = queue.clone().map_or_else(|| device.queue(), Ok)?;
         device.check_owns(queue.device(), "queue")?;
         let two_way = (pipeline.job.is_some() || !inputs.is_empty()) && !outputs.is_empty();
@@ -90,7 +96,7 @@ impl Running {
             }
             host.dtype().check_conversion(dtype).map_err(|error| error.context(name))?;
             let mut port = Port::new(job.clone(), Pace::Streaming, &end);
-            (port.two_way, port.always_stage) = (two_way, always_stage);
+            (port.two_way, port.always_stage) = (two_way, route == Some(Route::Staged));
             let link = Some((Channel::open(device.engine(), port)?, end));
             Ok(Side { record: host.record().with_dtype(dtype)?, link })
         };
@@ -111,7 +117,7 @@ impl Running {
             sides.push(side(format!("output {index}"), to.layout(), *dtype, end)?);
         }
 
-        let in_place = !always_stage && device.driver().backend().mapping().is_some();
+        let in_place = device.fills_in_place(route);
         let Sizing { chunk, depth } = size(device, &sides, total, chunk, in_place)?;
         let slot = |_| {
             let array =

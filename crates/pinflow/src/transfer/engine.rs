@@ -21,7 +21,7 @@ use super::schedule::{Effects, Schedule};
 use super::staging::Staging;
 use super::ticket::Span;
 use super::tuner::Workload;
-use super::{Job, Pace, Port, Request, Route, Traffic, Transfer};
+use super::{FORCED, Job, Pace, Port, Request, Route, Traffic, Transfer};
 use crate::Result;
 use crate::backend::{Driver, Event, QueueHandle, RawEvent, omits};
 use crate::copy::workers;
@@ -104,8 +104,8 @@ impl Engine {
     }
 
     pub(crate) fn traffic(&self) -> Traffic {
-        let [uploaded, downloaded] = self.traffic.each_ref().map(|bytes| bytes.load(Relaxed));
-        Traffic { uploaded, downloaded }
+        let [up, down] = self.traffic.each_ref().map(|bytes| bytes.load(Relaxed));
+        Traffic { bytes_uploaded: up, bytes_downloaded: down }
     }
 
     /// Moves what `request` asks, and returns once its host end is no longer needed.
@@ -166,12 +166,8 @@ impl Engine {
             (!ahead || earlier.fence.error().is_some()) && !omits!(self.driver(), EarlierUse)
         });
         for segment in segments.iter().filter(|_| !port.internal) {
-            self.count(
-                &port.job,
-                &span,
-                &segment.range,
-                choice(segment.way, &span, ring.as_deref()),
-            );
+            let choice = choice(segment.way, &span, port, ring.as_deref());
+            self.count(&port.job, &span, &segment.range, choice);
         }
         let transfer = Transfer::new(request, port, leases);
         block.record(mode, transfer.fence.clone());
@@ -356,13 +352,14 @@ fn workload(span: &Span, port: &Port, segments: &VecDeque<Segment>) -> Option<Wo
     })
 }
 
-fn choice(way: Way, span: &Span, ring: Option<&Ring>) -> Choice {
+fn choice(way: Way, span: &Span, port: &Port, ring: Option<&Ring>) -> Choice {
     match way {
         Way::InPlace => Choice(Route::InPlace, "the device shares the host's memory"),
         Way::Direct(_) => Choice(Route::Direct, "the host memory is pinned"),
         Way::Staged if ring.is_some_and(|ring| !ring.is_pinned()) => {
             Choice(Route::Pageable, "no pinned host memory was to be had")
         }
+        Way::Staged if port.always_stage => Choice(Route::Staged, FORCED),
         Way::Staged if span.dtype != span.end.dtype => {
             Choice(Route::Staged, "the elements are converted on the way")
         }

@@ -43,6 +43,7 @@ pub(crate) use host_end::{HostEnd, in_callback};
 pub(crate) use job::{Job, Stage};
 pub(crate) use kernel_clock::KernelClock;
 pub(crate) use plan::SHORTEST_DIRECT_RUN;
+pub(crate) use report::FORCED;
 pub use report::{Bottleneck, Report, Route, Traffic};
 pub(crate) use ticket::{Request, Transfer};
 

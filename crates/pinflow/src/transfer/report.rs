@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use crate::Bytes;
 
+/// The reason for a route that the caller chose.
+pub(crate) const FORCED: &str = "this route was asked for";
+
 /// How bytes travelled between host and device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -114,7 +117,8 @@ impl fmt::Display for Report {
         let (up, down) = (Bytes(self.bytes_uploaded), Bytes(self.bytes_downloaded));
         let rate = (up.0 + down.0) as f64 / 1e9 / self.elapsed.as_secs_f64().max(1e-9);
         write!(f, "{up} up and {down} down in {:.1?} ({rate:.1} GB/s). ", self.elapsed)?;
-        write!(f, "Route: {} ({}). Bottleneck: {}.", self.route, self.reason, self.bottleneck)
+        write!(f, "Route: {} ({}). ", self.route, self.reason)?;
+        write!(f, "Bottleneck: {} ({}).", self.bottleneck, self.bottleneck.advice())
     }
 }
 
@@ -123,7 +127,7 @@ impl fmt::Display for Report {
 #[non_exhaustive]
 pub struct Traffic {
     /// Bytes delivered to device memory.
-    pub uploaded: usize,
+    pub bytes_uploaded: usize,
     /// Bytes taken from device memory.
-    pub downloaded: usize,
+    pub bytes_downloaded: usize,
 }

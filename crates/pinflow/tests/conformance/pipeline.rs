@@ -7,7 +7,7 @@ use pinflow::{Grid, Report};
 
 use crate::support::*;
 
-const BOTH_ROUTES: [bool; 2] = [false, true];
+const BOTH_ROUTES: [Route; 2] = [Route::InPlace, Route::Staged];
 
 fn copy(step: Step<'_>) -> Result<()> {
     step.queue.copy(&step.inputs[0], &mut step.outputs[0])
@@ -40,11 +40,11 @@ fn frames_four_times_the_device_budget_give_the_in_memory_result() {
     let expected = (0..frames * pixels / 2).map(|i| formula(&raw, &gains, &whole, i, pixels / 2));
     let expected: Vec<f64> = expected.map(f64::from).collect();
 
-    for always_stage in BOTH_ROUTES {
+    for route in BOTH_ROUTES {
         let gpu = builder().memory(budget).best().unwrap();
         let bin = gpu.kernel(&source).unwrap();
         let mut result = vec![0f64; expected.len()];
-        let pipeline = gpu.pipeline().always_stage(always_stage).chunk(2);
+        let pipeline = gpu.pipeline().route(route).chunk(2);
         let pipeline = pipeline
             .input(View::new(&raw).shaped(&[frames, pixels]).unwrap())
             .input(&gains)
@@ -76,19 +76,30 @@ fn frames_four_times_the_device_budget_give_the_in_memory_result() {
 fn slots_are_not_reused_under_a_slow_step() {
     let (gpu, _, kernels) = bench();
     let values = pattern(large(), 1);
-    for always_stage in BOTH_ROUTES {
+    for route in BOTH_ROUTES {
         let mut result = vec![0u32; large()];
-        let pipeline = gpu.pipeline().always_stage(always_stage).chunk(large() / 11);
+        let pipeline = gpu.pipeline().route(route).chunk(large() / 11);
         let report = pipeline.input(&values).output(&mut result).run(|step| {
             if step.index % 8 == 1 {
                 kernels.delay(step.queue);
             }
             copy(step)
         });
-        let route = report.unwrap().route;
-        assert!(route == if_pinning(Route::Staged) || (!always_stage && route == Route::InPlace));
+        assert!([if_pinning(Route::Staged), route].contains(&report.unwrap().route));
         assert_same(&result, &values);
     }
+}
+
+#[test]
+fn a_forced_route_is_taken_and_named_or_refused() {
+    let gpu = gpu();
+    let pinned = gpu.pinned::<u32>(large()).unwrap();
+    let run = |route| gpu.pipeline().route(route).input(&pinned).run(|_| Ok(()));
+    assert_eq!(run(Route::Direct).unwrap().route, if_pinning(Route::Direct));
+    let staged = run(Route::Staged).unwrap();
+    assert_eq!(staged.route, if_pinning(Route::Staged));
+    assert_eq!(staged.reason == "this route was asked for", pins());
+    assert_eq!(run(Route::Registered).unwrap_err().kind(), ErrorKind::Unsupported);
 }
 
 #[test]
@@ -105,9 +116,9 @@ fn pinned_ends_are_not_staged() {
 fn pushed_frames_may_change_at_once_and_state_stays_on_the_device() {
     let (gpu, _, kernels) = bench();
     let pixels = large() / 10;
-    for always_stage in BOTH_ROUTES {
+    for route in BOTH_ROUTES {
         let (mut total, mut expected) = (gpu.zeros::<u32>(pixels).unwrap(), vec![0; pixels]);
-        let pipeline = gpu.pipeline().always_stage(always_stage).chunk(1);
+        let pipeline = gpu.pipeline().route(route).chunk(1);
         let add = |step: Step<'_>| kernels.add(step.queue, &step.inputs[0], &mut total);
         let mut frames = pipeline.start(Layout::new(DType::U32, &[pixels]).unwrap(), add).unwrap();
         let mut frame = vec![0f64; pixels];
@@ -129,10 +140,11 @@ fn pushed_frames_reach_a_borrowed_output_with_a_short_last_chunk() {
     let gpu = gpu();
     let pixels = large() / 14;
     let values = pattern(14 * pixels, 1);
-    for (always_stage, pushed) in [(false, 14), (true, 14), (false, 13), (true, 10)] {
+    let [in_place, staged] = BOTH_ROUTES;
+    for (route, pushed) in [(in_place, 14), (staged, 14), (in_place, 13), (staged, 10)] {
         let mut result = vec![0u32; values.len()];
         let output = ViewMut::new(&mut result).shaped(&[14, pixels]).unwrap();
-        let pipeline = gpu.pipeline().always_stage(always_stage).chunk(3).output(output);
+        let pipeline = gpu.pipeline().route(route).chunk(3).output(output);
         let report = pipeline.run_pushed(Layout::of(&values[..pixels]), copy, |frames| {
             values.chunks(pixels).take(pushed).try_for_each(|frame| frames.push(frame))?;
             if pushed == 14 {
@@ -153,7 +165,7 @@ fn pushed_frames_reach_a_borrowed_output_with_a_short_last_chunk() {
 fn serial_ends_run_in_order_and_off_the_callers_thread() {
     let gpu = gpu();
     let (values, caller) = (pattern(large(), 1), std::thread::current().id());
-    for always_stage in BOTH_ROUTES {
+    for route in BOTH_ROUTES {
         let (mut next, mut received) = (0, Vec::new());
         let source = Serial::new(Layout::of(&values), |range, out| {
             assert_ne!(std::thread::current().id(), caller);
@@ -165,7 +177,7 @@ fn serial_ends_run_in_order_and_off_the_callers_thread() {
             received.resize(range.end, 0u32);
             from.take(&mut received[range])
         });
-        let pipeline = gpu.pipeline().always_stage(always_stage).chunk(large() / 13);
+        let pipeline = gpu.pipeline().route(route).chunk(large() / 13);
         pipeline.input(source).output(sink).run(copy).unwrap();
         assert_same(&received, &values);
     }

@@ -41,7 +41,7 @@ fn transfers_inside_a_step_do_not_deadlock() {
     let gpu = gpu();
     let values = pattern(large(), 1);
     let mut result = vec![0u32; large()];
-    let pipeline = gpu.pipeline().always_stage(true).chunk(large() / 7);
+    let pipeline = gpu.pipeline().route(pinflow::Route::Staged).chunk(large() / 7);
     let report = pipeline.input(&values).output(&mut result).run(|step| {
         let mut chunk = vec![0u32; step.records.len()];
         step.inputs[0].download(&mut chunk)?;

@@ -37,7 +37,8 @@ impl Timeline {
 }
 
 fn copy_through(gpu: &Device) -> Result<pinflow::Report> {
-    let pipeline = gpu.pipeline().input(End::default()).output(End::default()).always_stage(true);
+    let pipeline =
+        gpu.pipeline().input(End::default()).output(End::default()).route(pinflow::Route::Staged);
     pipeline.chunk(1).run(|step| step.queue.copy(&step.inputs[0], &mut step.outputs[0]))
 }
 

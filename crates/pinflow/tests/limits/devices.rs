@@ -20,7 +20,7 @@ fn second(first: &Device, builder: &DeviceBuilder) -> Device {
 /// Stages bytes both ways, checks them, and calls `meanwhile` with each chunk's number.
 fn round_trip(gpu: &Device, mut meanwhile: impl FnMut(usize)) -> Report {
     let pipeline = gpu.pipeline().input(Positions(4 * MIB)).output(Positions(4 * MIB));
-    let run = pipeline.always_stage(true).chunk(MIB / 8).run(|step| {
+    let run = pipeline.route(pinflow::Route::Staged).chunk(MIB / 8).run(|step| {
         meanwhile(step.index);
         step.queue.copy(&step.inputs[0], &mut step.outputs[0])
     });

@@ -13,7 +13,7 @@ fn a_list_with_repeats_arrives_in_its_order_with_a_short_last_batch() {
     let feed = gpu().feed(Records::new(50, scaled(3_000_001, 200_001, 9001)));
     let mut feed =
         feed.source(Records::new(50, 1)).order(&order[..]).batch_size(5).start().unwrap();
-    assert_eq!((feed.len(), feed.records()), (5, 23));
+    assert_eq!((feed.len(), feed.records_left()), (5, 23));
     assert_eq!(drain(&mut feed), order);
     assert_eq!((feed.len(), feed.report().records), (0, 23));
 }

@@ -42,7 +42,10 @@ fn each_placement(gpu: &Device, len: usize) -> impl Iterator<Item = Shared<u32>>
 fn moved(gpu: &Device, work: impl FnOnce()) -> (usize, usize) {
     let before = gpu.traffic();
     work();
-    (gpu.traffic().uploaded - before.uploaded, gpu.traffic().downloaded - before.downloaded)
+    (
+        gpu.traffic().bytes_uploaded - before.bytes_uploaded,
+        gpu.traffic().bytes_downloaded - before.bytes_downloaded,
+    )
 }
 
 #[test]

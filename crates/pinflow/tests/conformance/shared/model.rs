@@ -105,8 +105,8 @@ impl Model<'_> {
         let (after, mirrored) =
             (self.rig.gpu.traffic(), self.shared.placement() == Placement::Mirrored);
         let moved = [
-            after.downloaded - before.downloaded - outcome.unwrap_or(0),
-            after.uploaded - before.uploaded,
+            after.bytes_downloaded - before.bytes_downloaded - outcome.unwrap_or(0),
+            after.bytes_uploaded - before.bytes_uploaded,
         ];
         let needed =
             [HOST, DEVICE].map(|side| usize::from(mirrored) * (self.needed[side] - needed[side]));
