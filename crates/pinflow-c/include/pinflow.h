@@ -64,6 +64,9 @@ typedef struct pinflow_shared pinflow_shared;
 // The time in which you may launch kernels on some arrays.
 typedef struct pinflow_submission pinflow_submission;
 
+// A recording of a device's transfers and submissions, from any thread.
+typedef struct pinflow_trace pinflow_trace;
+
 // `PINFLOW_OK`, or what went wrong. Later releases may add values.
 typedef int32_t pinflow_status;
 
@@ -140,6 +143,8 @@ typedef struct pinflow_report {
     size_t bytes_uploaded;
     // Bytes taken from device memory.
     size_t bytes_downloaded;
+    // Of those two, the bytes that passed through a staging buffer, pinflow's or the driver's.
+    size_t bytes_staged;
     // Records that a feed's cache served, so that they crossed no link.
     size_t cache_hits;
     // The most pinned memory that the process has held so far.
@@ -152,6 +157,8 @@ typedef struct pinflow_report {
     char bottleneck[16];
     // Why the bytes took that route.
     char reason[256];
+    // What would help against the bottleneck.
+    char advice[128];
 } pinflow_report;
 
 // Host memory to write, described as in `pinflow_view`. Gaps between elements are left untouched.
@@ -269,6 +276,10 @@ typedef struct pinflow_feed_options {
     size_t prefetch;
     // The bytes of device memory in which to keep records, so that a later visit crosses no link.
     size_t cache;
+    // Which share of the order this process takes, from zero.
+    size_t rank;
+    // How many disjoint, equally long shares there are: by default one.
+    size_t world_size;
 } pinflow_feed_options;
 
 // One input's or output's part of a chunk, on the device, with no gaps.
@@ -376,6 +387,9 @@ typedef struct pinflow_pipeline_options {
 
 // Status: a fault in pinflow itself.
 #define PINFLOW_INTERNAL 12
+
+// Status: a file could not be written, or the system refused a thread.
+#define PINFLOW_IO 13
 
 // Element type: `uint8_t`. It also serves for `bool`, 8-bit floats and the bytes of any struct.
 #define PINFLOW_U8 1
@@ -737,6 +751,16 @@ pinflow_status pinflow_frames_finish(struct pinflow_frames *frames, struct pinfl
 
 // Cancels what is not yet done, and returns once your memory is no longer used.
 void pinflow_frames_destroy(struct pinflow_frames *frames);
+
+// Starts to record. A device has one trace at a time.
+pinflow_status pinflow_trace_start(const struct pinflow_device *device, struct pinflow_trace **out);
+
+// Ends the recording, and writes it to `path`, which is UTF-8, as JSON that ui.perfetto.dev opens.
+// If the file cannot be made, the recording goes on. The handle must still be destroyed.
+pinflow_status pinflow_trace_write(const struct pinflow_trace *trace, const char *path);
+
+// Destroys the handle, and discards a recording that has not been written.
+void pinflow_trace_destroy(struct pinflow_trace *trace);
 
 #ifdef __cplusplus
 }  // extern "C"

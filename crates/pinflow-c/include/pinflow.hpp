@@ -11,3 +11,4 @@
 #include "pinflow/feed.hpp"
 #include "pinflow/pipeline.hpp"
 #include "pinflow/shared.hpp"
+#include "pinflow/trace.hpp"

@@ -77,12 +77,16 @@ pub struct pinflow_feed_options {
     pub prefetch: usize,
     /// The bytes of device memory in which to keep records, so that a later visit crosses no link.
     pub cache: usize,
+    /// Which share of the order this process takes, from zero.
+    pub rank: usize,
+    /// How many disjoint, equally long shares there are: by default one.
+    pub world_size: usize,
 }
 
 // SAFETY: zero suits each field, and the last has eight bytes.
 unsafe impl Versioned for pinflow_feed_options {
     const NAME: &str = "pinflow_feed_options";
-    const FIRST_SIZE: usize = 88;
+    const FIRST_SIZE: usize = 104;
 }
 
 impl pinflow_feed_options {
@@ -101,7 +105,7 @@ impl pinflow_feed_options {
             PINFLOW_REQUESTED => Order::requested(),
             other => return Err(Failure::invalid(format!("{other} is not an order"))),
         };
-        Ok(order.epochs(self.epochs.max(1)))
+        Ok(order.epochs(self.epochs.max(1)).shard(self.rank, self.world_size.max(1)))
     }
 }
 

@@ -24,3 +24,4 @@ mod submission;
 mod feed;
 mod pipeline;
 mod report;
+mod trace;

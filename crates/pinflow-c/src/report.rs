@@ -21,6 +21,8 @@ pub struct pinflow_report {
     pub bytes_uploaded: usize,
     /// Bytes taken from device memory.
     pub bytes_downloaded: usize,
+    /// Of those two, the bytes that passed through a staging buffer, pinflow's or the driver's.
+    pub bytes_staged: usize,
     /// Records that a feed's cache served, so that they crossed no link.
     pub cache_hits: usize,
     /// The most pinned memory that the process has held so far.
@@ -33,12 +35,14 @@ pub struct pinflow_report {
     pub bottleneck: [c_char; 16],
     /// Why the bytes took that route.
     pub reason: [c_char; 256],
+    /// What would help against the bottleneck.
+    pub advice: [c_char; 128],
 }
 
 // SAFETY: it holds only numbers, and its size is a sum of multiples of eight.
 unsafe impl Versioned for pinflow_report {
     const NAME: &str = "pinflow_report";
-    const FIRST_SIZE: usize = 360;
+    const FIRST_SIZE: usize = 496;
 }
 
 impl From<Report> for pinflow_report {
@@ -50,12 +54,14 @@ impl From<Report> for pinflow_report {
             bytes_read: report.bytes_read,
             bytes_uploaded: report.bytes_uploaded,
             bytes_downloaded: report.bytes_downloaded,
+            bytes_staged: report.bytes_staged,
             cache_hits: report.cache_hits,
             peak_pinned_bytes: report.peak_pinned_bytes,
             peak_device_bytes: report.peak_device_bytes,
             route: text(&report.route.to_string()),
             bottleneck: text(&report.bottleneck.to_string()),
             reason: text(report.reason),
+            advice: text(report.bottleneck.advice()),
         }
     }
 }

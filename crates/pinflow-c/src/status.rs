@@ -35,6 +35,8 @@ pub const PINFLOW_CALLBACK: pinflow_status = 10;
 pub const PINFLOW_BUSY: pinflow_status = 11;
 /// Status: a fault in pinflow itself.
 pub const PINFLOW_INTERNAL: pinflow_status = 12;
+/// Status: a file could not be written, or the system refused a thread.
+pub const PINFLOW_IO: pinflow_status = 13;
 
 pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -65,7 +67,8 @@ impl From<Error> for Failure {
             ErrorKind::Unavailable => PINFLOW_UNAVAILABLE,
             ErrorKind::Unsupported => PINFLOW_UNSUPPORTED,
             ErrorKind::OutOfMemory => PINFLOW_OUT_OF_MEMORY,
-            ErrorKind::Driver | ErrorKind::Compile | ErrorKind::Io => PINFLOW_DRIVER,
+            ErrorKind::Driver | ErrorKind::Compile => PINFLOW_DRIVER,
+            ErrorKind::Io => PINFLOW_IO,
             ErrorKind::DeviceLost => PINFLOW_DEVICE_LOST,
             ErrorKind::Poisoned => PINFLOW_POISONED,
             ErrorKind::Cancelled => PINFLOW_CANCELLED,

@@ -1,6 +1,8 @@
 // Pipelines and feeds.
 #pragma once
 
+#include <fstream>
+
 #include "harness.hpp"
 
 TEST(a_step_gets_each_chunk_with_its_index_and_true_length) {
@@ -130,4 +132,35 @@ TEST(a_feed_gives_what_is_requested_and_its_batches_outlive_it_and_its_input) {
     }
     CHECK(kept.size() == 2 && download(kept[0].get()) == Values{12, 12});
     CHECK(download(kept[1].get()) == Values{10});
+}
+
+TEST(shards_of_a_feed_are_disjoint_and_equally_long) {
+    const Values values{10, 11, 12, 13, 14};
+    pinflow::FeedOptions options;
+    options.batch_size = 5;
+    options.world_size = 2;
+    const auto shard = [&](size_t rank) {
+        options.rank = rank;
+        Values seen;
+        for (auto &batch : pinflow::Feed<uint32_t>(gpu, values, options))
+            seen = download(batch.get());
+        return seen;
+    };
+    CHECK(shard(0) == Values{10, 12} && shard(1) == Values{11, 13});
+    FAILS(PINFLOW_INVALID_INPUT, "no rank 2 among 2", shard(2));
+}
+
+TEST(a_trace_holds_the_transfers_and_survives_a_bad_path) {
+    pinflow::Trace trace(gpu);
+    FAILS(PINFLOW_INVALID_INPUT, "trace", pinflow::Trace(gpu));
+    download(upload(pattern(large, 1)));
+    FAILS(PINFLOW_IO, "no/such/folder.json", trace.write("no/such/folder.json"));
+    trace.write("trace.json");
+    FAILS(PINFLOW_INVALID_INPUT, "has ended", trace.write("trace.json"));
+    std::string json;
+    std::getline(std::ifstream("trace.json"), json, '\0');
+    CHECK(std::remove("trace.json") == 0);
+    for (const char *span : {R"("name":"fill")", R"("name":"drain")"}) {
+        CHECK(json.find(span) != std::string::npos);
+    }
 }

@@ -27,6 +27,7 @@ mod files;
 mod map;
 mod pinned;
 mod report;
+mod trace;
 mod transfer;
 
 /// The native part of pinflow. Use it through the `pinflow` package.
@@ -38,10 +39,11 @@ mod _native {
         feed::Runner,
         files::load,
         map::run_map,
-        pinned::pinned_empty,
+        pinned::{pinned_empty, set_pinned_budget},
         place::{device_name, devices, trim},
         report::{Report, last_report},
         shutdown::shut_down,
+        trace::Recording,
         transfer::{download, upload},
     };
 

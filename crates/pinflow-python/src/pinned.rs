@@ -1,6 +1,6 @@
 //! NumPy arrays in page-locked memory.
 
-use pinflow::{DType, Layout, Pinned};
+use pinflow::{Bytes, DType, Layout, Pinned};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -41,8 +41,8 @@ pub fn empty<'py>(py: Python<'py>, place: &Place, layout: &Layout) -> PyResult<B
 
 /// A NumPy array in page-locked memory, which crosses the link with no work by the CPU.
 ///
-/// As with ``numpy.empty``, its contents are unspecified. All such arrays together may take a
-/// quarter of RAM; past that, it raises `MemoryError`.
+/// As with ``numpy.empty``, its contents are unspecified. Past the budget of `set_pinned_budget`,
+/// it raises `MemoryError`.
 #[pyfunction]
 #[pyo3(signature = (shape, dtype=None, device=None))]
 pub fn pinned_empty<'py>(
@@ -57,4 +57,15 @@ pub fn pinned_empty<'py>(
     };
     let dtype = dtype::parse_optional(dtype)?.unwrap_or(DType::F64);
     empty(py, Place::of(py, device)?, &Layout::new(dtype, &axes).or_raise()?)
+}
+
+/// Limit the memory that pinflow pins in this process: bytes, or such as ``"8GiB"``.
+///
+/// The default is a quarter of RAM, or of the container's limit. Staging, `pinned_empty` and
+/// ``pinned=True`` all count against it.
+#[pyfunction]
+pub fn set_pinned_budget(size: &Bound<'_, PyAny>) -> PyResult<()> {
+    let Bytes(bytes) = size.str()?.to_str()?.parse().or_raise()?;
+    size.py().detach(|| pinflow::set_pinned_budget(bytes));
+    Ok(())
 }

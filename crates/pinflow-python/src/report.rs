@@ -89,7 +89,7 @@ impl Report {
         self.inner.bytes_downloaded
     }
 
-    /// Of those two, the bytes that passed through pinflow's staging memory.
+    /// Of those two, the bytes that passed through a staging buffer, pinflow's or the driver's.
     #[getter]
     fn bytes_staged(&self) -> usize {
         self.inner.bytes_staged
@@ -129,6 +129,12 @@ impl Report {
     #[getter]
     fn bottleneck(&self) -> String {
         self.inner.bottleneck.to_string()
+    }
+
+    /// What would help against the bottleneck.
+    #[getter]
+    fn advice(&self) -> &str {
+        self.inner.bottleneck.advice()
     }
 
     fn __str__(&self) -> String {

@@ -43,13 +43,13 @@ fn best_vector(gpu: &Device) -> Result<Shared<u32>> {
     // Without `avoid`, a Jetson older than Xavier gives both, in managed memory.
     let any = gpu.shared_builder().capacity(CAPACITY).avoid(Placement::Managed);
     let (zero_copy, lasting) = (any.clone().zero_copy(), any.lasting_address());
-    for wish in [zero_copy.clone().lasting_address(), zero_copy] {
-        match wish.zeros(0) {
-            Err(missing) if missing.kind() == ErrorKind::Unsupported => println!("{missing}"),
-            outcome => return outcome,
+    match zero_copy.clone().lasting_address().zeros(0) {
+        Err(missing) if missing.kind() == ErrorKind::Unsupported => {
+            println!("{missing}");
+            zero_copy.zeros(0).or_else(|_| lasting.zeros(0))
         }
+        outcome => outcome,
     }
-    lasting.zeros(0)
 }
 
 fn twice() -> KernelSource {

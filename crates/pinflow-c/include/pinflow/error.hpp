@@ -42,6 +42,7 @@ struct Destroy {
     void operator()(pinflow_host_view *view) const noexcept { pinflow_host_view_destroy(view); }
     void operator()(pinflow_feed *handle) const noexcept { pinflow_feed_destroy(handle); }
     void operator()(pinflow_frames *handle) const noexcept { pinflow_frames_destroy(handle); }
+    void operator()(pinflow_trace *handle) const noexcept { pinflow_trace_destroy(handle); }
     /// Only an exception leaves a submission open.
     void operator()(pinflow_submission *it) const noexcept { pinflow_submission_end(it, false); }
 };

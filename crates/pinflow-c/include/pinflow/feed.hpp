@@ -40,6 +40,8 @@ struct FeedOptions {
     size_t prefetch = 0;
     /// In bytes.
     size_t cache = 0;
+    size_t rank = 0;
+    size_t world_size = 0;
 };
 
 /// Some records on the device. It is yours to keep, change, or destroy right after a launch.
@@ -83,6 +85,8 @@ public:
         raw.drop_last = options.drop_last;
         raw.prefetch = options.prefetch;
         raw.cache = options.cache;
+        raw.rank = options.rank;
+        raw.world_size = options.world_size;
         handle_ = detail::make<pinflow_feed>(pinflow_feed_start, device.handle(), &raw);
     }
 

@@ -17,10 +17,12 @@ from pinflow._native import (
     last_report,
     load,
     pinned_empty,
+    set_pinned_budget,
     trim,
     upload,
 )
 from pinflow._prefetch import prefetch
+from pinflow._trace import trace
 
 __version__: str = _native.VERSION
 
@@ -36,6 +38,8 @@ __all__ = [
     "map",
     "pinned_empty",
     "prefetch",
+    "set_pinned_budget",
+    "trace",
     "trim",
     "upload",
 ]

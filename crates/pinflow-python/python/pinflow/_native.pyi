@@ -8,6 +8,7 @@ from pinflow._types import Device, DType, Framework, Path, Stream
 __all__ = [
     "VERSION",
     "Array",
+    "Recording",
     "Report",
     "Runner",
     "device_name",
@@ -17,6 +18,7 @@ __all__ = [
     "load",
     "pinned_empty",
     "run_map",
+    "set_pinned_budget",
     "shut_down",
     "trim",
     "upload",
@@ -85,6 +87,8 @@ class Report:
     def reason(self) -> str: ...
     @property
     def bottleneck(self) -> str: ...
+    @property
+    def advice(self) -> str: ...
 
 @overload
 def upload(
@@ -120,12 +124,18 @@ def load(
 def pinned_empty(
     shape: int | Sequence[int], dtype: DType = None, device: Device = None
 ) -> NDArray[Any]: ...
+def set_pinned_budget(size: int | float | str) -> None: ...
 def last_report() -> Report | None: ...
 def device_name(device: Device = None) -> str: ...
 def devices() -> dict[str, str]: ...
 def trim() -> None: ...
 
 # The rest serves the package itself.
+
+@final
+class Recording:
+    def __new__(cls, device: Device) -> Recording: ...
+    def finish(self) -> bytes: ...
 
 @final
 class Runner:

@@ -96,8 +96,8 @@ impl Order {
 
     /// Takes the share of `rank` among `world_size` processes that use the same order.
     ///
-    /// The shares are disjoint and equally long, so up to `world_size - 1` visits of each epoch are left
-    /// out. Visits are dealt out in turn; a block shuffle is cut into parts, to keep its blocks.
+    /// The shares are disjoint and equally long, so up to `world_size - 1` visits of each epoch are
+    /// left out. Visits are dealt out in turn; a block shuffle is cut into parts, to keep its blocks.
     pub fn shard(mut self, rank: usize, world_size: usize) -> Self {
         (self.rank, self.world_size) = (rank, world_size);
         self

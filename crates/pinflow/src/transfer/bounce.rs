@@ -30,13 +30,14 @@ impl Engine {
         request: &Request<'_>,
         span: &Span,
     ) -> Option<&'static str> {
+        let bytes = span.bytes(&span.range);
         let small = match span.end.direction() {
-            Direction::Down if span.as_is().is_some() => SMALL_DOWNLOAD,
+            Direction::Down if bytes > SMALL && span.as_is().is_some() => SMALL_DOWNLOAD,
             _ => SMALL,
         };
         if request.block.is_mappable() {
             None
-        } else if request.bytes() <= small.min(self.options().staging / 64) {
+        } else if bytes <= small.min(self.options().staging / 64) {
             Some("a copy this small is quickest through the driver")
         } else {
             in_callback()

@@ -120,18 +120,17 @@ impl Engine {
 
     fn run_blocking(&self, request: Request<'_>, job: &Arc<Job>, back_to_back: bool) -> Result<()> {
         self.driver().check()?;
-        request.validate()?;
-        if request.range.is_empty() {
+        let span = request.span()?;
+        if span.range.is_empty() {
             return Ok(());
         }
-        let span = request.span();
         if let Some(reason) = self.reason_to_bounce(&request, &span) {
             return self.bounce(&request, &span, reason, job);
         }
         let mut port = Port::new(job.clone(), Pace::Blocking, &request.end);
         port.back_to_back = back_to_back;
         let port = Arc::new(port);
-        let transfer = self.start(request, &port)?;
+        let transfer = self.start_span(request, span, &port)?;
         self.wait_for_copies(port.owner(), None, || transfer.is_released());
         transfer.result()
     }
@@ -139,11 +138,19 @@ impl Engine {
     /// Starts a transfer. After an error nothing has started.
     pub(crate) fn start(&self, request: Request<'_>, port: &Arc<Port>) -> Result<Arc<Transfer>> {
         self.driver().check()?;
-        request.validate()?;
-        let (block, mode, span) = (request.block, request.mode(), request.span());
-        let direction = span.end.direction();
+        let span = request.span()?;
+        self.start_span(request, span, port)
+    }
+
+    fn start_span(
+        &self,
+        request: Request<'_>,
+        span: Span,
+        port: &Arc<Port>,
+    ) -> Result<Arc<Transfer>> {
+        let (block, mode, direction) = (request.block, request.mode(), span.end.direction());
         if span.range.is_empty() {
-            let transfer = Transfer::new(request, port, Vec::new());
+            let transfer = Transfer::new(request, span, port, Vec::new());
             transfer.fence.settle(None, None);
             transfer.release();
             return Ok(transfer);
@@ -169,7 +176,7 @@ impl Engine {
             let choice = choice(segment.way, &span, port, ring.as_deref());
             self.count(&port.job, &span, &segment.range, choice);
         }
-        let transfer = Transfer::new(request, port, leases);
+        let transfer = Transfer::new(request, span, port, leases);
         block.record(mode, transfer.fence.clone());
         let entry = Entry::new(&transfer, dependencies, segments, ring, workload);
         self.update(|schedule| schedule.add(entry));

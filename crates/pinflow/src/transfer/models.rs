@@ -45,7 +45,7 @@ impl Ring {
 
     /// Takes a slot if there is one, writes it and gives it back.
     fn use_slot(&self, wanted: usize, claim: Claim) -> u32 {
-        self.units.take(wanted, claim).map_or(0, |units| {
+        self.units.take(0, wanted, claim).map_or(0, |units| {
             let written = self.write(units);
             self.units.give_back(units);
             written
@@ -64,7 +64,7 @@ fn a_slot_has_one_owner_who_sees_all_that_the_last_one_did() {
         let own = ring.use_slot(2, Claim::FirstBlocking);
         let written = own + others.into_iter().map(|other| other.join().unwrap()).sum::<u32>();
         assert_eq!(ring.total(), written);
-        assert_eq!(ring.units.take(2, Claim::More), Some(0b11));
+        assert_eq!(ring.units.take(0, 2, Claim::More), Some(0b11));
     });
 }
 
@@ -72,7 +72,7 @@ fn a_slot_has_one_owner_who_sees_all_that_the_last_one_did() {
 fn the_last_piece_alone_hands_the_slot_on_with_every_piece_in_it() {
     loom::model(|| {
         let ring = Ring::new();
-        let slot = ring.units.take(2, Claim::More).unwrap();
+        let slot = ring.units.take(0, 2, Claim::More).unwrap();
         let pieces = Arc::new(Countdown::new(2));
         let workers = [0b01, 0b10].map(|piece| {
             let (ring, pieces) = (ring.clone(), pieces.clone());

@@ -37,14 +37,8 @@ impl Units {
         Self(AtomicU64::new(u64::MAX))
     }
 
-    /// The lowest free run.
-    #[cfg(test)]
-    pub(super) fn take(&self, wanted: usize, claim: Claim) -> Option<u64> {
-        self.take_from(0, wanted, claim)
-    }
-
     /// The first free run from unit `from` on, going round to the start if there is none.
-    fn take_from(&self, from: u32, wanted: usize, claim: Claim) -> Option<u64> {
+    pub(super) fn take(&self, from: u32, wanted: usize, claim: Claim) -> Option<u64> {
         let (allowed, least) = match claim {
             Claim::More => (u64::MAX >> 2, wanted),
             Claim::First => (u64::MAX >> 1, 1),
@@ -99,8 +93,7 @@ impl Ring {
     /// A slot for up to `bytes`. It may be smaller, and is never over a quarter of the ring.
     pub(super) fn take(self: &Arc<Self>, bytes: usize, claim: Claim) -> Option<Slot> {
         let from = self.next.as_ref().map_or(0, |next| next.load(Relaxed));
-        let units =
-            self.units.take_from(from, bytes.div_ceil(self.unit).clamp(1, UNITS / 4), claim)?;
+        let units = self.units.take(from, bytes.div_ceil(self.unit).clamp(1, UNITS / 4), claim)?;
         self.next.iter().for_each(|next| next.store(units.ilog2() + 1, Relaxed));
         Some(Slot { ring: self.clone(), units })
     }
@@ -143,19 +136,19 @@ mod tests {
     #[test]
     fn runs_never_overlap_and_come_back() {
         let units = Units::new();
-        let runs: Vec<u64> = std::iter::from_fn(|| units.take(8, Claim::More)).collect();
+        let runs: Vec<u64> = std::iter::from_fn(|| units.take(0, 8, Claim::More)).collect();
         assert_eq!(runs, (0..7).map(|run| 0xff << (8 * run)).collect::<Vec<u64>>());
         units.give_back(runs[3]);
-        assert_eq!(units.take(9, Claim::More), None);
-        assert_eq!(units.take(8, Claim::More), Some(runs[3]));
+        assert_eq!(units.take(0, 9, Claim::More), None);
+        assert_eq!(units.take(0, 8, Claim::More), Some(runs[3]));
     }
 
     #[test]
     fn a_job_that_takes_all_it_can_leaves_a_unit_for_another_and_one_for_a_blocking_call() {
         let units = Units::new();
-        while units.take(1, Claim::More).is_some() {}
-        assert_eq!(units.take(8, Claim::First), Some(1 << 62));
-        assert_eq!(units.take(8, Claim::First), None);
-        assert_eq!(units.take(8, Claim::FirstBlocking), Some(1 << 63));
+        while units.take(0, 1, Claim::More).is_some() {}
+        assert_eq!(units.take(0, 8, Claim::First), Some(1 << 62));
+        assert_eq!(units.take(0, 8, Claim::First), None);
+        assert_eq!(units.take(0, 8, Claim::FirstBlocking), Some(1 << 63));
     }
 }

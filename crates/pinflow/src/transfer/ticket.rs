@@ -33,7 +33,8 @@ pub(crate) struct Request<'a> {
 }
 
 impl Request<'_> {
-    pub(super) fn validate(&self) -> Result<()> {
+    /// Checks the types and the range.
+    pub(super) fn span(&self) -> Result<Span> {
         debug_assert!(self.range.end <= self.end.len);
         let (host, device) = (self.end.dtype, self.layout.dtype());
         match self.end.direction() {
@@ -48,11 +49,8 @@ impl Request<'_> {
             );
             return Err(Error::new(ErrorKind::OutOfRange, message));
         }
-        Ok(())
-    }
-
-    pub(super) fn bytes(&self) -> usize {
-        self.range.len() * self.layout.dtype().size()
+        let place = Place { memory: self.block.memory(), offset: first * device.size() };
+        Ok(Span { end: self.end, range: self.range.clone(), place, dtype: device })
     }
 
     pub(super) fn mode(&self) -> Mode {
@@ -61,12 +59,6 @@ impl Request<'_> {
             Direction::Up if self.range.len() == self.layout.len() => Mode::Overwrite,
             Direction::Up => Mode::Write,
         }
-    }
-
-    pub(super) fn span(&self) -> Span {
-        let dtype = self.layout.dtype();
-        let place = Place { memory: self.block.memory(), offset: self.first * dtype.size() };
-        Span { end: self.end, range: self.range.clone(), place, dtype }
     }
 }
 
@@ -128,9 +120,14 @@ struct Attached {
 }
 
 impl Transfer {
-    pub(super) fn new(request: Request<'_>, port: &Arc<Port>, leases: Vec<Lease>) -> Arc<Self> {
+    pub(super) fn new(
+        request: Request<'_>,
+        span: Span,
+        port: &Arc<Port>,
+        leases: Vec<Lease>,
+    ) -> Arc<Self> {
         Arc::new(Self {
-            span: request.span(),
+            span,
             port: port.clone(),
             fence: Fence::unsubmitted(port.job.id()),
             error: OnceLock::new(),

@@ -1,0 +1,24 @@
+"""``trace``: a timeline of a block's transfers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pinflow import _native
+from pinflow._types import Device, Path
+
+
+@contextmanager
+def trace(path: Path, device: Device = None) -> Iterator[None]:
+    """Record what a ``with`` block moves, from any thread, as JSON that ui.perfetto.dev opens.
+
+    The file is written even if the block raises. A device has one trace at a time.
+    """
+    recording = _native.Recording(device)
+    try:
+        with open(path, "wb") as file:
+            try:
+                yield
+            finally:
+                file.write(recording.finish())
+    finally:
+        recording.finish()
