@@ -13,6 +13,7 @@ use std::time::SystemTime;
 
 use pinflow::{Error, ErrorKind, Layout, Result};
 
+use crate::platform::read_exact_at;
 use crate::pool::Pool;
 
 #[derive(Clone)]
@@ -188,40 +189,4 @@ pub(crate) fn excerpt(text: &str) -> String {
         Some((end, _)) => format!("{:?}...", &text[..end]),
         None => format!("{text:?}"),
     }
-}
-
-#[cfg(unix)]
-pub(crate) fn read_exact_at(file: &File, offset: usize, buffer: &mut [u8]) -> io::Result<()> {
-    std::os::unix::fs::FileExt::read_exact_at(file, buffer, offset as u64)
-}
-
-#[cfg(unix)]
-pub(crate) fn write_all_at(file: &File, offset: usize, bytes: &[u8]) -> io::Result<()> {
-    std::os::unix::fs::FileExt::write_all_at(file, bytes, offset as u64)
-}
-
-#[cfg(windows)]
-pub(crate) fn read_exact_at(file: &File, offset: usize, buffer: &mut [u8]) -> io::Result<()> {
-    use std::os::windows::fs::FileExt;
-    let mut done = 0;
-    while done < buffer.len() {
-        match file.seek_read(&mut buffer[done..], (offset + done) as u64)? {
-            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-            count => done += count,
-        }
-    }
-    Ok(())
-}
-
-#[cfg(windows)]
-pub(crate) fn write_all_at(file: &File, offset: usize, bytes: &[u8]) -> io::Result<()> {
-    use std::os::windows::fs::FileExt;
-    let mut done = 0;
-    while done < bytes.len() {
-        match file.seek_write(&bytes[done..], (offset + done) as u64)? {
-            0 => return Err(io::ErrorKind::WriteZero.into()),
-            count => done += count,
-        }
-    }
-    Ok(())
 }

@@ -23,6 +23,7 @@
 mod cache;
 mod file;
 mod payload;
+mod platform;
 mod pool;
 mod text;
 

@@ -11,6 +11,7 @@ use super::data::value;
 use super::timing::repeat_then;
 use super::{Bench, Link, Reference};
 use crate::common::Result;
+use crate::common::platform::evict;
 
 /// The edge of the images in a stack.
 const EDGE: usize = 1024;
@@ -119,20 +120,4 @@ fn cold(bench: &mut Bench, path: &Path) -> Result<()> {
         repeat_then(1, bytes, || buffer.upload(&source).and_then(|_| buffer.wait()), evicted)?;
     bench.check("the cold read", &mut buffer, value)?;
     bench.rows.add("Cold .npy file", timing, disk)
-}
-
-/// Drops a file from the page cache, and tells whether the system has a way to.
-#[allow(unsafe_code)]
-fn evict(file: &File) -> bool {
-    #[cfg(target_os = "linux")]
-    {
-        use std::os::fd::AsRawFd;
-        // SAFETY: the descriptor is open, and the advice changes no contents.
-        unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) == 0 }
-    }
-    #[cfg(not(target_os = "linux"))]
-    {
-        let _ = file;
-        false
-    }
 }

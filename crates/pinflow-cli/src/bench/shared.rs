@@ -26,10 +26,10 @@ pub fn run(bench: &mut Bench, link: Link) -> Result<()> {
     console::say(format!("  {} in {placement}: {}", Bytes(bytes), b.borrow().reason()));
 
     // Both copies follow a download, in which the GPU's cores have gone idle.
-    let own = || queue.copy(&x, &mut plain).and_then(|()| queue.wait());
+    let own = || queue.copy(&x, &mut plain).and_then(|()| poll(&queue));
     let own = repeat_then(runs, bytes, own, |()| x.download(&mut bench.pinned[1]).map(drop))?;
     let own = bench.rows.reference("copy", "Copy between two device arrays", own)?;
-    let copy = || b.borrow_mut().copy_from(&queue, &x).and_then(|()| queue.wait());
+    let copy = || b.borrow_mut().copy_from(&queue, &x).and_then(|()| poll(&queue));
     let read = || b.borrow_mut().host().map(drop);
     let into = repeat_then(runs, bytes, copy, |()| read())?;
     bench.rows.add("Copy into a shared array that the CPU has read", into, own.at_least(0.95))?;
@@ -85,6 +85,15 @@ pub fn run(bench: &mut Bench, link: Link) -> Result<()> {
     let result = b.host()?;
     bench.check("the loop", &mut a, |at| result[at])?;
     bench.rows.add(&format!("Loop, shared: {up} up, {down} down"), shared, alone.at_least(0.97))
+}
+
+/// Waits without sleeping, since a nap is a tenth of a copy on the device.
+fn poll(queue: &Queue) -> pinflow::Result<()> {
+    let end = queue.record()?;
+    while !end.is_done()? {
+        std::thread::yield_now();
+    }
+    Ok(())
 }
 
 struct Compute<'a> {

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use pinflow::Result;
 
-use crate::common::interrupt;
+use crate::common::{interrupt, platform};
 
 /// Untimed runs after the first, in which the tuner and the CPU's clock settle.
 const WARM_UP: usize = 2;
@@ -42,7 +42,7 @@ pub fn repeat_then<T>(
     let mut once = || {
         interrupt::check()?;
         // Reading the CPU clock visits every thread, which would disturb a short job.
-        let cpu_time = || (bytes >= 1 << 20).then(cpu_time).flatten();
+        let cpu_time = || (bytes >= 1 << 20).then(platform::cpu_time).flatten();
         let (cpu, start) = (cpu_time(), Instant::now());
         let result = job()?;
         let seconds = start.elapsed().as_secs_f64();
@@ -57,36 +57,15 @@ pub fn repeat_then<T>(
     Ok(Timing { bytes, seconds: times[runs / 2].0, first_seconds, cpu_seconds, extra_memory: None })
 }
 
-#[cfg(unix)]
-#[allow(unsafe_code)]
-fn cpu_time() -> Option<f64> {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the call only writes `time`.
-    let known = unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) } == 0;
-    known.then_some(time.tv_sec as f64 + time.tv_nsec as f64 / 1e9)
-}
-
-#[cfg(not(unix))]
-fn cpu_time() -> Option<f64> {
-    None
-}
-
 /// Watches the peak of resident memory from now on, on Linux.
 pub struct MemoryWatch(Option<usize>);
 
 impl MemoryWatch {
     pub fn start() -> Self {
-        let reset = std::fs::write("/proc/self/clear_refs", "5");
-        Self(reset.ok().and_then(|()| peak_resident()))
+        Self(platform::restart_peak_resident())
     }
 
     pub fn growth(&self) -> Option<usize> {
-        Some(peak_resident()?.saturating_sub(self.0?))
+        Some(platform::peak_resident()?.saturating_sub(self.0?))
     }
-}
-
-fn peak_resident() -> Option<usize> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-    Some(kibibytes.trim().trim_end_matches(" kB").parse::<usize>().ok()? << 10)
 }

@@ -10,7 +10,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 use pinflow::{Error, ErrorKind};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use super::Result;
+use super::{Result, platform};
 
 /// The signal that arrived, or zero.
 static SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
@@ -23,28 +23,20 @@ pub fn watch() -> Result<()> {
         for signal in [SIGINT, SIGTERM] {
             signal_hook::flag::register_usize(signal, SIGNAL.clone(), signal as usize)?;
         }
-        #[cfg(unix)]
-        start_watchdog()?;
-        Ok(())
+        platform::after_signal([SIGINT, SIGTERM], end_regardless)
     };
     catch()
         .map_err(|error: std::io::Error| Error::from(error).context("cannot catch Ctrl-C").into())
 }
 
-#[cfg(unix)]
-fn start_watchdog() -> std::io::Result<()> {
+fn end_regardless(signal: i32) {
     const GRACE: std::time::Duration = std::time::Duration::from_secs(2);
-    let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM])?;
-    let watchdog = move || {
-        let Some(signal) = signals.forever().next() else { return };
-        SIGNAL.store(signal as usize, SeqCst);
-        if HAS_OUTPUT.load(SeqCst) {
-            std::thread::sleep(GRACE);
-        }
-        let _whole_or_absent = PUBLISHING.lock();
-        super::console::exit(Err(interrupted().into()))
-    };
-    std::thread::Builder::new().name("signals".into()).spawn(watchdog).map(drop)
+    SIGNAL.store(signal as usize, SeqCst);
+    if HAS_OUTPUT.load(SeqCst) {
+        std::thread::sleep(GRACE);
+    }
+    let _whole_or_absent = PUBLISHING.lock();
+    super::console::exit(Err(interrupted().into()))
 }
 
 /// Fails if a signal has arrived. Long jobs call it once a chunk.

@@ -2,6 +2,7 @@
 
 pub mod console;
 pub mod interrupt;
+pub mod platform;
 
 mod device;
 mod failure;

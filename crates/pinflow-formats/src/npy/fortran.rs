@@ -9,8 +9,9 @@ use std::path::PathBuf;
 
 use pinflow::{Layout, Result};
 
-use crate::file::{Input, io_error, read_exact_at, write_all_at};
+use crate::file::{Input, io_error};
 use crate::payload::Payload;
+use crate::platform::{read_exact_at, write_all_at};
 
 const IN_MEMORY_BYTES: usize = 32 << 20;
 const TILE_BYTES: usize = 8 << 20;

@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use pinflow::{Bytes, Error, ErrorKind, Result};
 use tempfile::TempPath;
 
-use crate::file::{io_error, write_all_at};
+use crate::file::io_error;
+use crate::platform;
 
 pub(super) struct Staged {
     file: File,
@@ -43,7 +44,7 @@ impl Staged {
         if earlier.as_ref().is_some_and(fs::Metadata::is_dir) || names_a_folder(path) {
             return refuse("it is a folder; name a file inside it");
         }
-        if earlier.as_ref().is_some_and(is_stream) {
+        if earlier.as_ref().is_some_and(platform::is_stream) {
             return refuse("it is a pipe or a socket, and the output is not written in order");
         }
         if let Some(earlier) = &earlier {
@@ -59,7 +60,7 @@ impl Staged {
         if !folder.is_dir() {
             return refuse(&format!("the folder {} does not exist", folder.display()));
         }
-        let (file, place) = match system::create_nameless(folder) {
+        let (file, place) = match platform::create_nameless(folder) {
             Some(file) => (file, Place::Nameless),
             None => {
                 let (file, name) = hidden(folder, |name| File::create_new(name)).map_err(failed)?;
@@ -71,7 +72,7 @@ impl Staged {
             let _ = file.set_permissions(earlier.permissions());
         }
         let staged = Self { file, len, path: path.to_owned(), target, place };
-        system::reserve(&staged.file, len).map_err(|error| staged.failed(error))?;
+        platform::reserve(&staged.file, len).map_err(|error| staged.failed(error))?;
         Ok(staged)
     }
 
@@ -80,7 +81,7 @@ impl Staged {
     }
 
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
-        write_all_at(&self.file, offset, bytes).map_err(|error| self.failed(error))
+        platform::write_all_at(&self.file, offset, bytes).map_err(|error| self.failed(error))
     }
 
     /// Does all that can fail for lack of room. What is left is one rename.
@@ -88,7 +89,7 @@ impl Staged {
         let failed = |error| self.failed(error);
         match self.place {
             Place::Nameless => {
-                let link = |name: &Path| system::link(&self.file, name);
+                let link = |name: &Path| platform::link(&self.file, name);
                 let ((), name) = hidden(folder_of(&self.target), link).map_err(failed)?;
                 Ok(Finished { name: Some(name), target: self.target })
             }
@@ -151,76 +152,4 @@ fn follow_links(path: &Path) -> io::Result<PathBuf> {
         path = folder_of(&path).join(link);
     }
     Err(io::Error::other("too many levels of symbolic links"))
-}
-
-#[cfg(unix)]
-fn is_stream(metadata: &fs::Metadata) -> bool {
-    use std::os::unix::fs::FileTypeExt;
-    metadata.file_type().is_fifo() || metadata.file_type().is_socket()
-}
-
-#[cfg(not(unix))]
-fn is_stream(_: &fs::Metadata) -> bool {
-    false
-}
-
-#[cfg(target_os = "linux")]
-mod system {
-    use std::os::fd::AsRawFd;
-
-    use rustix::fs::{AtFlags, CWD, FallocateFlags, Mode, OFlags};
-    use rustix::io::Errno;
-    use rustix::process::{Resource, getrlimit};
-
-    use super::{File, Path, PathBuf, io};
-
-    pub fn create_nameless(folder: &Path) -> Option<File> {
-        let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
-        let file = File::from(rustix::fs::open(folder, flags, Mode::from(0o666)).ok()?);
-        // Without /proc the file could never be given a name.
-        alias(&file).exists().then_some(file)
-    }
-
-    pub fn link(file: &File, name: &Path) -> io::Result<()> {
-        Ok(rustix::fs::linkat(CWD, alias(file), CWD, name, AtFlags::SYMLINK_FOLLOW)?)
-    }
-
-    pub fn reserve(file: &File, len: usize) -> io::Result<()> {
-        let len = len as u64;
-        // Passing this limit raises a signal instead of an error.
-        if getrlimit(Resource::Fsize).current.is_some_and(|limit| len > limit) {
-            return Err(Errno::FBIG.into());
-        }
-        // Asking first spares other programs a disk that is full for a moment. Some network and
-        // user-space file systems report no size at all.
-        let disk = rustix::fs::fstatvfs(file).ok().filter(|disk| disk.f_blocks > 0);
-        if disk.is_some_and(|disk| len > disk.f_bfree.saturating_mul(disk.f_frsize)) {
-            return Err(Errno::NOSPC.into());
-        }
-        match rustix::fs::fallocate(file, FallocateFlags::empty(), 0, len) {
-            Err(error @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => Err(error.into()),
-            _ => file.set_len(len),
-        }
-    }
-
-    fn alias(file: &File) -> PathBuf {
-        format!("/proc/self/fd/{}", file.as_raw_fd()).into()
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-mod system {
-    use super::{File, Path, io};
-
-    pub fn create_nameless(_: &Path) -> Option<File> {
-        None
-    }
-
-    pub fn link(_: &File, _: &Path) -> io::Result<()> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-
-    pub fn reserve(file: &File, len: usize) -> io::Result<()> {
-        file.set_len(len as u64)
-    }
 }

@@ -162,7 +162,7 @@ impl Frame {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::file::write_all_at;
+    use crate::platform::write_all_at;
 
     #[test]
     fn a_stack_becomes_bigtiff_once_its_last_directory_passes_4_gib() {
@@ -175,7 +175,7 @@ mod tests {
             put(frame.offset + layout.bytes() - 1, &[7]).unwrap();
 
             let (mut start, mut last) = ([0; 3], [0u8]);
-            crate::file::read_exact_at(sparse.as_file(), 0, &mut start).unwrap();
+            crate::platform::read_exact_at(sparse.as_file(), 0, &mut start).unwrap();
             let stack = crate::open(sparse.path()).unwrap();
             pinflow::read_into(&stack, layout.len() - 1, &mut last).unwrap();
             assert_eq!((start[2], last, stack.stored_bytes()), (version, [7], frame.len()));

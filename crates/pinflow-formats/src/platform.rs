@@ -1,0 +1,117 @@
+//! Everything that depends on the operating system, each with a portable fallback.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+
+pub(crate) use system::{create_nameless, link, reserve};
+
+#[cfg(unix)]
+pub(crate) fn read_exact_at(file: &File, offset: usize, buffer: &mut [u8]) -> io::Result<()> {
+    std::os::unix::fs::FileExt::read_exact_at(file, buffer, offset as u64)
+}
+
+#[cfg(unix)]
+pub(crate) fn write_all_at(file: &File, offset: usize, bytes: &[u8]) -> io::Result<()> {
+    std::os::unix::fs::FileExt::write_all_at(file, bytes, offset as u64)
+}
+
+#[cfg(windows)]
+pub(crate) fn read_exact_at(file: &File, offset: usize, buffer: &mut [u8]) -> io::Result<()> {
+    use std::os::windows::fs::FileExt;
+    let mut done = 0;
+    while done < buffer.len() {
+        match file.seek_read(&mut buffer[done..], (offset + done) as u64)? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            count => done += count,
+        }
+    }
+    Ok(())
+}
+
+#[cfg(windows)]
+pub(crate) fn write_all_at(file: &File, offset: usize, bytes: &[u8]) -> io::Result<()> {
+    use std::os::windows::fs::FileExt;
+    let mut done = 0;
+    while done < bytes.len() {
+        match file.seek_write(&bytes[done..], (offset + done) as u64)? {
+            0 => return Err(io::ErrorKind::WriteZero.into()),
+            count => done += count,
+        }
+    }
+    Ok(())
+}
+
+/// Whether it is a pipe or a socket.
+#[cfg(unix)]
+pub(crate) fn is_stream(metadata: &fs::Metadata) -> bool {
+    use std::os::unix::fs::FileTypeExt;
+    metadata.file_type().is_fifo() || metadata.file_type().is_socket()
+}
+
+#[cfg(not(unix))]
+pub(crate) fn is_stream(_: &fs::Metadata) -> bool {
+    false
+}
+
+#[cfg(target_os = "linux")]
+mod system {
+    use std::os::fd::AsRawFd;
+    use std::path::PathBuf;
+
+    use rustix::fs::{AtFlags, CWD, FallocateFlags, Mode, OFlags};
+    use rustix::io::Errno;
+    use rustix::process::{Resource, getrlimit};
+
+    use super::{File, Path, io};
+
+    pub fn create_nameless(folder: &Path) -> Option<File> {
+        let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+        let file = File::from(rustix::fs::open(folder, flags, Mode::from(0o666)).ok()?);
+        // Without /proc the file could never be given a name.
+        alias(&file).exists().then_some(file)
+    }
+
+    pub fn link(file: &File, name: &Path) -> io::Result<()> {
+        Ok(rustix::fs::linkat(CWD, alias(file), CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+    }
+
+    pub fn reserve(file: &File, len: usize) -> io::Result<()> {
+        let len = len as u64;
+        // Passing this limit raises a signal instead of an error.
+        if getrlimit(Resource::Fsize).current.is_some_and(|limit| len > limit) {
+            return Err(Errno::FBIG.into());
+        }
+        // Asking first spares other programs a disk that is full for a moment. Some network and
+        // user-space file systems report no size at all.
+        let disk = rustix::fs::fstatvfs(file).ok().filter(|disk| disk.f_blocks > 0);
+        if disk.is_some_and(|disk| len > disk.f_bfree.saturating_mul(disk.f_frsize)) {
+            return Err(Errno::NOSPC.into());
+        }
+        match rustix::fs::fallocate(file, FallocateFlags::empty(), 0, len) {
+            Err(error @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => Err(error.into()),
+            _ => file.set_len(len),
+        }
+    }
+
+    fn alias(file: &File) -> PathBuf {
+        format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod system {
+    use super::{File, Path, io};
+
+    pub fn create_nameless(_: &Path) -> Option<File> {
+        None
+    }
+
+    pub fn link(_: &File, _: &Path) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn reserve(file: &File, len: usize) -> io::Result<()> {
+        file.set_len(len as u64)
+    }
+}
