@@ -91,6 +91,9 @@ struct Callback {
     user: *mut c_void,
 }
 
+// SAFETY: the header says that a step runs on whichever thread calls pinflow.
+unsafe impl Send for Callback {}
+
 impl Callback {
     fn run(&self, step: Step<'_>) -> Result<(), Error> {
         let Step { queue, inputs, outputs, index, records, .. } = step;

@@ -25,7 +25,13 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     let parts = args.inputs.iter().map(|path| one(path, &args.input));
     let parts = parts.collect::<Result<Vec<_>>>()?;
     let mut whole = match args.input.open(&args.inputs) {
-        Ok(dataset) => describe("together", &dataset),
+        Ok(dataset) => {
+            let said = parts.iter().filter_map(|part| part.json["notices"].as_array()).flatten();
+            let said: Vec<_> = said.collect();
+            let new = dataset.notices().iter().filter(|note| said.iter().all(|said| said != note));
+            new.for_each(|note| console::say(format_args!("note: {note}")));
+            describe("together", &dataset)
+        }
         Err(why) => Outcome {
             json: json!({ "not_joinable": why.to_string() }),
             text: format!("These do not form one data set: {why}\n"),

@@ -163,19 +163,21 @@ impl Backprojector {
         mut again: impl FnMut(&mut Pass) -> Result<Report>,
     ) -> Result<Report> {
         let (records, depth) = (self.records_in_slice(&out)?, self.volume.size()[2]);
-        let (mut uploads, mut upload_time) = (vec![first], Duration::ZERO);
+        let (views, before) = (first.records, first.elapsed);
+        let mut uploads = first;
         let pipeline = self.device.pipeline().queue(&pass.queue).chunk(pass.plan.piece * records);
         let mut download = pipeline.output_as(out, DType::F32).run(|step| {
             let slices = step.records.start / records..step.records.end / records;
             if slices.start == pass.slices.end {
                 pass.restart(slices.start..depth.min(slices.start + pass.plan.slab));
-                uploads.push(again(&mut pass)?);
-                upload_time += uploads[uploads.len() - 1].elapsed;
+                uploads = uploads.clone() + again(&mut pass)?;
             }
             pass.finish(slices, &mut step.outputs[0])
         })?;
-        download.elapsed = download.elapsed.saturating_sub(upload_time);
-        Ok(merge(&uploads, &download, started.elapsed()))
+        download.elapsed = download.elapsed.saturating_sub(uploads.elapsed - before);
+        let mut report = uploads + download;
+        (report.records, report.elapsed) = (views, started.elapsed());
+        Ok(report)
     }
 
     /// A pipeline cuts `out` along its first axis, so that axis must divide into slices.
@@ -197,19 +199,4 @@ pub struct Outline {
     pub textures: bool,
     /// How often it reads the views: once, unless neither they nor the volume fit the device.
     pub passes: usize,
-}
-
-/// One report of all pipelines. The route and the bottleneck are those of the longer direction.
-fn merge(uploads: &[Report], download: &Report, elapsed: Duration) -> Report {
-    let upload_time: Duration = uploads.iter().map(|report| report.elapsed).sum();
-    let mut all = if upload_time >= download.elapsed { &uploads[0] } else { download }.clone();
-    let sum = |bytes: fn(&Report) -> usize| uploads.iter().chain([download]).map(bytes).sum();
-    (all.records, all.elapsed) = (uploads[0].records, elapsed);
-    all.bytes_read = sum(|report| report.bytes_read);
-    all.bytes_uploaded = sum(|report| report.bytes_uploaded);
-    all.bytes_downloaded = sum(|report| report.bytes_downloaded);
-    all.bytes_staged = sum(|report| report.bytes_staged);
-    all.peak_pinned_bytes = download.peak_pinned_bytes;
-    all.peak_device_bytes = download.peak_device_bytes;
-    all
 }

@@ -87,7 +87,7 @@ impl Volume {
     }
 
     /// The edge of a voxel.
-    pub fn voxel(&self) -> f64 {
+    pub fn voxel_size(&self) -> f64 {
         self.voxel
     }
 

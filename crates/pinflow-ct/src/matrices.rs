@@ -46,20 +46,16 @@ fn from_array(array: &pinflow_formats::Dataset) -> Result<Vec<f64>> {
 }
 
 fn read_text(path: &Path) -> Result<String> {
+    let foreign = || Error::invalid("it is neither a text file of matrices nor a .npy file");
+    let text = pinflow_formats::open_text(path).map_err(|error| match error.kind() {
+        std::io::ErrorKind::InvalidData => foreign(),
+        _ => error.into(),
+    })?;
     let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match &*bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        all => String::from_utf8_lossy(all).into_owned(),
-    };
-    if bytes.len() > MAX_BYTES || text.contains('\0') {
-        return Err(Error::invalid("it is neither a text file of matrices nor a .npy file"));
+    if text.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_BYTES || bytes.contains(&0) {
+        return Err(foreign());
     }
-    Ok(text)
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 fn from_text(text: &str) -> Result<Vec<f64>> {

@@ -2,9 +2,8 @@
 //!
 //! There is one matrix for each view that was taken, whichever pushes were refused.
 
-use std::cell::RefCell;
 use std::fmt;
-use std::rc::Rc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use pinflow::{DType, Destination, Error, ErrorKind, Frames, Layout, Report, Result, Source, View};
@@ -17,9 +16,14 @@ use crate::{Backprojector, Matrix};
 pub struct Session {
     backprojector: Backprojector,
     shape: [usize; 3],
+    /// Absent once it has been finished.
+    running: Option<Running>,
+}
+
+struct Running {
     frames: Frames<'static>,
     /// Shared with the pipeline's step.
-    state: Rc<RefCell<State>>,
+    state: Arc<Mutex<State>>,
     /// The views, if there will be further passes over them.
     kept: Option<Vec<f32>>,
     started: Instant,
@@ -39,14 +43,23 @@ impl Backprojector {
         let (started, pass) = (Instant::now(), self.begin(shape)?);
         let kept = (pass.slices.end < self.volume.size()[2]).then(|| reserve(shape)).transpose()?;
         let pipeline = self.device.pipeline().queue(&pass.queue).chunk(pass.plan.chunk);
-        let state = Rc::new(RefCell::new(State { pass, matrices: Vec::new() }));
+        let state = Arc::new(Mutex::new(State { pass, matrices: Vec::new() }));
         let shared = state.clone();
         let frames = pipeline.start(Layout::new(DType::F32, &shape[1..])?, move |step| {
-            let State { pass, matrices } = &mut *shared.borrow_mut();
+            let State { pass, matrices } = &mut *lock(&shared);
             pass.take(&step.inputs[0], &matrices[step.records])
         })?;
-        Ok(Session { backprojector: self.clone(), shape, frames, state, kept, started })
+        let running = Some(Running { frames, state, kept, started });
+        Ok(Session { backprojector: self.clone(), shape, running })
     }
+}
+
+fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
+    state.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn finished() -> Error {
+    Error::invalid("the backprojection has already been finished")
 }
 
 fn reserve(shape: [usize; 3]) -> Result<Vec<f32>> {
@@ -62,7 +75,8 @@ impl Session {
     /// The view is free to change as soon as this returns, and the device is not waited for unless
     /// it is many views behind. A view or matrix that is refused leaves the job as it was.
     pub fn push(&mut self, matrix: &Matrix, view: impl Source) -> Result<()> {
-        let ([views, height, width], index) = (self.shape, self.state.borrow().matrices.len());
+        let Running { frames, state, kept, .. } = self.running.as_mut().ok_or_else(finished)?;
+        let ([views, height, width], index) = (self.shape, lock(state).matrices.len());
         let given = view.layout();
         given.dtype().check_conversion(DType::F32)?;
         if given.shape() != [height, width] && given.shape() != [height * width] {
@@ -74,24 +88,30 @@ impl Session {
             return Err(Error::new(ErrorKind::OutOfRange, message));
         }
         let matrix = centre(matrix, index, &self.backprojector.volume, [height, width])?;
-        let Some(kept) = &mut self.kept else {
-            self.state.borrow_mut().matrices.push(matrix);
-            return self.frames.push(view);
+        let Some(kept) = kept else {
+            lock(state).matrices.push(matrix);
+            return frames.push(view);
         };
         kept.resize((index + 1) * given.len(), 0.0);
         let copy = &mut kept[index * given.len()..];
         pinflow::read_into(&view, 0, copy)?;
-        self.state.borrow_mut().matrices.push(matrix);
-        self.frames.push(&*copy)
+        lock(state).matrices.push(matrix);
+        frames.push(&*copy)
     }
 
     /// Finishes the volume into `out`, which is as for [`Backprojector::run`].
-    pub fn finish<'a>(self, out: impl Into<Destination<'a>>) -> Result<Report> {
-        let Self { backprojector, shape: [_, height, width], frames, state, kept, started } = self;
+    ///
+    /// An `out` of the wrong shape or type is refused, and leaves the job as it was.
+    pub fn finish<'a>(&mut self, out: impl Into<Destination<'a>>) -> Result<Report> {
+        let (backprojector, [_, height, width], out) =
+            (&self.backprojector, self.shape, out.into());
+        backprojector.records_in_slice(&out)?;
+        let Running { frames, state, kept, started } = self.running.take().ok_or_else(finished)?;
         let report = frames.finish()?;
-        let state = Rc::into_inner(state).expect("the step was dropped with its pipeline");
-        let (State { pass, matrices }, kept) = (state.into_inner(), kept.unwrap_or_default());
-        backprojector.deliver(pass, out.into(), (started, report), |pass| {
+        let state = Arc::into_inner(state).expect("the step was dropped with its pipeline");
+        let State { pass, matrices } = state.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let kept = kept.unwrap_or_default();
+        backprojector.deliver(pass, out, (started, report), |pass| {
             let shape = [matrices.len(), height, width];
             let views = View::new(&kept[..shape.iter().product()]).shaped(&shape)?;
             backprojector.pull(pass, &views, &matrices)

@@ -46,7 +46,7 @@ impl Kind {
 }
 
 /// How an image lies in space. Axes are listed from the fastest: x, y, z.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Geometry {
     pub spacing: Option<Vec<f64>>,
     pub origin: Option<Vec<f64>>,
@@ -91,6 +91,12 @@ impl Dataset {
     /// The shape and the element type.
     pub fn layout(&self) -> Layout {
         self.layout.clone()
+    }
+
+    /// Whether the format says that it is one 2-D image, grey or colour, whose first axis is not
+    /// that of a stack.
+    pub fn is_single_image(&self) -> bool {
+        self.kind == Kind::Image
     }
 
     /// Every file that is read: headers, indexes and the data files that they name.

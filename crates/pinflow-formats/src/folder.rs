@@ -1,9 +1,11 @@
 //! The data files of a folder, in the order that people count them.
 //!
 //! A file is passed over only when it is hidden or is no array at all. Files of two formats, or one
-//! that cannot be read, are an error: leaving one out could drop a plane.
+//! that cannot be read, are an error: leaving one out could drop a plane. A headerless file among
+//! others may well be no plane, and earns a notice.
 
 use std::cmp::Ordering;
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -52,6 +54,18 @@ pub(crate) fn list(folder: &Path, raw: bool, pool: &Arc<Pool>) -> Result<Vec<Pat
     Ok(paths)
 }
 
+/// Names the headerless files of `folder` that are not among those `read`: each could be a plane.
+pub(crate) fn passed_over(folder: &Path, read: &[PathBuf]) -> Result<Option<String>> {
+    let read: HashSet<_> = read.iter().collect();
+    let mut left = visible_files(folder)?;
+    left.retain(|path| Format::from_path(path) == Some(Format::Raw) && !read.contains(path));
+    let others =
+        if left.len() > 1 { format!(", nor are {} more", left.len() - 1) } else { "".into() };
+    Ok(left
+        .first()
+        .map(|path| format!("{} has no header, and is not read{others}", path.display())))
+}
+
 fn visible_files(folder: &Path) -> Result<Vec<PathBuf>> {
     let failed = |error| io_error(error, "cannot list", folder);
     let mut paths = Vec::new();
@@ -73,13 +87,13 @@ fn format_in_folder(path: &Path, raw: bool, pool: &Arc<Pool>) -> Result<Option<F
         // A packed copy counts, and is refused, only if its unpacked twin is missing.
         "gz" | "bz2" | "xz" | "zst" => {
             let twin = path.with_extension("");
-            Format::from_name(&twin).filter(|_| !raw && !twin.exists())
+            Format::from_path(&twin).filter(|_| !raw && !twin.exists())
         }
         "dat" if raw => Some(Format::Raw),
         number if !raw && number.bytes().all(|c| c.is_ascii_digit()) && path.is_file() => {
             Format::from_content(&Input::open(path, pool)?.head(HEAD_LEN)?)
         }
-        _ => Format::from_name(path),
+        _ => Format::from_path(path),
     })
 }
 

@@ -39,7 +39,8 @@ impl Format {
     }
 
     /// The format that `path`'s name promises.
-    pub fn from_name(path: &Path) -> Option<Self> {
+    pub fn from_path(path: impl AsRef<Path>) -> Option<Self> {
+        let path = path.as_ref();
         Some(match &*extension(path) {
             "raw" | "bin" => Self::Raw,
             "npy" => Self::Npy,
@@ -74,7 +75,7 @@ impl Format {
         if let Some(format) = Self::from_content(&head) {
             return Ok(format);
         }
-        let named = Self::from_name(input.path());
+        let named = Self::from_path(input.path());
         // An old MRC file has no signature, and its width may look like another's.
         let may_be_anything = named == Some(Self::Mrc) && head.get(2..4) == Some(&[0, 0]);
         if let Some(advice) = foreign(&head).filter(|_| !may_be_anything) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use pinflow::{Concat, Error, Result, Source};
 
 use crate::Dataset;
-use crate::dataset::Kind;
+use crate::dataset::{Geometry, Kind};
 
 /// Thousands of files with the same oddity need not say so thousands of times.
 const MAX_NOTICES: usize = 10;
@@ -38,6 +38,13 @@ pub(crate) fn join(parts: Vec<Dataset>) -> Result<Dataset> {
         notices.push(format!("the inputs differ in their rows, so they are joined as {layout}"));
     } else if parts.len() > 1 && parts.iter().all(is_table) {
         notices.push(format!("the 2-D arrays have one shape, so they are stacked as {layout}"));
+    }
+    let placed = |part: &Dataset| Geometry { channels: false, ..part.geometry.clone() };
+    if let Some(other) = parts.iter().find(|part| placed(part) != placed(first)) {
+        let [other, first] = [other, first].map(|part| part.files[0].display());
+        notices.push(format!(
+            "{other} differs in spacing, origin or orientation from {first}, whose values are kept"
+        ));
     }
     Ok(Dataset {
         format: first.format,

@@ -46,3 +46,4 @@ pub use format::Format;
 pub use open::{OpenOptions, detect, open};
 pub use output::{CreateOptions, Output, create};
 pub use safetensors::Tensors;
+pub use text::open_text;

@@ -71,21 +71,26 @@ impl OpenOptions {
     /// Single 2-D images are stacked; arrays and stacks are joined along their first axis.
     pub fn open_all(&self, paths: impl IntoIterator<Item: AsRef<Path>>) -> Result<Dataset> {
         let pool = Pool::new();
-        let (mut parts, mut any_folder) = (Vec::new(), false);
+        let (mut parts, mut folders) = (Vec::new(), Vec::new());
         for path in paths {
             let path = path.as_ref();
             let files = files_at(path, self.raw.is_some(), &pool)?;
-            if let Some(tensor) = self.tensor_of_shards(path, &files, &pool) {
+            if let Some(tensor) = self.tensor_of_shards(path, &files, &pool)? {
                 parts.push(tensor);
                 continue;
             }
-            any_folder |= path.is_dir();
+            folders.extend(path.is_dir().then(|| path.to_owned()));
             for file in files {
                 parts.push(self.open_file(&Input::open(&file, &pool)?)?);
             }
         }
         // A folder of one image is a stack too, so that its axes do not depend on its size.
-        if parts.len() == 1 && !any_folder { Ok(parts.remove(0)) } else { join(parts) }
+        let single = parts.len() == 1 && folders.is_empty();
+        let mut dataset = if single { parts.remove(0) } else { join(parts)? };
+        for folder in folders {
+            dataset.notices.extend(folder::passed_over(&folder, &dataset.files)?);
+        }
+        Ok(dataset)
     }
 
     /// The tensor, if `files` are the shards of one model in a folder, and not a series to join.
@@ -94,11 +99,20 @@ impl OpenOptions {
         path: &Path,
         files: &[PathBuf],
         pool: &Arc<Pool>,
-    ) -> Option<Dataset> {
-        if !path.is_dir() || Format::from_name(&files[0]) != Some(Format::Safetensors) {
-            return None;
+    ) -> Result<Option<Dataset>> {
+        if !path.is_dir() || Format::from_path(&files[0]) != Some(Format::Safetensors) {
+            return Ok(None);
         }
-        Tensors::from_files(path, files, pool).ok()?.pick(self.tensor.as_deref()).ok()
+        match (Tensors::from_files(path, files, pool), self.tensor.as_deref()) {
+            (Ok(set), Some(name)) => set.pick(Some(name)).map(Some),
+            (Ok(set), None) => Ok(set.pick(None).ok()),
+            // Files that are each sound, and no set, share a name.
+            (Err(_), _) => {
+                let check =
+                    |file: &PathBuf| Tensors::from_input(&Input::open(file, pool)?).map(drop);
+                files.iter().try_for_each(check).map(|()| None)
+            }
+        }
     }
 
     fn open_file(&self, input: &Input) -> Result<Dataset> {

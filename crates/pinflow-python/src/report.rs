@@ -28,21 +28,9 @@ pub fn keep(py: Python<'_>, place: &'static Place, report: pinflow::Report) -> P
     place.warn(py)
 }
 
-/// The report for transfers in a row. The larger side gives the route and the bottleneck.
+/// The report for transfers in a row.
 pub fn sum(earlier: Option<pinflow::Report>, later: pinflow::Report) -> pinflow::Report {
-    let Some(earlier) = earlier else { return later };
-    let moved = |report: &pinflow::Report| report.bytes_uploaded + report.bytes_downloaded;
-    let (mut sum, other) =
-        if moved(&earlier) >= moved(&later) { (earlier, later) } else { (later, earlier) };
-    sum.records += other.records;
-    sum.elapsed += other.elapsed;
-    sum.bytes_read += other.bytes_read;
-    sum.bytes_uploaded += other.bytes_uploaded;
-    sum.bytes_downloaded += other.bytes_downloaded;
-    sum.bytes_staged += other.bytes_staged;
-    sum.peak_pinned_bytes = sum.peak_pinned_bytes.max(other.peak_pinned_bytes);
-    sum.peak_device_bytes = sum.peak_device_bytes.max(other.peak_device_bytes);
-    sum
+    earlier.into_iter().fold(later, |later, earlier| earlier + later)
 }
 
 /// The report of this thread's last `upload`, `download`, `load` or `map` that crossed the link.

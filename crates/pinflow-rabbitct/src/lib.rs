@@ -4,13 +4,13 @@
 //! downloads the volume, and nothing hides in the untimed finish.
 //!
 //! `PINFLOW_DEVICE` picks the device, and `PINFLOW_EXACT=1` interpolates in float32. A function that
-//! fails says why on stderr. All are called from one thread.
+//! fails says why on stderr.
 #![allow(unsafe_code, non_snake_case)]
 
-use std::cell::RefCell;
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::slice;
+use std::sync::{Mutex, PoisonError};
 
 use pinflow::{Device, Error, Result};
 use pinflow_ct::{Backprojector, Matrix, Session, Volume};
@@ -43,7 +43,7 @@ struct Job {
     own_volume: Vec<f32>,
 }
 
-thread_local!(static JOB: RefCell<Option<Job>> = const { RefCell::new(None) });
+static JOB: Mutex<Option<Job>> = Mutex::new(None);
 
 impl Job {
     fn load(data: &GlobalData) -> Result<Self> {
@@ -84,7 +84,7 @@ impl Job {
     /// # Safety
     /// As for [`push`](Self::push).
     unsafe fn finish(&mut self, data: &mut GlobalData) -> Result<()> {
-        let Some(session) = self.session.take() else {
+        let Some(mut session) = self.session.take() else {
             let failed = || Error::invalid("there is no volume, because of the earlier error");
             return self.delivered.then_some(()).ok_or_else(failed);
         };
@@ -107,14 +107,14 @@ fn answer(
 ) -> bool {
     let run = AssertUnwindSafe(|| {
         let data = data.ok_or_else(|| Error::invalid("the runner's data is null"))?;
-        JOB.with_borrow_mut(|job| work(job, data))
+        work(&mut JOB.lock().unwrap_or_else(PoisonError::into_inner), data)
     });
     let report = |error| drop(writeln!(std::io::stderr(), "pinflow: {error}"));
     catch_unwind(run).is_ok_and(|result| result.map_err(report).is_ok())
 }
 
 fn loaded(job: &mut Option<Job>) -> Result<&mut Job> {
-    job.as_mut().ok_or_else(|| Error::invalid("RCTLoadAlgorithm has not succeeded on this thread"))
+    job.as_mut().ok_or_else(|| Error::invalid("RCTLoadAlgorithm has not succeeded"))
 }
 
 fn unload(job: &mut Option<Job>, data: &mut GlobalData) {

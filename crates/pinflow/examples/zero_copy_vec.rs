@@ -29,10 +29,8 @@ fn main() -> Result<()> {
         assert!(address.is_none_or(|first| slice.as_ptr() == first.as_ptr()));
     }
 
-    assert_eq!(
-        gpu.traffic().bytes_uploaded + gpu.traffic().bytes_downloaded == 0,
-        numbers.is_zero_copy()
-    );
+    let moved = gpu.traffic();
+    assert_eq!(moved.bytes_uploaded + moved.bytes_downloaded == 0, numbers.is_zero_copy());
     println!("{}: {}, because {}", gpu.info(), numbers.placement(), numbers.reason());
     println!("zero copy: {}, lasting address: {}", numbers.is_zero_copy(), address.is_some());
     Ok(())

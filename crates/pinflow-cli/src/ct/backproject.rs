@@ -80,7 +80,7 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     let (volume, window) = (volume.map_err(Failure::usage)?, args.check_preview()?);
     let Input { views, shape, matrices, reference, files, mut notices } = args.open()?;
     let (layout, origin) = (volume.layout(), volume.position([0; 3]));
-    let options = CreateOptions::new().spacing(&[volume.voxel(); 3]).origin(&origin);
+    let options = CreateOptions::new().spacing(&[volume.voxel_size(); 3]).origin(&origin);
     let output = OutputFile::create(&options, &args.output, &layout, &files)?;
     // A name that cannot be written should fail now, not after the job.
     let picture = |bytes: usize| {
@@ -99,11 +99,11 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     let outline = job.prepare(shape)?;
     let progress = Progress::new(4 * (outline.passes * views.layout().len() + layout.len()));
     let preview = args.preview.is_some().then(|| Preview::new(args.size));
-    let sink = Inspected { to: output.sink(), preview, reference, not_finite: 0.into() };
+    let sink = Inspected::new(output.sink(), preview, reference);
     let trace = args.trace.start(&device)?;
     let report = job.run(Watched(views, &progress, 4), &matrices, Watched(&sink, &progress, 4))?;
     drop(progress);
-    let Inspected { preview, reference, not_finite, .. } = sink;
+    let Inspected { preview, reference, not_finite, any_value, .. } = sink;
     output.commit()?;
     trace.finish()?;
     let drawn = preview.map(|preview| preview.encode(window)).transpose()?;
@@ -117,6 +117,10 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     if let count @ 1.. = not_finite.into_inner() {
         let voxels = counted(count, "voxel");
         notices.push(format!("{voxels} came out NaN or infinite. Do the views hold such values?"));
+    }
+    if !any_value.into_inner() {
+        let causes = "Are the views blank, or the matrices in another unit or order?";
+        notices.push(format!("every voxel came out zero. {causes}"));
     }
     let (device, device_args, report, layout) = (&device, &args.device, &report, &layout);
     let summary =
@@ -147,8 +151,9 @@ fn row(name: &str, text: String) {
 }
 
 fn print_errors(reference: &Reference) -> Value {
-    let errors = reference.errors();
-    let (mse, psnr, max, histogram) = (errors.mse(), errors.psnr(), errors.max, errors.histogram);
+    let errors = reference.score();
+    let (mse, psnr, max, histogram) =
+        (errors.mse(), errors.psnr(), errors.max(), errors.histogram());
     let rmse = mse.sqrt();
     row(
         "reference",
@@ -189,8 +194,12 @@ impl Args {
                 return Err(Failure::usage(message));
             }
             None => self.open_rabbitct()?,
-            Some(_) if !is_stack && Format::from_name(first).is_none() => self.open_rabbitct()?,
-            Some(_) => self.open_stack()?,
+            Some(_) if is_stack => self.open_stack()?,
+            // Where the name promises a format, that format's reader knows best what is wrong.
+            Some(_) => self.open_rabbitct().or_else(|error| match Format::from_path(first) {
+                Some(_) => self.open_stack(),
+                None => Err(error),
+            })?,
         };
         if let Some(path) = &self.matrices {
             input.matrices = read_matrices(path)?;

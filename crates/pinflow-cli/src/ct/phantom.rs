@@ -38,7 +38,7 @@ pub struct Args {
 pub fn execute(args: &Args) -> Result<Outcome> {
     let Args { ref output, views, width, height, references } = *args;
     let (started, name) = (Instant::now(), output.display());
-    if let Some(format) = Format::from_name(output).filter(|&format| format != Format::Raw) {
+    if let Some(format) = Format::from_path(output).filter(|&format| format != Format::Raw) {
         let message = format!("{name} would be a RabbitCT file, not {format}. End it in .rctd");
         return Err(Failure::usage(message));
     }

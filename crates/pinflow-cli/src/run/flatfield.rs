@@ -32,18 +32,15 @@ impl Calibration {
         let (input, record) = (data.layout(), data.layout().record());
         let stacks = [open(paths[0], data, notices)?, open(paths[1], data, notices)?];
         let like_input = stacks.iter().any(|stack| stack.layout().shape() == input.shape());
-        let is_image = matches!(data.format(), Format::Tiff | Format::Mrc | Format::MetaImage);
-        let frame = match (input.shape().len() == 2, is_image) {
-            (true, true) if !ordered => input,
-            (true, false) if like_input && input.records() > 1 => {
-                notices.push(format!(
-                    "the input is {input}, so each row is a record, and the rows of the dark and \
-                     flat are averaged. If it is one image, give it a first axis of length 1"
-                ));
-                record
-            }
-            _ => record,
-        };
+        let whole = data.is_single_image() && !ordered;
+        let may_be_image = data.is_single_image() || input.shape().len() == 2;
+        if may_be_image && !whole && like_input && input.records() > 1 {
+            notices.push(format!(
+                "the input is {input}, so each row is a record, and the rows of the dark and flat \
+                 are averaged. If it is one image, give it a first axis of length 1"
+            ));
+        }
+        let frame = if whole { input } else { record };
         for ((option, path), stack) in ["--dark", "--flat"].iter().zip(paths).zip(&stacks) {
             let layout = stack.layout();
             let named = |error: Error| error.context(format_args!("{option} {}", path.display()));

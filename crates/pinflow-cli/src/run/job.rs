@@ -154,18 +154,12 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
-    /// The totals of all passes, with the route, bottleneck and cache hits of the one that moved most.
+    /// The totals of all passes, in which a record that is taken in bands counts once.
     pub fn finish(self) -> Result<Report> {
-        let moved = |pass: &&Report| pass.bytes_uploaded + pass.bytes_downloaded;
-        let largest = self.passes.iter().rev().max_by_key(moved);
-        let mut report = largest.cloned().ok_or_else(|| Error::invalid("the job made no pass"))?;
-        let total = |field: fn(&Report) -> usize| self.passes.iter().map(field).sum();
-        report.bytes_read = total(|pass| pass.bytes_read);
-        report.bytes_uploaded = total(|pass| pass.bytes_uploaded);
-        report.bytes_downloaded = total(|pass| pass.bytes_downloaded);
-        report.peak_pinned_bytes = pinflow::pinned_usage().peak;
-        report.peak_device_bytes = self.device.usage().peak;
-        report.records = self.layout.records();
+        let cache_hits = self.passes.iter().map(|pass| pass.cache_hits).max().unwrap_or(0);
+        let total = self.passes.into_iter().reduce(|total, pass| total + pass);
+        let mut report = total.ok_or_else(|| Error::invalid("the job made no pass"))?;
+        (report.records, report.cache_hits) = (self.layout.records(), cache_hits);
         report.elapsed = self.started.elapsed();
         Ok(report)
     }

@@ -6,7 +6,6 @@
 mod args;
 mod order;
 mod signature;
-mod text;
 
 mod builtin;
 mod host;
@@ -18,7 +17,7 @@ mod reduce;
 mod scale;
 mod user;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use pinflow::{Bytes, DType, Device, Error, ErrorKind, Layout, Order, Sink};
 use pinflow_formats::{CreateOptions, Dataset};
@@ -85,6 +84,10 @@ fn visits(args: &Args, data: &Dataset, notices: &mut Vec<String>) -> Result<Opti
         notices.push("--cache is not used: only an --order visits a record twice".into());
     }
     Ok(args.shuffle.map(|seed| Visits { order: Order::shuffled(seed), count: records, cache: 0 }))
+}
+
+fn cannot_read(path: &Path, error: std::io::Error) -> Error {
+    Error::from(error).context(format_args!("cannot read {}", path.display()))
 }
 
 fn output_layout(op: Op<'_>, input: Layout) -> pinflow::Result<Layout> {

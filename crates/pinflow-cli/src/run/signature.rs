@@ -58,12 +58,14 @@ impl<'a> Tokens<'a> {
         self.0.contains(&name)
     }
 
-    /// Whether a parameter's type is `name`, and the source does not say what that is.
+    /// Whether `name` is used as a type, and the source does not say what that is. Unlike `u64`, a
+    /// `T` outside the parameters may well be a variable or a template's own.
     pub fn leaves_open(&self, name: &str) -> bool {
         let is_type =
             |parameter: &&[&str]| parameter.split_last().is_some_and(|p| p.1.contains(&name));
-        self.parameters().is_some_and(|all| all.iter().any(is_type))
-            && self.definitions(name).next().is_none()
+        let in_parameters = self.parameters().is_some_and(|all| all.iter().any(is_type));
+        let elsewhere = name == "u64" && self.mentions(name) && !self.mentions("include");
+        (in_parameters || elsewhere) && self.definitions(name).next().is_none()
     }
 
     /// The element type that a pointer parameter declares.
@@ -154,5 +156,6 @@ mod tests {
         assert!(open("void process(const T *in, u64 n) { T x = *in; }"));
         assert!(!open("typedef float T; void process(const T *in)"));
         assert!(!open("constant float T = 300; void process(const float *in)"));
+        assert!(Tokens::of("void process(float *in, ulong n) { u64 i; }").leaves_open("u64"));
     }
 }

@@ -10,7 +10,6 @@ use super::Operation;
 use super::builtin::size_arg;
 use super::job::Job;
 use super::signature::{self, Tokens};
-use super::text;
 use super::window::Band;
 use crate::common::{DeviceArgs, Failure, Result};
 
@@ -36,8 +35,9 @@ impl<'a> KernelFile<'a> {
             }
         };
         let mut bytes = Vec::new();
-        let read = text::open(path).and_then(|f| f.take(MOST_SOURCE_BYTES).read_to_end(&mut bytes));
-        if read.map_err(|error| text::cannot_read(path, error))? as u64 == MOST_SOURCE_BYTES {
+        let read = pinflow_formats::open_text(path)
+            .and_then(|f| f.take(MOST_SOURCE_BYTES).read_to_end(&mut bytes));
+        if read.map_err(|error| super::cannot_read(path, error))? as u64 == MOST_SOURCE_BYTES {
             return Err(Error::invalid(format!("{name} is too large for a kernel's source")).into());
         }
         let text = String::from_utf8_lossy(&bytes);

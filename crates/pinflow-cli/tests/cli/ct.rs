@@ -125,3 +125,16 @@ fn bad_scans_and_options_are_refused_and_change_no_file() {
     folder.refuses("phantom -o a.rctd --views 0", 2, "not 0 views");
     folder.refuses("phantom -o a.rctd --references 100", 2, "not 100");
 }
+
+#[test]
+fn matrices_that_miss_the_detector_earn_a_notice_whatever_the_scan_is_called() {
+    let folder = with_scan();
+    std::fs::rename(folder.path("scan.rctd"), folder.path("scan.bin")).unwrap();
+    let notices = |matrices| {
+        let line = format!("backproject scan.bin --matrices {matrices} --size 8 -o a.npy");
+        folder.json(&line)["notices"].to_string()
+    };
+    folder.write("beside.txt", "0 0 0 1000 0 0 0 1000 0 0 0 1\n".repeat(SHAPE[0]));
+    assert!(notices("beside.txt").contains("every voxel came out zero"));
+    assert!(!notices("matrices.txt").contains("zero"));
+}

@@ -155,3 +155,17 @@ fn the_log_is_the_negative_natural_one() {
     let error = |x: usize| (f64::from(got[x]) + ((x as f64 + 1.0) / 20.0).ln()).abs();
     assert!((0..12).all(|x| error(x) < 2e-6), "{got:?}");
 }
+
+#[test]
+fn a_single_colour_image_is_one_frame_and_an_order_of_its_rows_earns_a_notice() {
+    let folder = Folder::new();
+    let header = "NDims = 2\nDimSize = 2 2\nElementNumberOfChannels = 3\nElementType = MET_UCHAR\n\
+                  ElementDataFile = LOCAL\n";
+    for (name, gain) in [("dark.mha", 1), ("in.mha", 2), ("flat.mha", 5)] {
+        folder.write(name, header.bytes().chain((1..=12).map(|x| x * gain)).collect::<Vec<_>>());
+    }
+    let options = "in.mha --op flatfield --dark dark.mha --flat flat.mha";
+    assert_eq!(folder.run::<f32>(options), (vec![2, 2, 3], vec![0.25; 12]));
+    let shuffled = folder.json(&format!("run {options} --shuffle 1 -o out.npy"));
+    assert!(shuffled["notices"].to_string().contains("each row is a record"));
+}

@@ -35,6 +35,14 @@ fn a_bad_or_ambiguous_order_is_refused_with_its_line() {
         ("1O\n2\n", "line 1: \"1O\" is not an index"),
         (",index\n0,3\n1,2\n", "line 2: \"0,3\" is a row of a table"),
         ("7\n1,234\n", "line 2: \"1,234\" could be one number"),
+        ("1,234", "line 1: \"1,234\" could be one number"),
+        ("\"1,234\"\n\"2,500\"\n", "thousands separator"),
+        ("5\n1,234\n3,500\n", "line 2: \"1,234\" could be one number"),
+        ("5\n1.000\n", "line 2: \"1.000\" could be one number"),
+        ("step index\n7 5\n9 3\n", "line 2: \"7 5\" is a row of a table"),
+        (",0\n0,5\n", "is a row of a table"),
+        ("0,5\n1,3\n2,9\n", "first column numbers the rows"),
+        ("\"x\"\n\"1\" 5\n\"2\" 3\n", "first column numbers the rows"),
         ("3,0\n2,0\n", "decimal comma"),
         ("index\n", "lists no indices"),
         ("\0\0\0", "not a text file"),
@@ -44,6 +52,22 @@ fn a_bad_or_ambiguous_order_is_refused_with_its_line() {
     }
     folder.save("order.npy", &[2], &[1i32, -1]);
     folder.refuses("run in.npy -o out.npy --order order.npy", 1, "position 1: index -1");
+}
+
+#[test]
+fn an_order_that_only_resembles_an_ambiguous_one_is_read() {
+    let folder = Folder::new();
+    folder.save("in.npy", &[2000], &(0..2000).collect::<Vec<u16>>());
+    for (text, indices) in [
+        ("1 234", &[1, 234][..]),
+        ("100,200,300\n400\n", &[100, 200, 300, 400]),
+        ("5.000\n1.000\n", &[5, 1]),
+        ("frame order\n0 5\n", &[0, 5]),
+        ("0 1\n2 3\n", &[0, 1, 2, 3]),
+    ] {
+        folder.write("order.txt", text);
+        assert_eq!(folder.run::<u16>("in.npy --order order.txt").1, indices, "{text:?}");
+    }
 }
 
 #[test]

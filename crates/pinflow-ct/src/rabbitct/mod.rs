@@ -8,11 +8,11 @@ mod score;
 mod write;
 
 pub use read::Scan;
-pub use score::{Errors, Reference};
+pub use score::{Reference, Score};
 pub use write::Writer;
 
 /// The edges of the reference volumes, in the order in which they may follow the views.
-pub const REFERENCE_EDGES: [usize; 4] = [128, 256, 512, 1024];
+const REFERENCE_EDGES: [usize; 4] = [128, 256, 512, 1024];
 
 const MATRIX_BYTES: usize = 12 * size_of::<f64>();
 /// The top of RabbitCT's scale of Hounsfield units, which starts at zero.

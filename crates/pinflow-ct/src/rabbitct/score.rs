@@ -17,23 +17,20 @@ pub struct Reference {
     start: usize,
     len: usize,
     units: Units,
-    errors: Mutex<Errors>,
+    score: Mutex<Score>,
 }
 
 /// The differences from a reference volume, in Hounsfield units of 0 to 4095.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Errors {
-    /// The largest absolute difference.
-    pub max: u16,
-    /// How many voxels differ by 0, 1, ..., 9, and by 10 or more.
-    pub histogram: [u64; 11],
+pub struct Score {
+    max: u16,
+    histogram: [u64; 11],
     squares: u128,
 }
 
 impl Reference {
     pub(super) fn new(bytes: Dataset, start: usize, len: usize, units: Units) -> Self {
-        Self { bytes, start, len, units, errors: Mutex::default() }
+        Self { bytes, start, len, units, score: Mutex::default() }
     }
 
     /// Compares `voxels` with those from position `first` on. Many threads may do so at once.
@@ -42,7 +39,7 @@ impl Reference {
             let message = format!("the reference volume has only {} voxels", self.len);
             return Err(Error::new(ErrorKind::OutOfRange, message));
         }
-        let (mut ours, mut stored) = (Errors::default(), vec![[0_u8; 2]; PIECE.min(voxels.len())]);
+        let (mut ours, mut stored) = (Score::default(), vec![[0_u8; 2]; PIECE.min(voxels.len())]);
         for (first, voxels) in (first..).step_by(PIECE).zip(voxels.chunks(PIECE)) {
             let stored = &mut stored[..voxels.len()];
             pinflow::read_into(&self.bytes, self.start + 2 * first, stored.as_flattened_mut())?;
@@ -53,19 +50,29 @@ impl Reference {
                 ours.squares += u128::from(u32::from(error).pow(2));
             }
         }
-        let mut all = self.errors.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = self.score.lock().unwrap_or_else(PoisonError::into_inner);
         (all.max, all.squares) = (all.max.max(ours.max), all.squares + ours.squares);
         all.histogram.iter_mut().zip(ours.histogram).for_each(|(all, ours)| *all += ours);
         Ok(())
     }
 
     /// The figures of all that was compared.
-    pub fn errors(&self) -> Errors {
-        self.errors.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    pub fn score(&self) -> Score {
+        self.score.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 }
 
-impl Errors {
+impl Score {
+    /// The largest absolute difference.
+    pub fn max(&self) -> u16 {
+        self.max
+    }
+
+    /// How many voxels differ by 0, 1, ..., 9, and by 10 or more.
+    pub fn histogram(&self) -> [u64; 11] {
+        self.histogram
+    }
+
     /// The mean squared difference.
     pub fn mse(&self) -> f64 {
         self.squares as f64 / self.histogram.iter().sum::<u64>().max(1) as f64

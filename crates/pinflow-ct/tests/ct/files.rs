@@ -62,10 +62,10 @@ fn errors_are_in_rabbitcts_units() {
     let (scan, _file) = open(&bytes).unwrap();
     let reference = scan.reference(128).unwrap();
     reference.compare(0, &[1.04, -0.1, 1e9]).unwrap();
-    assert_eq!(reference.errors().psnr(), f64::INFINITY);
+    assert_eq!(reference.score().psnr(), f64::INFINITY);
     reference.compare(3, &[1.76, 8.3]).unwrap();
-    let errors = reference.errors();
-    assert_eq!((errors.max, errors.histogram), (12, [3, 0, 0, 1, 0, 0, 0, 0, 0, 0, 1]));
+    let errors = reference.score();
+    assert_eq!((errors.max(), errors.histogram()), (12, [3, 0, 0, 1, 0, 0, 0, 0, 0, 0, 1]));
     assert_eq!(errors.mse(), (9.0 + 144.0) / 5.0);
     assert!((errors.psnr() - 57.388).abs() < 1e-3 && scan.reference(256).is_none());
 }
@@ -84,7 +84,7 @@ fn a_written_phantom_reads_back_with_its_reference() {
     assert_eq!((read, scan.matrices()), (made, phantom.matrices()));
     let reference = scan.reference(128).unwrap();
     reference.compare((64 * 128 + 64) * 128 + 64, &[1.0]).unwrap();
-    assert_eq!(reference.errors().max, 20);
+    assert_eq!(reference.score().max(), 20);
 }
 
 #[test]

@@ -41,7 +41,7 @@ fn wrong_shapes_and_tiny_budgets_are_refused() {
 }
 
 #[test]
-fn a_refused_push_leaves_the_session_as_it_was() {
+fn a_refused_push_or_output_leaves_the_session_as_it_was() {
     let case = Case::new([20, 6, 7], [8, 8, 8]);
     let job = Backprojector::new(&device(), case.volume).exact(true);
     let (mut session, mut out) = (job.start(case.shape).unwrap(), case.poisoned());
@@ -52,6 +52,8 @@ fn a_refused_push_leaves_the_session_as_it_was() {
         session.push(matrix, view).unwrap();
     }
     assert_fails(session.push(&case.matrices[0], [0f32; 42]), "only 20 views");
-    session.finish(&mut out).unwrap();
+    assert_fails(session.finish(&mut out[1..]), "the output is 511");
+    std::thread::scope(|scope| scope.spawn(|| session.finish(&mut out)).join().unwrap()).unwrap();
+    assert_fails(session.finish(&mut out), "already been finished");
     assert!(relative_error(&out, &case.by_formula()) < 1e-4);
 }

@@ -3,16 +3,19 @@
 //! Every format that is written is a frame of known size around one run of little-endian elements.
 //! The frame is written first, so the workers can then write their ranges in any order.
 
+mod coverage;
 mod staged;
 
 use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::Mutex;
 
 use pinflow::{ByteOrder, DType, Drain, Encoding, Error, ErrorKind, Layout, Result, Sink};
 
+use self::coverage::Coverage;
 use self::staged::Staged;
+use crate::cache::lock;
 use crate::dataset::Geometry;
 use crate::format::extension;
 use crate::payload::byte_offset;
@@ -154,14 +157,13 @@ pub struct Output {
     offset: usize,
     /// A header that is a file of its own.
     header: Option<Staged>,
-    /// In elements.
-    written: AtomicUsize,
+    written: Mutex<Coverage>,
 }
 
 impl Output {
     fn new(format: Format, layout: &Layout, data: Staged, offset: usize) -> Self {
         let (layout, files) = (layout.clone(), vec![data.path().to_owned()]);
-        Self { format, layout, files, data, offset, header: None, written: AtomicUsize::new(0) }
+        Self { format, layout, files, data, offset, header: None, written: Mutex::default() }
     }
 
     /// The format that is written.
@@ -174,9 +176,9 @@ impl Output {
         &self.files
     }
 
-    /// Puts the file in place, in one step. Fails if fewer elements were written than it has.
+    /// Puts the file in place, in one step. Fails unless every element has been written.
     pub fn commit(self) -> Result<()> {
-        let (written, path) = (self.written.into_inner(), self.files[0].display());
+        let (written, path) = (lock(&self.written).len(), self.files[0].display());
         if written < self.layout.len() {
             return Err(Error::invalid(format!(
                 "{path} is not complete: {written} of its {} elements were written",
@@ -198,7 +200,7 @@ impl Sink for Output {
         let start = self.offset + byte_offset(&self.layout, &range)?;
         let encoding = Encoding::new(self.layout.dtype(), ByteOrder::Little);
         from.write(encoding, range.len(), |offset, bytes| self.data.write(start + offset, bytes))?;
-        self.written.fetch_add(range.len(), Ordering::Relaxed);
+        lock(&self.written).add(range);
         Ok(())
     }
 }

@@ -1,10 +1,11 @@
 //! The steps that turn a stored strip or tile into samples, which stay in the file's byte order.
 //!
-//! Decoders stop when the output is full: writers pad the last strip, and omit LZW's end code.
+//! Decoders may have more than the output holds, since writers pad the last strip. Those with a
+//! checksum go on to it. The others stop, since writers also omit LZW's end code.
 
-use std::io::Read;
+use std::io::{self, Read};
 
-use flate2::{Decompress, FlushDecompress};
+use flate2::{Decompress, FlushDecompress, Status};
 use pinflow::{ByteOrder, DType};
 use weezl::BitOrder;
 use weezl::decode::Configuration;
@@ -52,22 +53,35 @@ impl Compression {
         }
     }
 
-    /// Fills `out`, unless `stored` is damaged or too short.
-    pub fn decode(self, stored: &[u8], out: &mut [u8]) -> Option<()> {
+    /// Fills `out`, unless `stored` is damaged or too short. Up to `padding` bytes may follow.
+    pub fn decode(self, stored: &[u8], out: &mut [u8], padding: usize) -> Option<()> {
         match self {
             Self::None => stored.get(..out.len()).map(|stored| out.copy_from_slice(stored)),
             Self::Lzw => lzw(stored, out),
             Self::PackBits => pack_bits(stored, out),
-            Self::Deflate => {
-                let mut decoder = Decompress::new(true);
-                decoder.decompress(stored, out, FlushDecompress::Finish).ok()?;
-                (decoder.total_out() == out.len() as u64).then_some(())
-            }
-            Self::Zstd => {
-                ruzstd::decoding::StreamingDecoder::new(stored).ok()?.read_exact(out).ok()
-            }
+            Self::Deflate => deflate(stored, out, padding),
+            Self::Zstd => zstd(stored, out, padding),
         }
     }
+}
+
+fn deflate(stored: &[u8], out: &mut [u8], padding: usize) -> Option<()> {
+    let (mut decoder, len) = (Decompress::new(true), out.len() as u64);
+    let mut status = decoder.decompress(stored, out, FlushDecompress::None).ok()?;
+    while status == Status::Ok && (len..=len + padding as u64).contains(&decoder.total_out()) {
+        let rest = &stored[decoder.total_in() as usize..];
+        status = decoder.decompress(rest, &mut [0; 4096], FlushDecompress::None).ok()?;
+    }
+    (status == Status::StreamEnd && decoder.total_out() >= len).then_some(())
+}
+
+fn zstd(stored: &[u8], out: &mut [u8], padding: usize) -> Option<()> {
+    let mut stream = ruzstd::decoding::StreamingDecoder::new(stored).ok()?;
+    stream.read_exact(out).ok()?;
+    let more = io::copy(&mut stream.by_ref().take(padding as u64 + 1), &mut io::sink()).ok()?;
+    let frame = stream.into_frame_decoder();
+    let agrees = |stored| frame.get_calculated_checksum() == Some(stored);
+    (more <= padding as u64 && frame.get_checksum_from_data().is_none_or(agrees)).then_some(())
 }
 
 fn lzw(mut stored: &[u8], mut out: &mut [u8]) -> Option<()> {

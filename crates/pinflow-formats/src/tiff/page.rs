@@ -169,7 +169,8 @@ impl Chunks {
         if coding.reversed_bits {
             stored.iter_mut().for_each(|byte| *byte = byte.reverse_bits());
         }
-        coding.compression.decode(&stored, out).ok_or_else(|| {
+        let padding = coding.chunk_height * coding.stored_row_bytes();
+        coding.compression.decode(&stored, out, padding).ok_or_else(|| {
             input.invalid(format_args!("has damaged compressed data in page {page}"))
         })?;
         let (row_bytes, size) = (coding.stored_row_bytes(), coding.layout.dtype().size());

@@ -76,7 +76,12 @@ impl Stack {
             )));
         }
         if first.field(tag::SUB_DIRECTORIES).is_some() {
-            notices.push(input.says("has sub-images, such as pyramid levels, which are not read"));
+            notices.push(input.says(match container.first(first, tag::SUBFILE_TYPE)? {
+                Some(kind) if kind & 1 == 1 => {
+                    "is read as its thumbnail: the full image is a sub-image, which is not read"
+                }
+                _ => "has sub-images, such as pyramid levels, which are not read",
+            }));
         }
         Ok(Self { container, coding, pages })
     }

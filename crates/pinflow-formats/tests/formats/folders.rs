@@ -28,6 +28,29 @@ fn a_folder_of_one_image_is_still_a_stack() {
 }
 
 #[test]
+fn a_headerless_file_that_no_header_names_earns_a_notice() {
+    let folder = Folder::new();
+    folder.ramp("1.mhd", &[2, 3], 0);
+    assert_eq!(open(folder.root()).unwrap().notices(), [""; 0]);
+    folder.ramp("2.raw", &[2, 3], 0);
+    assert!(
+        open(folder.root()).unwrap().notices()[0].ends_with("2.raw has no header, and is not read")
+    );
+}
+
+#[test]
+fn parts_that_lie_differently_in_space_earn_a_notice() {
+    let folder = Folder::new();
+    for (name, spacing, notices) in [("1.mha", 1.0, 0), ("2.mha", 1.0, 0), ("3.mha", 2.0, 1)] {
+        let options = pinflow_formats::CreateOptions::new().spacing(&[spacing, 1.0]);
+        let image =
+            options.create(folder.path(name), &layout(pinflow::DType::U16, &[2, 3])).unwrap();
+        pinflow::write_from(&image, 0, &ramp(0, 6)).and_then(|()| image.commit()).unwrap();
+        assert_eq!(open(folder.root()).unwrap().notices().len(), notices);
+    }
+}
+
+#[test]
 fn no_plane_of_a_folder_is_left_out_silently() {
     for (name, content, cause) in [
         ("b.tif", &b""[..], "empty"),

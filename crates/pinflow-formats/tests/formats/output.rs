@@ -33,7 +33,10 @@ fn an_output_that_is_dropped_or_incomplete_leaves_the_earlier_file_alone() {
         let path = folder.put(name, "earlier");
         let started = || {
             let output = create(&path, &six()).unwrap();
-            pinflow::write_from(&output, 0, &ramp(0, 5)).map(|()| output).unwrap()
+            for (first, len) in [(4, 2), (0, 1), (2, 1), (0, 3), (1, 1)] {
+                pinflow::write_from(&output, first, &ramp(0, len)).unwrap();
+            }
+            output
         };
         drop(started());
         assert_fails(started().commit(), &[name, "5 of its 6"]);

@@ -55,6 +55,13 @@ fn a_sharded_set_opens_by_its_index_or_its_folder() {
     folder.put("config.json", "{}");
     let b = OpenOptions::new().tensor("b");
     assert_holds(&b.open(folder.root()).unwrap(), &[3], &[3, 4, 5]);
+    assert_fails(OpenOptions::new().tensor("c").open(folder.root()), &["\"a\"", "\"b\""]);
+    let cut = folder.put("3.safetensors", &file(&[("c", "U8", &[2], &[6, 7])])[..20]);
+    assert_fails(
+        OpenOptions::new().tensor("c").open(folder.root()),
+        &["3.safetensors", "cut short"],
+    );
+    std::fs::remove_file(cut).unwrap();
     let index = |second: &str| {
         let json = format!(r#"{{"weight_map": {{"a": "1.safetensors", "b": {second:?}}}}}"#);
         folder.put("model.safetensors.index.json", format!("\u{feff}{json}\r\n"))

@@ -165,3 +165,28 @@ fn any_number_of_axes_survives_writing() {
     let refused = pinflow_formats::create(folder.path("a.tif"), &layout(DType::U8, &[0, 2, 2]));
     assert_fails(refused, &["a.tif", "write .npy"]);
 }
+
+#[test]
+fn a_flipped_bit_in_a_strip_with_a_checksum_never_gives_wrong_pixels() {
+    let values: Vec<u16> = (0..96).map(|i| i * i % 7).collect();
+    let zstd = ruzstd::encoding::CompressionLevel::Fastest;
+    let zstd = ruzstd::encoding::compress_to_vec(&big(&values)[..], zstd);
+    let folder = Folder::new();
+    for (method, strip) in [(8, compress_to_vec_zlib(&big(&values), 6)), (50000, zstd)] {
+        let read = |rows, strip| {
+            let file = tiff(&[page(&[(256, 12), (257, rows), (259, method)], strip)]);
+            open(folder.put("a.tif", file)).and_then(|image| try_bytes(&image))
+        };
+        // With seven rows, the eighth is padding.
+        for rows in [8, 7] {
+            let expected = little(&values[..12 * rows as usize]);
+            assert_eq!(read(rows, strip.clone()).unwrap(), expected);
+            for bit in 0..8 * strip.len() {
+                let mut damaged = strip.clone();
+                damaged[bit / 8] ^= 1 << (bit % 8);
+                let pixels = read(rows, damaged).ok();
+                assert!(pixels.is_none_or(|pixels| pixels == expected), "bit {bit} of {method}");
+            }
+        }
+    }
+}

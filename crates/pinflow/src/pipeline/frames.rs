@@ -6,9 +6,11 @@ use std::time::Instant;
 use super::{Running, Step};
 use crate::{Error, ErrorKind, Report, Result, Source};
 
-type StepFn<'s> = Box<dyn FnMut(Step<'_>) -> Result<()> + 's>;
+type StepFn<'s> = Box<dyn FnMut(Step<'_>) -> Result<()> + Send + 's>;
 
 /// Takes frames for a [`Pipeline`](super::Pipeline). Dropping it cancels what is not yet done.
+///
+/// It may move to another thread, such as a camera's, and the step then runs there.
 pub struct Frames<'s> {
     running: Held<'s>,
     step: StepFn<'s>,

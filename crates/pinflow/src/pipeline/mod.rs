@@ -143,7 +143,7 @@ impl<'a> Pipeline<'a> {
     pub fn run_pushed(
         self,
         frame: Layout,
-        step: impl FnMut(Step<'_>) -> Result<()>,
+        step: impl FnMut(Step<'_>) -> Result<()> + Send,
         produce: impl FnOnce(&mut Frames<'_>) -> Result<()>,
     ) -> Result<Report> {
         let pipeline = self.with_frames(frame);
@@ -165,10 +165,25 @@ impl Pipeline<'static> {
     ///
     /// The result can be stored, so the pipeline cannot borrow its inputs and outputs. The step
     /// can: it runs only inside [`Frames::push`] and [`Frames::finish`].
+    ///
+    /// ```
+    /// use pinflow::{DType, Layout};
+    ///
+    /// # let gpu = pinflow::Device::best()?;
+    /// let mut latest = gpu.buffer::<f32>(4)?;
+    /// let mut frames = gpu.pipeline().chunk(1).start(Layout::new(DType::F32, &[4])?, |step| {
+    ///     step.queue.copy(&step.inputs[0], &mut latest)
+    /// })?;
+    /// frames.push([1.0f64; 4])?;
+    /// std::thread::scope(|camera| camera.spawn(|| frames.push([2.0f64; 4])).join().unwrap())?;
+    /// assert_eq!(frames.finish()?.records, 2);
+    /// assert_eq!(latest.to_vec()?, [2.0; 4]);
+    /// # Ok::<(), pinflow::Error>(())
+    /// ```
     pub fn start<'s>(
         self,
         frame: Layout,
-        step: impl FnMut(Step<'_>) -> Result<()> + 's,
+        step: impl FnMut(Step<'_>) -> Result<()> + Send + 's,
     ) -> Result<Frames<'s>> {
         Ok(Frames::owned(Running::owning(self.with_frames(frame))?, Box::new(step)))
     }

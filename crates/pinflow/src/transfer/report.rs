@@ -1,6 +1,7 @@
 //! What a job did, and why.
 
 use std::fmt;
+use std::ops::Add;
 use std::time::Duration;
 
 use crate::Bytes;
@@ -83,6 +84,15 @@ impl fmt::Display for Bottleneck {
 }
 
 /// What a transfer or a longer job did.
+///
+/// ```
+/// # let gpu = pinflow::Device::best()?;
+/// let (mut values, mut on_device) = (vec![1.0f64; 1000], gpu.buffer::<f32>(1000)?);
+/// let both = on_device.upload(&values)? + on_device.download(&mut values)?;
+/// assert_eq!((both.bytes_read, both.bytes_uploaded, both.bytes_downloaded), (8000, 4000, 4000));
+/// println!("{both}");
+/// # Ok::<(), pinflow::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Report {
@@ -110,6 +120,29 @@ pub struct Report {
     pub reason: &'static str,
     /// What set the pace.
     pub bottleneck: Bottleneck,
+}
+
+/// The totals of two jobs in a row, with the route and the bottleneck of the one that took longer.
+impl Add for Report {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        let longer = if self.elapsed >= other.elapsed { &self } else { &other };
+        Self {
+            records: self.records + other.records,
+            elapsed: self.elapsed + other.elapsed,
+            bytes_read: self.bytes_read + other.bytes_read,
+            bytes_uploaded: self.bytes_uploaded + other.bytes_uploaded,
+            bytes_downloaded: self.bytes_downloaded + other.bytes_downloaded,
+            bytes_staged: self.bytes_staged + other.bytes_staged,
+            cache_hits: self.cache_hits + other.cache_hits,
+            peak_pinned_bytes: self.peak_pinned_bytes.max(other.peak_pinned_bytes),
+            peak_device_bytes: self.peak_device_bytes.max(other.peak_device_bytes),
+            route: longer.route,
+            reason: longer.reason,
+            bottleneck: longer.bottleneck,
+        }
+    }
 }
 
 impl fmt::Display for Report {

@@ -1,7 +1,9 @@
 //! Reading the file of `--order`. Every index that comes back names a record.
 //!
-//! Text may have one index a line or many, as people, spreadsheets and NumPy write them. Where a
-//! comma could be something other than a separator, the file is refused rather than guessed at.
+//! Text may have one index a line or many, as people, spreadsheets and NumPy write them. Where it
+//! could mean something else, the file is refused rather than guessed at.
+
+mod doubts;
 
 use std::io::BufRead;
 use std::path::Path;
@@ -9,7 +11,7 @@ use std::path::Path;
 use pinflow::{DType, Error, ErrorKind, Result};
 use pinflow_formats::Format;
 
-use super::text;
+use self::doubts::Doubts;
 use crate::common::counted;
 
 /// The indices that `path` lists, for an input of `records` records.
@@ -59,10 +61,10 @@ fn index(value: f64, records: usize) -> Result<usize> {
 }
 
 fn read_text(path: &Path, records: usize, notices: &mut Vec<String>) -> Result<Vec<usize>> {
-    let unreadable = |error| text::cannot_read(path, error);
+    let unreadable = |error| super::cannot_read(path, error);
     let at = |line: usize, error: Error| error.context(format!("{}, line {line}", path.display()));
-    let mut reader = text::open(path).map_err(unreadable)?;
-    let mut parser = Parser { records, ..Parser::default() };
+    let mut reader = pinflow_formats::open_text(path).map_err(unreadable)?;
+    let mut parser = Parser { records, doubts: Doubts::new(records), ..Parser::default() };
     let mut buffer = Vec::new();
     while reader.read_until(b'\n', &mut buffer).map_err(unreadable)? > 0 {
         let content = buffer.strip_suffix(b"\n").unwrap_or(&buffer);
@@ -72,7 +74,7 @@ fn read_text(path: &Path, records: usize, notices: &mut Vec<String>) -> Result<V
         }
         buffer.clear();
     }
-    if let Some((line, doubt)) = parser.doubt() {
+    if let Some((line, doubt)) = parser.doubts.first() {
         return Err(at(line, Error::invalid(format!("{doubt}. Write one plain index a line"))));
     }
     let skipped =
@@ -89,16 +91,7 @@ struct Parser {
     line: usize,
     /// The last line of words before the first index.
     header: Option<(usize, String)>,
-    /// Whether a header, or the start of a table as pandas writes it, names several columns.
-    has_columns: bool,
-    /// The first line with several indices.
-    first_row: Option<(usize, String)>,
-    /// How many lines have one index, and how many have several.
-    singles: usize,
-    rows: usize,
-    /// How many of the latter look like `1,234`, and like `3,0`.
-    thousands: usize,
-    decimals: usize,
+    doubts: Doubts,
 }
 
 impl Parser {
@@ -108,7 +101,7 @@ impl Parser {
             sum.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)?)
         };
         if let Some(value) = line.iter().try_fold(0, plain).filter(|_| !line.is_empty()) {
-            self.singles += 1;
+            self.doubts.note_plain();
             return index(value.into(), self.records).map(|index| self.indices.push(index));
         }
 
@@ -119,13 +112,10 @@ impl Parser {
         let is_word = |word: &str| {
             !word.starts_with(|c: char| c.is_numeric()) && word.parse::<f64>().is_err()
         };
-        if self.indices.is_empty() && words().next().is_some() {
-            let columns = line.trim_end_matches([',', ';']).contains([',', ';', '\t']);
-            if words().all(is_word) {
-                (self.header, self.has_columns) = (Some((self.line, excerpt(line))), columns);
-                return Ok(());
-            }
-            self.has_columns |= line == ",0";
+        if self.indices.is_empty() && words().next().is_some() && words().all(is_word) {
+            self.header = Some((self.line, excerpt(line)));
+            self.doubts.note_header(line, words().count());
+            return Ok(());
         }
 
         let before = self.indices.len();
@@ -136,43 +126,8 @@ impl Parser {
             })?;
             self.indices.push(index(value, self.records)?);
         }
-        match self.indices.len() - before {
-            0 => {}
-            1 => self.singles += 1,
-            _ => self.note_row(line),
-        }
+        self.doubts.note(self.line, line, &self.indices[before..]);
         Ok(())
-    }
-
-    fn note_row(&mut self, line: &str) {
-        self.rows += 1;
-        self.first_row.get_or_insert_with(|| (self.line, excerpt(line)));
-        let number = line.trim_matches(['"', ';']);
-        let Some((head, tail)) = number.split_once([',', '\'', ' ', '\u{a0}', '\u{202f}']) else {
-            return;
-        };
-        let groups = || tail.split([',', '\'', ' ', '\u{a0}', '\u{202f}']);
-        if head.len() <= 3 && groups().all(|group| group.len() == 3) {
-            let joined = groups().fold(head.to_owned(), |digits, group| digits + group);
-            self.thousands += usize::from(joined.parse().is_ok_and(|n: usize| n < self.records));
-        }
-        let fraction = number.strip_prefix(head).and_then(|rest| rest.strip_prefix(','));
-        self.decimals += usize::from(fraction.is_some_and(|f| f.parse() == Ok(0.0)));
-    }
-
-    /// Why the lines with several indices may mean something else, and the first of them.
-    fn doubt(&self) -> Option<(usize, String)> {
-        let (line, text) = self.first_row.as_ref()?;
-        let why = if self.has_columns {
-            "is a row of a table with several columns"
-        } else if self.thousands == self.rows && self.singles > 0 {
-            "could be one number with a thousands separator"
-        } else if self.decimals == self.rows && self.rows > 1 && self.singles == 0 {
-            "could be one number with a decimal comma"
-        } else {
-            return None;
-        };
-        Some((*line, format!("{text:?} {why}")))
     }
 }
 

@@ -1,0 +1,24 @@
+//! Which elements of an output have been written, as runs that neither overlap nor touch.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+/// The end of each run, by its start.
+#[derive(Default)]
+pub(super) struct Coverage(BTreeMap<usize, usize>);
+
+impl Coverage {
+    pub fn add(&mut self, Range { mut start, mut end }: Range<usize>) {
+        while let Some((&first, &last)) = self.0.range(..=end).next_back()
+            && last >= start
+        {
+            self.0.remove(&first);
+            (start, end) = (start.min(first), end.max(last));
+        }
+        self.0.insert(start, end);
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.iter().map(|(start, end)| end - start).sum()
+    }
+}
