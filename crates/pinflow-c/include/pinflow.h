@@ -67,6 +67,10 @@ typedef struct pinflow_submission pinflow_submission;
 // A recording of a device's transfers and submissions, from any thread.
 typedef struct pinflow_trace pinflow_trace;
 
+// An element type. Integers and floats convert to one another: floats round to nearest even, and
+// conversion to an integer truncates and saturates, NaN giving 0. Complex numbers are only copied.
+typedef uint32_t pinflow_dtype;
+
 // `PINFLOW_OK`, or what went wrong. Later releases may add values.
 typedef int32_t pinflow_status;
 
@@ -105,10 +109,6 @@ typedef struct pinflow_device_info {
     // The bytes taken from device memory since it was opened.
     size_t bytes_downloaded;
 } pinflow_device_info;
-
-// An element type. Integers and floats convert to one another: floats round to nearest even, and
-// conversion to an integer truncates and saturates, NaN giving 0. Complex numbers are only copied.
-typedef uint32_t pinflow_dtype;
 
 // Host memory to read: pageable or pinned, with any alignment. The last axis varies fastest, and
 // a *record* is a slice along the first, such as one image of a stack.
@@ -464,6 +464,9 @@ const char *pinflow_error_message(void);
 // The library's release, such as "0.1.0".
 const char *pinflow_version(void);
 
+// The type's name, such as "float32", or "unknown". It is never freed.
+const char *pinflow_dtype_name(pinflow_dtype dtype);
+
 // Opens the device called `name`: "auto", "cuda[:N]", "opencl[:N]" or "host". NULL takes the name
 // from `PINFLOW_DEVICE`, or else is "auto". `options` may be NULL.
 //
@@ -686,6 +689,8 @@ void pinflow_shared_destroy(struct pinflow_shared *shared);
 //
 // Launch your kernels on that queue, and then end the submission. The pointers are for those
 // launches only. Until the end, a call that conflicts with a use fails with `PINFLOW_BUSY`.
+//
+// On "host" it waits for the earlier uses, and you work on the memory itself until the end.
 pinflow_status pinflow_submission_begin(const struct pinflow_queue *queue,
                                         struct pinflow_use *uses,
                                         size_t count,

@@ -8,7 +8,7 @@ use pinflow::{Array, DevicePtr, Error, ErrorKind, Frames, Layout, Pipeline, Step
 use crate::arguments::{Versioned, chosen, create, read_options, required, write_result};
 use crate::device::pinflow_device;
 use crate::guarded::{Guarded, Writer};
-use crate::queue::pinflow_queue;
+use crate::queue::{admit_cpu, pinflow_queue};
 use crate::report::pinflow_report;
 use crate::status::{Failure, Result, call, destroy, pinflow_status, watching};
 use crate::view::{decode, destinations, encode, sources};
@@ -100,6 +100,7 @@ impl Callback {
         let inputs: Vec<_> = inputs.iter_mut().map(Array::write).collect();
         let outputs: Vec<_> = outputs.iter_mut().map(Array::overwrite).collect();
         queue.submit((inputs, outputs), |stream, (inputs, outputs)| {
+            admit_cpu(queue)?;
             let (inputs, outputs) = (describe(&inputs), describe(&outputs));
             let queue = pinflow_queue { queue: queue.clone(), native: stream.native() };
             let chunk = pinflow_step {

@@ -115,3 +115,12 @@ pub extern "C" fn pinflow_event_wait(event: Option<&pinflow_event>) -> pinflow_s
 pub extern "C" fn pinflow_event_destroy(event: Option<Box<pinflow_event>>) {
     destroy(event);
 }
+
+/// Where there is nothing to launch on, C works on the arrays at once. So the queue has to have
+/// reached this point.
+pub(crate) fn admit_cpu(queue: &Queue) -> pinflow::Result<()> {
+    match queue.device().info().api {
+        pinflow::Api::Host | pinflow::Api::Sim => queue.wait(),
+        _ => Ok(()),
+    }
+}

@@ -12,7 +12,7 @@ use pinflow::{Array, Error, ErrorKind, Queue, Use};
 use crate::arguments::{create, list, required};
 use crate::array::pinflow_array;
 use crate::guarded::{Reading, Writer, Writing};
-use crate::queue::pinflow_queue;
+use crate::queue::{admit_cpu, pinflow_queue};
 use crate::shared::{Elements, counting_bytes, pinflow_range, pinflow_shared};
 use crate::status::{Failure, Result, call, pinflow_status};
 
@@ -137,6 +137,8 @@ impl pinflow_submission {
 ///
 /// Launch your kernels on that queue, and then end the submission. The pointers are for those
 /// launches only. Until the end, a call that conflicts with a use fails with `PINFLOW_BUSY`.
+///
+/// On "host" it waits for the earlier uses, and you work on the memory itself until the end.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pinflow_submission_begin(
     queue: Option<&pinflow_queue>,
@@ -158,6 +160,7 @@ pub unsafe extern "C" fn pinflow_submission_begin(
                 Ok(())
             })?;
         }
+        admit_cpu(&submission.queue)?;
         Ok(submission)
     })
 }

@@ -1,6 +1,6 @@
 //! Element types, and the caller's host memory as a source or a destination.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_char, c_void};
 
 use pinflow::{Concat, DType, Layout, Source, View, ViewMut};
 
@@ -43,22 +43,28 @@ pub const PINFLOW_C128: pinflow_dtype = 14;
 /// The most axes that a view has.
 pub const PINFLOW_MAX_RANK: usize = 6;
 
-const DTYPES: [(pinflow_dtype, DType); 14] = [
-    (PINFLOW_U8, DType::U8),
-    (PINFLOW_I8, DType::I8),
-    (PINFLOW_U16, DType::U16),
-    (PINFLOW_I16, DType::I16),
-    (PINFLOW_U32, DType::U32),
-    (PINFLOW_I32, DType::I32),
-    (PINFLOW_U64, DType::U64),
-    (PINFLOW_I64, DType::I64),
-    (PINFLOW_F16, DType::F16),
-    (PINFLOW_BF16, DType::BF16),
-    (PINFLOW_F32, DType::F32),
-    (PINFLOW_F64, DType::F64),
-    (PINFLOW_C64, DType::C64),
-    (PINFLOW_C128, DType::C128),
+const DTYPES: [(pinflow_dtype, DType, &CStr); 14] = [
+    (PINFLOW_U8, DType::U8, c"uint8"),
+    (PINFLOW_I8, DType::I8, c"int8"),
+    (PINFLOW_U16, DType::U16, c"uint16"),
+    (PINFLOW_I16, DType::I16, c"int16"),
+    (PINFLOW_U32, DType::U32, c"uint32"),
+    (PINFLOW_I32, DType::I32, c"int32"),
+    (PINFLOW_U64, DType::U64, c"uint64"),
+    (PINFLOW_I64, DType::I64, c"int64"),
+    (PINFLOW_F16, DType::F16, c"float16"),
+    (PINFLOW_BF16, DType::BF16, c"bfloat16"),
+    (PINFLOW_F32, DType::F32, c"float32"),
+    (PINFLOW_F64, DType::F64, c"float64"),
+    (PINFLOW_C64, DType::C64, c"complex64"),
+    (PINFLOW_C128, DType::C128, c"complex128"),
 ];
+
+/// The type's name, such as "float32", or "unknown". It is never freed.
+#[unsafe(no_mangle)]
+pub extern "C" fn pinflow_dtype_name(dtype: pinflow_dtype) -> *const c_char {
+    DTYPES.iter().find(|known| known.0 == dtype).map_or(c"unknown", |known| known.2).as_ptr()
+}
 
 pub(crate) fn decode(code: pinflow_dtype) -> Result<DType> {
     DTYPES.iter().find(|known| known.0 == code).map(|known| known.1).ok_or_else(|| {

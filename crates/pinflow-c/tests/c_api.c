@@ -292,6 +292,32 @@ static void a_feed_refuses_a_wrong_order_and_a_wrong_count_of_arrays(void) {
     pinflow_feed_destroy(feed);
 }
 
+static void on_host_a_submission_gives_memory_that_is_ready(void) {
+    const size_t len = (size_t)1 << 22;
+    pinflow_device *cpu;
+    pinflow_queue *own;
+    pinflow_pinned *pinned;
+    pinflow_submission *open;
+    pinflow_use use = {.mode = PINFLOW_READ};
+    OK(pinflow_device_open("host", NULL, &cpu));
+    OK(pinflow_queue_create(cpu, &own));
+    OK(pinflow_array_create(cpu, PINFLOW_I32, len, &use.array));
+    OK(pinflow_pinned_create(cpu, PINFLOW_I32, len, &pinned));
+    for (int32_t round = 1; round <= 8; ++round) {
+        void *values;
+        OK(pinflow_pinned_wait(pinned, &values));
+        ((int32_t *)values)[len - 1] = round;
+        OK(pinflow_array_start_upload(use.array, pinned));
+        OK(pinflow_submission_begin(own, &use, 1, &open));
+        CHECK(((const int32_t *)use.native)[len - 1] == round);
+        OK(pinflow_submission_end(open, true));
+    }
+    pinflow_pinned_destroy(pinned);
+    pinflow_array_destroy(use.array);
+    pinflow_queue_destroy(own);
+    pinflow_device_destroy(cpu);
+}
+
 static void pinned_memory_stays_within_its_budget(void) {
     pinflow_pinned *pinned;
     OK(pinflow_set_pinned_budget(100 << 20));
@@ -326,6 +352,7 @@ int main(void) {
     RUN(a_pinned_buffer_of_each_type_has_one_transfer_at_a_time);
     RUN(a_failed_step_ends_its_pipeline_and_names_the_cause);
     RUN(a_feed_refuses_a_wrong_order_and_a_wrong_count_of_arrays);
+    RUN(on_host_a_submission_gives_memory_that_is_ready);
     RUN(pinned_memory_stays_within_its_budget);
     pinflow_array_destroy(array);
     pinflow_queue_destroy(queue);

@@ -17,7 +17,8 @@ TEST(a_step_gets_each_chunk_with_its_index_and_true_length) {
         CHECK(next.index() == steps && next.first() == steps * chunk);
         CHECK(next.records() == (++steps == 11 ? 3 : chunk) && x.size() == next.records() * width);
         CHECK(native(next.stream()) == program.queue);
-        FAILS(PINFLOW_INVALID_INPUT, "another element type", next.output<uint64_t>());
+        FAILS(PINFLOW_INVALID_INPUT, "is uint32 on the device, not uint64",
+              next.output<uint64_t>());
         FAILS(PINFLOW_OUT_OF_RANGE, "no input 2", next.input<uint32_t>(2));
         adding()(next.stream(), x, y);
         program.copy(program.queue, native(y), native(next.output<uint32_t>()), y.size());

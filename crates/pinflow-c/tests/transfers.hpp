@@ -46,7 +46,7 @@ TEST(a_part_is_replaced_from_a_view_that_runs_backwards) {
     auto buffer = upload({9, 9, 9, 9, 9});
     buffer.upload_at(1, pinflow::View(&values[2], {3}).strided({-4}));
     CHECK(download(buffer) == Values{9, 3, 2, 1, 9});
-    FAILS(PINFLOW_INVALID_INPUT, "same number", pinflow::View(values).shaped({2, 2}));
+    FAILS(PINFLOW_INVALID_INPUT, "but the shape 4", pinflow::View(values).shaped({2, 2}));
 }
 
 TEST(a_pending_download_waits_for_a_stalled_kernel_and_holds_its_buffer) {

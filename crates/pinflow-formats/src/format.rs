@@ -101,7 +101,8 @@ impl fmt::Display for Format {
 /// How much of a file's start tells its format.
 pub(crate) const HEAD_LEN: usize = 1024;
 
-pub(crate) const RAW_ADVICE: &str = "give its shape and element type (--raw-shape and --raw-dtype)";
+pub(crate) const RAW_ADVICE: &str =
+    "give its shape and element type (--raw-shape and --raw-dtype; in Python, use numpy.memmap)";
 
 pub(crate) const ZARR_ADVICE: &str = "is a Zarr store, which is read through Python: pass \
     zarr.open(path) to pinflow.Feed, or save the array with numpy.save";

@@ -47,3 +47,7 @@ pub use open::{OpenOptions, detect, open};
 pub use output::{CreateOptions, Output, create};
 pub use safetensors::Tensors;
 pub use text::open_text;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/formats.md")]
+struct Manual;

@@ -29,13 +29,16 @@ pub(crate) fn files_at(path: &Path, raw: bool, pool: &Arc<Pool>) -> Result<Vec<P
 
 /// Opens headerless files, single tensors, and several inputs as one.
 ///
-/// ```no_run
+/// ```
 /// use pinflow::{DType, Layout};
 /// use pinflow_formats::OpenOptions;
 ///
-/// let frames = Layout::new(DType::U16, &[100, 960, 1248])?;
+/// # let folder = tempfile::tempdir()?;
+/// # std::env::set_current_dir(&folder)?;
+/// # ["first.raw", "second.raw"].iter().try_for_each(|name| std::fs::write(name, [0; 9600]))?;
+/// let frames = Layout::new(DType::U16, &[100, 6, 8])?;
 /// let scan = OpenOptions::new().raw(frames, 0).open_all(["first.raw", "second.raw"])?;
-/// let weights = OpenOptions::new().tensor("fc1.weight").open("model.safetensors")?;
+/// assert_eq!(scan.layout().shape(), [200, 6, 8]);
 /// # Ok::<(), pinflow::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]

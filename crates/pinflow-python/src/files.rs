@@ -5,9 +5,10 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use pinflow::DType;
-use pinflow_formats::{Dataset, Format, Tensors};
+use pinflow_formats::{Dataset, Format, OpenOptions, Tensors};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString};
+use pyo3::types::{PyDict, PyList, PyString};
 
 use crate::error::OrRaise;
 use crate::framework::Framework;
@@ -22,8 +23,16 @@ pub fn path(value: &Bound<'_, PyAny>) -> PyResult<Option<PathBuf>> {
     is_path.then(|| value.extract()).transpose()
 }
 
-pub fn open(py: Python<'_>, path: &Path) -> PyResult<Dataset> {
-    let dataset = py.detach(|| pinflow_formats::open(path)).or_raise()?;
+/// The paths, if `value` is one or a list of them.
+pub fn paths(value: &Bound<'_, PyAny>) -> PyResult<Option<Vec<PathBuf>>> {
+    match value.cast::<PyList>() {
+        Ok(list) if !list.is_empty() => list.iter().map(|item| path(&item)).collect(),
+        _ => Ok(path(value)?.map(|path| vec![path])),
+    }
+}
+
+pub fn open(py: Python<'_>, paths: &[PathBuf]) -> PyResult<Dataset> {
+    let dataset = py.detach(|| OpenOptions::new().open_all(paths)).or_raise()?;
     pass_on_notices(py, &dataset).map(|()| dataset)
 }
 
@@ -31,7 +40,7 @@ fn pass_on_notices(py: Python<'_>, dataset: &Dataset) -> PyResult<()> {
     dataset.notices().iter().try_for_each(|notice| warn(py, notice))
 }
 
-/// Read a file, or a folder of them, straight to the device.
+/// Read a file straight to the device. A folder or a list of files is joined into one array.
 ///
 /// It takes .npy, TIFF, MRC and MetaImage. A safetensors file, index or folder gives a dict by
 /// name, in which ``dtype`` converts only floats: indices, masks and quantised weights stay.
@@ -39,21 +48,28 @@ fn pass_on_notices(py: Python<'_>, dataset: &Dataset) -> PyResult<()> {
 #[pyfunction]
 #[pyo3(signature = (path, dtype=None, device=None, *, framework=None))]
 pub fn load<'py>(
-    py: Python<'py>,
-    path: PathBuf,
+    path: &Bound<'py, PyAny>,
     dtype: Option<&Bound<'py, PyAny>>,
     device: Option<&Bound<'py, PyAny>>,
     framework: Option<&Bound<'py, PyAny>>,
 ) -> PyResult<Bound<'py, PyAny>> {
+    let py = path.py();
+    let paths = paths(path)?.ok_or_else(|| {
+        PyTypeError::new_err(format!(
+            "load takes a path or a list of paths, not {}",
+            path.get_type()
+        ))
+    })?;
     let (dtype, place) = (dtype::parse_optional(dtype)?, Place::of(py, device)?);
     let framework = Framework::of(framework, place)?;
-    if py.detach(|| pinflow_formats::detect(&path)).or_raise()? != Format::Safetensors {
-        let (lender, report) = transfer::send(py, &open(py, &path)?, place, dtype)?;
+    let format = py.detach(|| pinflow_formats::detect(&paths[0])).or_raise()?;
+    if format != Format::Safetensors || paths.len() > 1 {
+        let (lender, report) = transfer::send(py, &open(py, &paths)?, place, dtype)?;
         report::keep(py, place, report)?;
         return framework.wrap(py, lender, None);
     }
     let loaded = PyDict::new(py);
-    for (name, array) in load_tensors(py, &path, place, dtype)? {
+    for (name, array) in load_tensors(py, &paths[0], place, dtype)? {
         loaded.set_item(name, framework.wrap(py, Lender::new(place, array), None)?)?;
     }
     Ok(loaded.into_any())

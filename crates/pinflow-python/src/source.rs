@@ -18,10 +18,10 @@ pub enum Input {
 }
 
 impl Input {
-    /// An array, a path, an object with `shape`, `dtype` and slicing, or a list of numbers.
+    /// An array, paths, an object with `shape`, `dtype` and slicing, or a list of numbers.
     pub fn of(value: &Bound<'_, PyAny>) -> PyResult<Self> {
-        if let Some(path) = files::path(value)? {
-            return files::open(value.py(), &path).map(Self::File);
+        if let Some(paths) = files::paths(value)? {
+            return files::open(value.py(), &paths).map(Self::File);
         }
         import(value, None)?
             .map_or_else(|| Self::without_memory(value), |a| host(a).map(Self::Memory))

@@ -208,3 +208,8 @@ MISTAKES = [
 def test_a_mistake_raises_the_usual_exception_with_its_cause(call, error, cause):
     with pytest.raises(error, match=cause):
         call()
+
+
+def test_a_seed_given_as_shuffle_is_refused():
+    with pytest.raises(TypeError, match="seed="):
+        pinflow.Feed(ramp(4, 2), 2, shuffle=7)

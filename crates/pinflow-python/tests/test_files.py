@@ -43,3 +43,19 @@ def test_what_a_file_holds_but_is_not_read_is_a_warning(tmp_path):
     path.write_bytes(path.read_bytes() + b"tail")
     with pytest.warns(RuntimeWarning, match="4 bytes more"):
         assert_holds(pinflow.load(path), ramp(10, 10))
+
+
+def test_a_list_of_files_is_joined(tmp_path):
+    values, paths = ramp(5, 2, 3), [tmp_path / "b.npy", str(tmp_path / "a.npy")]
+    np.save(paths[0], values[:2])
+    np.save(paths[1], values[2:])
+    assert_holds(pinflow.load(paths), values)
+    assert_holds(next(iter(pinflow.Feed(paths, 2, order=[4, 1]))), values[[4, 1]])
+    with pytest.raises(TypeError, match="a path or a list of paths"):
+        pinflow.load([paths[0], values])
+
+
+def test_a_headerless_file_is_refused_with_a_way_in(tmp_path):
+    (tmp_path / "a.raw").write_bytes(bytes(8))
+    with pytest.raises(ValueError, match=r"numpy\.memmap"):
+        pinflow.load(tmp_path / "a.raw")

@@ -119,3 +119,14 @@ MISTAKES = [
 def test_a_mistake_raises_the_usual_exception_with_its_cause(call, error, cause):
     with pytest.raises(error, match=cause):
         call()
+
+
+@pytest.mark.parametrize("framework", ["numpy", "torch"])
+def test_a_step_may_return_its_output_but_not_a_result_in_its_place(framework, tmp_path):
+    library = pytest.importorskip(framework)
+    out, options = np.zeros((10, 3), np.float32), {"device": "host", "framework": framework}
+    pinflow.map(lambda x, y: library.add(x, x, out=y[...]), ramp(10, 3), out, **options)
+    np.testing.assert_array_equal(out, ramp(10, 3) * 2)
+    with pytest.raises(ValueError, match="not one of its outputs"):
+        pinflow.map(lambda x, y: x * 2, ramp(10, 3), tmp_path / "out.npy", **options)
+    assert not list(tmp_path.iterdir())

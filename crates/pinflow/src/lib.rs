@@ -71,4 +71,5 @@ pub use shared::{Shared, SharedBuilder};
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/guide.md")]
+#[doc = include_str!("../../../docs/safety.md")]
 struct Manual;

@@ -90,7 +90,7 @@ template <class T> class DevicePtr {
 public:
     DevicePtr(void *native, size_t size) noexcept : native_(native), size_(size) {}
 
-    /// As a CUDA device pointer. On "host", the address.
+    /// As a CUDA device pointer. On "host", the address, at which you may work at once.
     T *get() const noexcept { return static_cast<T *>(native_); }
     /// As a cl_mem.
     _cl_mem *opencl() const noexcept { return static_cast<_cl_mem *>(native_); }

@@ -48,8 +48,11 @@ private:
                         "the step has no " + std::string(side) + std::to_string(index));
         }
         if (all[index].dtype != detail::dtype<T>()) {
-            throw Error(PINFLOW_INVALID_INPUT,
-                        side + std::to_string(index) + " has another element type on the device");
+            throw Error(PINFLOW_INVALID_INPUT, side + std::to_string(index) + " is " +
+                                                   pinflow_dtype_name(all[index].dtype) +
+                                                   " on the device, not " +
+                                                   pinflow_dtype_name(detail::dtype<T>()) +
+                                                   ". Pipeline::input_as and output_as convert");
         }
         return {all[index].native, all[index].len};
     }

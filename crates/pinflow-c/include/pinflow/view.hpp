@@ -49,9 +49,7 @@ template <class Self, class Raw> class ViewOf {
 public:
     /// The elements from `data` on, with no gaps.
     template <class T> ViewOf(T *data, Shape shape) : raw_() {
-        if (shape.size() > PINFLOW_MAX_RANK) {
-            throw Error(PINFLOW_INVALID_INPUT, "a view has more axes than PINFLOW_MAX_RANK");
-        }
+        check_rank(shape);
         raw_.data = data;
         raw_.dtype = dtype<T>();
         raw_.rank = static_cast<uint32_t>(shape.size());
@@ -64,10 +62,15 @@ public:
 
     /// The same elements under a shape, which must hold exactly as many.
     Self shaped(Shape shape) const {
-        if (shape.size() > PINFLOW_MAX_RANK || !is_plain() ||
-            count(shape.begin(), shape.size()) != count(raw_.shape, raw_.rank)) {
-            throw Error(PINFLOW_INVALID_INPUT, "only a view with no gaps takes another shape, and "
-                                               "only one with the same number of elements");
+        check_rank(shape);
+        if (!is_plain()) {
+            throw Error(PINFLOW_INVALID_INPUT, "only a view with no gaps takes another shape");
+        }
+        const auto has = count(raw_.shape, raw_.rank), wanted = count(shape.begin(), shape.size());
+        if (has != wanted) {
+            throw Error(PINFLOW_INVALID_INPUT, "the view has " + std::to_string(has) +
+                                                   " elements, but the shape " +
+                                                   std::to_string(wanted));
         }
         Self view = static_cast<const Self &>(*this);
         view.raw_.rank = static_cast<uint32_t>(shape.size());
@@ -91,6 +94,12 @@ public:
 
 private:
     friend Self;
+
+    static void check_rank(Shape shape) {
+        if (shape.size() > PINFLOW_MAX_RANK) {
+            throw Error(PINFLOW_INVALID_INPUT, "a view has more axes than PINFLOW_MAX_RANK");
+        }
+    }
 
     bool is_plain() const {
         if constexpr (std::is_same_v<Raw, pinflow_view>) {

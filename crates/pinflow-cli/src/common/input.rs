@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::str::FromStr;
 
-use pinflow::{Bytes, DType, Layout};
+use pinflow::{Bytes, DType, Error, Layout};
+use pinflow_ct::rabbitct::Scan;
 use pinflow_formats::{Dataset, OpenOptions};
 
 use super::{Failure, Result};
@@ -44,8 +45,21 @@ impl InputArgs {
         if let Some(name) = &self.tensor {
             options = options.tensor(name);
         }
-        Ok(options.open_all(paths)?)
+        options.open_all(paths).map_err(|error| match paths {
+            [path] if self.raw_shape.is_none() => ct_scan(path.as_ref()).unwrap_or(error).into(),
+            _ => error.into(),
+        })
     }
+}
+
+/// What to do instead, if `path` is a RabbitCT file.
+fn ct_scan(path: &Path) -> Option<Error> {
+    let [views, height, width] = path.is_file().then(|| Scan::open(path))?.ok()?.shape();
+    Some(Error::invalid(format!(
+        "{} is a RabbitCT scan of {views} views of {width} x {height}, which only `pinflow \
+         backproject` reads",
+        path.display()
+    )))
 }
 
 /// Axis lengths, written as `2x3`, or as NumPy and `pinflow info` print them.

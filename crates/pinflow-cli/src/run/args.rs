@@ -19,7 +19,7 @@ pub struct Args {
 
     /// A built-in operation [default: copy]
     #[arg(long, ignore_case = true, conflicts_with = "kernel")]
-    op: Option<OpName>,
+    op: Vec<OpName>,
 
     /// A .cl or .cu file with process(const T *in, T *out, u64 count, u64 record_len)
     #[arg(long, value_name = "FILE")]
@@ -99,6 +99,11 @@ pub enum Op<'a> {
 
 impl Args {
     pub fn op(&self) -> Result<Op<'_>> {
+        let op = self.op.first().copied();
+        if self.op.iter().any(|&other| Some(other) != op) {
+            let remedy = "Run them one after the other, or write a --kernel";
+            return Err(Failure::usage(format_args!("a run takes only one --op. {remedy}")));
+        }
         let options = [
             ("--mul", self.mul.is_some(), OpName::Scale, "scale"),
             ("--add", self.add.is_some(), OpName::Scale, "scale"),
@@ -107,11 +112,11 @@ impl Args {
             ("--log", self.log, OpName::Flatfield, "flatfield"),
         ];
         for (option, given, owner, name) in options {
-            if given && self.op != Some(owner) {
+            if given && op != Some(owner) {
                 return Err(Failure::usage(format_args!("{option} needs --op {name}")));
             }
         }
-        Ok(match self.op.unwrap_or(OpName::Copy) {
+        Ok(match op.unwrap_or(OpName::Copy) {
             OpName::Copy => self.kernel.as_deref().map_or(Op::Copy, Op::Kernel),
             OpName::Scale => {
                 Op::Scale { mul: self.mul.unwrap_or(1.0), add: self.add.unwrap_or(0.0) }

@@ -36,6 +36,10 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     let data = args.input.open(&args.inputs)?;
     let dtype = args.dtype(op, data.layout().dtype())?;
     let mut notices = data.notices().to_vec();
+    notices.extend(saturation(data.layout().dtype(), dtype));
+    if matches!(op, Op::Mean | Op::Max) && data.is_single_image() {
+        notices.push("the input is a single image, so its records are its rows".into());
+    }
     let visits = visits(args, &data, &mut notices)?;
     let task = Task::read(op, &data, visits.is_some(), dtype, &mut notices)?;
     let stored = data.layout().with_dtype(dtype)?;
@@ -84,6 +88,23 @@ fn visits(args: &Args, data: &Dataset, notices: &mut Vec<String>) -> Result<Opti
         notices.push("--cache is not used: only an --order visits a record twice".into());
     }
     Ok(args.shuffle.map(|seed| Visits { order: Order::shuffled(seed), count: records, cache: 0 }))
+}
+
+/// Says so if `to` is an integer type that cannot hold every value of `from`.
+fn saturation(from: DType, to: DType) -> Option<String> {
+    let range = |dtype: DType| {
+        let bits = 8 * dtype.size() as u32;
+        match dtype {
+            DType::U8 | DType::U16 | DType::U32 | DType::U64 => Some((0i128, (1i128 << bits) - 1)),
+            DType::I8 | DType::I16 | DType::I32 | DType::I64 => {
+                Some((-1i128 << (bits - 1), (1i128 << (bits - 1)) - 1))
+            }
+            _ => None,
+        }
+    };
+    let (least, most) = range(to)?;
+    let fits = range(from).is_some_and(|(low, high)| least <= low && high <= most);
+    (!fits).then(|| format!("--dtype {to} clips any {from} value outside {least} to {most}"))
 }
 
 fn cannot_read(path: &Path, error: std::io::Error) -> Error {

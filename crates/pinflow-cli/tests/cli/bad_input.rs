@@ -83,3 +83,8 @@ fn a_full_disk_is_named() {
     let folder = Folder::with_input();
     folder.refuses("run in.npy -o /dev/full", 1, "the disk is full");
 }
+
+#[test]
+fn a_second_operation_is_refused_rather_than_dropped() {
+    Folder::with_input().refuses("run in.npy --op scale --op mean -o out.npy", 2, "only one --op");
+}

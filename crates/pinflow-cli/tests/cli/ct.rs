@@ -138,3 +138,8 @@ fn matrices_that_miss_the_detector_earn_a_notice_whatever_the_scan_is_called() {
     assert!(notices("beside.txt").contains("every voxel came out zero"));
     assert!(!notices("matrices.txt").contains("zero"));
 }
+
+#[test]
+fn other_commands_say_what_a_scan_is() {
+    with_scan().refuses("info scan.rctd", 1, "RabbitCT scan of 30 views of 32 x 24");
+}

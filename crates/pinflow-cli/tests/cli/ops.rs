@@ -169,3 +169,14 @@ fn a_single_colour_image_is_one_frame_and_an_order_of_its_rows_earns_a_notice() 
     let shuffled = folder.json(&format!("run {options} --shuffle 1 -o out.npy"));
     assert!(shuffled["notices"].to_string().contains("each row is a record"));
 }
+
+#[test]
+fn clipping_and_the_mean_of_a_single_image_earn_a_notice() {
+    let folder = Folder::with_input();
+    folder.save("image.tif", &[2, 2], &[1u8; 4]);
+    let notices =
+        |options| folder.json(&format!("run {options} -o out.npy"))["notices"].to_string();
+    assert!(notices("in.npy --dtype i16").contains("outside -32768 to 32767"));
+    assert_eq!(notices("in.npy --dtype i32"), "[]");
+    assert!(notices("image.tif --op mean").contains("its records are its rows"));
+}

@@ -29,11 +29,16 @@ pub fn create(path: impl AsRef<Path>, layout: &Layout) -> Result<Output> {
 
 /// Creates files that say how their image lies in space. Formats with no place for that omit it.
 ///
-/// ```no_run
+/// ```
 /// use pinflow_formats::CreateOptions;
 ///
-/// let scan = pinflow_formats::open("scan.mhd")?;
-/// let output = CreateOptions::new().like(&scan).create("copy.mha", &scan.layout())?;
+/// # let folder = tempfile::tempdir()?;
+/// # std::env::set_current_dir(&folder)?;
+/// let layout = pinflow::Layout::new(pinflow::DType::U8, &[2, 3])?;
+/// let output = CreateOptions::new().spacing(&[0.5, 2.0]).create("image.mha", &layout)?;
+/// pinflow::write_from(&output, 0, &[7u8; 6])?;
+/// output.commit()?;
+/// assert_eq!(pinflow_formats::open("image.mha")?.spacing(), Some(&[0.5, 2.0][..]));
 /// # Ok::<(), pinflow::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]

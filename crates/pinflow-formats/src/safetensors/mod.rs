@@ -17,10 +17,14 @@ use crate::{Dataset, Format};
 
 /// The tensors of a safetensors file or of a sharded set. Only headers have been read.
 ///
-/// ```no_run
-/// let model = pinflow_formats::Tensors::open("model.safetensors.index.json")?;
-/// for (name, tensor) in model.iter() {
-///     println!("{name}: {}", tensor.layout());
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// # std::env::set_current_dir(&folder)?;
+/// # let header = br#"{"bias":{"dtype":"U8","shape":[2],"data_offsets":[0,2]}}"#;
+/// # std::fs::write("model.safetensors", [&header.len().to_le_bytes()[..], header, &[3, 4]].concat())?;
+/// let model = pinflow_formats::Tensors::open("model.safetensors")?;
+/// for (name, array) in model.load(&pinflow::Device::best()?)? {
+///     assert_eq!((&*name, array.to_vec::<u8>()?), ("bias", vec![3, 4]));
 /// }
 /// # Ok::<(), pinflow::Error>(())
 /// ```

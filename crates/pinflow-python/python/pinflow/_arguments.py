@@ -36,9 +36,12 @@ def with_dtypes(source: Any, dtype: DType) -> Iterator[tuple[Any, DType]]:
         yield source, dtype
 
 
+def is_path(value: object) -> bool:
+    return isinstance(value, str) or hasattr(value, "__fspath__")
+
+
 def holds_sources(value: object) -> bool:
     """Whether ``value`` is a list of arrays or paths, as opposed to one of numbers."""
     return isinstance(value, list) and any(
-        isinstance(part, str) or hasattr(part, "__fspath__") or len(getattr(part, "shape", ())) > 0
-        for part in value[:1]
+        is_path(part) or len(getattr(part, "shape", ())) > 0 for part in value[:1]
     )

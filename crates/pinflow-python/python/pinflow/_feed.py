@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pinflow import _native
-from pinflow._arguments import holds_sources, whole_number, with_dtypes
+from pinflow._arguments import holds_sources, is_path, whole_number, with_dtypes
 from pinflow._types import Device, DType, Framework
 
 # An order of unknown length may be endless, so it is read this many batches at a time.
@@ -23,9 +23,9 @@ class Feed:
     The next batches are on their way while you work on one. A batch is yours to keep or change.
 
     Args:
-        source: An array, a path, anything with ``shape``, ``dtype`` and slicing (h5py, Zarr), or a
-            tuple or dict of those with equal lengths. Batches are nested alike. It must not change
-            during an epoch, nor between epochs if there is a cache.
+        source: An array, a path, a list of paths to join, anything with ``shape``, ``dtype`` and
+            slicing (h5py, Zarr), or a tuple or dict of those with equal lengths. Batches are nested
+            alike. It must not change during an epoch, nor between epochs if there is a cache.
         batch_size: The records in a batch, which are slices along the first axis.
         order: The indices to visit, repeats allowed: a sequence, or a sampler, which is read anew
             for each epoch.
@@ -57,6 +57,8 @@ class Feed:
         *,
         framework: Framework | None = None,
     ) -> None:
+        if shuffle not in (None, False, True):
+            raise TypeError(f"shuffle is True or False, not {shuffle!r}. For a seed, add seed=")
         if shuffle and order is not None:
             raise ValueError("give order or shuffle, not both")
         if not isinstance(order, Iterable | None) or isinstance(order, str | bytes):
@@ -72,7 +74,7 @@ class Feed:
         self.rank, self.world_size = _share(rank, world_size)
 
         sources = list(with_dtypes(source, dtype))
-        if any(holds_sources(part) for part, _ in sources):
+        if any(holds_sources(part) and not all(map(is_path, part)) for part, _ in sources):
             raise TypeError("a list of arrays is ambiguous: pass a tuple of them, or stack them")
         self._nest = _nesting(source)
         self._new_runner = partial(

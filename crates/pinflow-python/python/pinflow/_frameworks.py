@@ -61,6 +61,19 @@ def is_instance(value: object, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
+def lies_in(view: Any, whole: Any) -> bool:
+    """Whether ``view`` is ``whole``, which has no gaps, or starts in its memory."""
+    if view is whole or whole.nbytes == 0:
+        return True
+    if isinstance(whole, np.ndarray):
+        return bool(np.may_share_memory(view, whole))
+    if is_instance(whole, "torch", "Tensor"):
+        return bool(0 <= view.data_ptr() - whole.data_ptr() < whole.nbytes)
+    if is_instance(whole, "cupy", "ndarray"):
+        return bool(0 <= view.data.ptr - whole.data.ptr < whole.nbytes)
+    return False
+
+
 def packed(array: Any) -> Any:
     """A copy of a GPU array in C order, or None if its library is not known."""
     if is_instance(array, "torch", "Tensor"):

@@ -43,6 +43,8 @@ def map(
     if framework == "jax":
         convert = _frameworks.converter(framework, _native.device_name(device))
         step, framework = _writing_results(step, len(sources), convert), None
+    elif targets:
+        step = _refusing_results(step, len(sources))
     return _native.run_map(step, sources, targets, chunk, device, framework)
 
 
@@ -50,6 +52,24 @@ def _several(value: Any) -> tuple[Any, ...]:
     if value is None or (isinstance(value, list) and not value):
         return ()
     return tuple(value) if isinstance(value, tuple) or holds_sources(value) else (value,)
+
+
+def _refusing_results(step: Callable[..., object], input_count: int) -> Callable[..., None]:
+    """A step may return its outputs, as ``out=`` does. New arrays in their place are a mistake."""
+
+    def run(*chunks: Any) -> None:
+        returned = step(*chunks)
+        results = returned if isinstance(returned, tuple | list) else (returned,)
+        outs = chunks[input_count:]
+        for result in results:
+            alike = (type(result) is type(out) and result.shape == out.shape for out in outs)
+            if any(alike) and not any(_frameworks.lies_in(result, out) for out in outs):
+                raise ValueError(
+                    "the step returned an array that is not one of its outputs. Write into the "
+                    "output, as in y[...] = x * 2, and return nothing"
+                )
+
+    return run
 
 
 def _writing_results(

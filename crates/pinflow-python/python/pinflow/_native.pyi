@@ -119,7 +119,11 @@ def download(
     x: Any, out: _Out, pinned: bool = False, *, dtype: DType = None, stream: Stream = None
 ) -> _Out: ...
 def load(
-    path: Path, dtype: DType = None, device: Device = None, *, framework: Framework | None = None
+    path: Path | list[Any],
+    dtype: DType = None,
+    device: Device = None,
+    *,
+    framework: Framework | None = None,
 ) -> Any: ...
 def pinned_empty(
     shape: int | Sequence[int], dtype: DType = None, device: Device = None

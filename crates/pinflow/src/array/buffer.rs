@@ -4,10 +4,17 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
-use crate::memory::fault_in;
-use crate::{Array, Device, Element, Error, ErrorKind, Layout, Pinned, Result};
+use crate::{Array, Device, Element, Error, Layout, Pinned, Result};
 
 /// An [`Array`] of `T`. It has all of an array's methods.
+///
+/// ```
+/// # let gpu = pinflow::Device::best()?;
+/// let counts = gpu.zeros::<u32>(2)?;
+/// let array: pinflow::Array = counts.into();
+/// assert_eq!(array.typed::<u32>()?.to_vec()?, [0, 0]);
+/// # Ok::<(), pinflow::Error>(())
+/// ```
 pub struct Buffer<T: Element> {
     array: Array,
     elements: PhantomData<T>,
@@ -46,13 +53,7 @@ impl<T: Element> Buffer<T> {
 
     /// Downloads it into a new vector.
     pub fn to_vec(&self) -> Result<Vec<T>> {
-        self.device().driver().check()?;
-        let mut values = bytemuck::try_zeroed_vec(self.len()).map_err(|()| {
-            Error::new(ErrorKind::OutOfMemory, format!("no host memory for {}", self.layout()))
-        })?;
-        fault_in(bytemuck::cast_slice_mut(&mut values));
-        self.download(&mut values)?;
-        Ok(values)
+        self.array.to_vec()
     }
 
     /// Downloads it into pinned memory, which is quicker than a new vector once the pool has some.

@@ -24,6 +24,19 @@ use crate::{Device, Element, Error, Layout, Queue, Result, Use};
 /// It remembers its last writer and its readers, so a use on any queue waits for exactly those.
 /// Reading takes `&self` and writing `&mut self`. It may be dropped while work on it is queued:
 /// its memory is not reused before that work is done.
+///
+/// Its element type is known at run time, as that of a file is. [`Buffer`] adds it to the type.
+///
+/// ```
+/// use pinflow::{DType, Layout};
+///
+/// # let gpu = pinflow::Device::best()?;
+/// let mut image = gpu.array(Layout::new(DType::F32, &[2, 2])?)?;
+/// image.upload([1u16, 2, 3, 4])?;
+/// image.upload_at(2, [0.5f64, 0.25])?;
+/// assert_eq!(image.to_vec::<f64>()?, [1.0, 2.0, 0.5, 0.25]);
+/// # Ok::<(), pinflow::Error>(())
+/// ```
 pub struct Array {
     device: Device,
     block: ManuallyDrop<Block>,

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::memory::fault_in;
 use crate::transfer::{HostEnd, Job, Request};
-use crate::{Array, DType, Destination, Device, Error, Report, Result, Source};
+use crate::{Array, DType, Destination, Device, Element, Error, ErrorKind, Report, Result, Source};
 
 impl Device {
     /// Copies a source to a new array of the same layout.
@@ -54,6 +55,18 @@ impl Array {
         let to = to.into();
         // SAFETY: this is its only transfer, and `transfer` returns only once that has let go of it.
         self.transfer(unsafe { HostEnd::destination(&to) }, first)
+    }
+
+    /// Downloads it into a new vector, converting the elements to `T`.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        self.device.driver().check()?;
+        self.layout.dtype().check_conversion(T::DTYPE)?;
+        let mut values = bytemuck::try_zeroed_vec(self.len()).map_err(|()| {
+            Error::new(ErrorKind::OutOfMemory, format!("no host memory for {}", self.layout))
+        })?;
+        fault_in(bytemuck::cast_slice_mut(&mut values));
+        self.download(&mut values)?;
+        Ok(values)
     }
 
     pub(super) fn check_len(&self, len: usize) -> Result<()> {

@@ -10,6 +10,33 @@ use crate::{Element, Layout, Result};
 /// An array that accepts any range of its elements, from many threads at once.
 ///
 /// The ranges of one job never overlap. For plain memory, see [`Destination`](crate::Destination).
+///
+/// ```
+/// use std::ops::Range;
+/// use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+/// use pinflow::{DType, Drain, Layout, Result, Sink};
+///
+/// struct Total(Layout, AtomicU64);
+///
+/// impl Sink for Total {
+///     fn layout(&self) -> Layout {
+///         self.0.clone()
+///     }
+///
+///     fn drain_range(&self, range: Range<usize>, from: &mut Drain<'_>) -> Result<()> {
+///         let mut values = vec![0u64; range.len()];
+///         from.take(&mut values)?;
+///         self.1.fetch_add(values.iter().sum(), Relaxed);
+///         Ok(())
+///     }
+/// }
+///
+/// # let gpu = pinflow::Device::best()?;
+/// let total = Total(Layout::new(DType::U64, &[3])?, AtomicU64::new(0));
+/// gpu.upload(&[1u8, 2, 3])?.download(&total)?;
+/// assert_eq!(total.1.into_inner(), 6);
+/// # Ok::<(), pinflow::Error>(())
+/// ```
 pub trait Sink: Send + Sync {
     /// The shape and the element type. They must not change.
     fn layout(&self) -> Layout;

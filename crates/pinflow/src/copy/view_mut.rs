@@ -11,6 +11,17 @@ use crate::{Element, Error, Layout, Result};
 
 /// The mirror of [`View`](crate::View): an array in borrowed memory that a job writes to. It
 /// converts into a [`Destination`](crate::Destination). Gaps between elements are left untouched.
+///
+/// ```
+/// use pinflow::{DType, Layout, ViewMut};
+///
+/// # let gpu = pinflow::Device::best()?;
+/// let mut table = [0u8; 6];
+/// let last_column = ViewMut::strided(&mut table, Layout::new(DType::U8, &[2])?, 2, &[3])?;
+/// gpu.upload(&[7u8, 8])?.download(last_column)?;
+/// assert_eq!(table, [0, 0, 7, 0, 0, 8]);
+/// # Ok::<(), pinflow::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct ViewMut<'a> {
     memory: Strided,

@@ -159,6 +159,16 @@ impl Drop for HostBlock {
 /// the bytes to zero.
 ///
 /// Page faults cost more than the transfer that causes them, unless they are taken this way.
+///
+/// ```
+/// # let gpu = pinflow::Device::best()?;
+/// # let on_device = gpu.upload(&vec![1u8; 4 << 20])?;
+/// let mut fresh = vec![0u8; on_device.len()];
+/// pinflow::fault_in(&mut fresh); // `to_vec` does this itself.
+/// on_device.download(&mut fresh)?;
+/// # assert!(fresh.iter().all(|&byte| byte == 1));
+/// # Ok::<(), pinflow::Error>(())
+/// ```
 pub fn fault_in(bytes: &mut [u8]) {
     let bytes = NonNull::from(bytes);
     if bytes.len() < HUGE_PAGE {

@@ -31,6 +31,14 @@ static PROCESS: PerProcess<Process> = PerProcess::new(|| Process {
 /// The default is a quarter of the smaller of RAM and the cgroup's limit. Memory that is already
 /// pinned stays so. With a small budget, staging shrinks to fit, and the open devices get equal
 /// shares of it.
+///
+/// ```
+/// pinflow::set_pinned_budget(1 << 20);
+/// # let gpu = pinflow::Device::best()?;
+/// assert!(gpu.pinned::<u8>(2 << 20).is_err());
+/// assert_eq!(pinflow::pinned_usage().limit, 1 << 20);
+/// # Ok::<(), pinflow::Error>(())
+/// ```
 pub fn set_pinned_budget(bytes: usize) {
     PROCESS.get().budget.set_limit(bytes);
 }

@@ -85,7 +85,10 @@ pub struct DevicePtr<'s> {
 }
 
 impl<'s> DevicePtr<'s> {
-    /// The `CUdeviceptr` or `cl_mem`; on `host`, an address. Null for an empty array.
+    /// The `CUdeviceptr` or `cl_mem`. Null for an empty array.
+    ///
+    /// On `host` it is an address, and earlier work may still be using it. Launch a
+    /// [host kernel](crate::KernelSource::host), or [wait](Queue::wait) for the queue first.
     pub fn native(self) -> *mut c_void {
         self.memory.0 as _
     }
