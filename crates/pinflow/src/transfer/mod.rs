@@ -16,6 +16,7 @@
 //! progress thread.
 #![allow(unsafe_code)]
 
+mod backlog;
 mod bounce;
 mod channel;
 mod chunk;

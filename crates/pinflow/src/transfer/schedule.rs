@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use smallvec::SmallVec;
 
+use super::backlog::Backlog;
 use super::channel::Pace;
 use super::chunk::{Chunk, Via};
 use super::crew::Crew;
@@ -49,8 +50,9 @@ pub(super) struct Effects {
 #[repr(align(128))]
 pub(super) struct Schedule {
     options: Options,
-    /// Transfers that are not yet released, oldest first.
+    /// Transfers that are not yet released, oldest first, but for those in the backlog.
     entries: VecDeque<Entry>,
+    backlog: Backlog,
     started: u64,
     background: usize,
     lanes: [Lane; 2],
@@ -61,10 +63,11 @@ pub(super) struct Schedule {
 
 impl Schedule {
     pub(super) fn new(options: Options) -> Self {
-        let (entries, lanes, tuners, effects) = Default::default();
+        let (entries, backlog, lanes, tuners, effects) = Default::default();
         Self {
             options,
             entries,
+            backlog,
             started: 0,
             background: 0,
             lanes,
@@ -101,7 +104,8 @@ impl Schedule {
     }
 
     pub(super) fn fail_all(&mut self, error: &Error) {
-        self.entries.iter().for_each(|entry| entry.transfer.fail(error.clone()));
+        let all = self.entries.iter().chain(self.backlog.entries());
+        all.for_each(|entry| entry.transfer.fail(error.clone()));
     }
 
     /// Who may run the pieces of each transfer.
@@ -135,7 +139,6 @@ impl Schedule {
                 if event.is_done() { self.landed(chunk) } else { self.abandon(chunk) }
             }
         }
-        // A fence that settles may be what another transfer waits for.
         loop {
             self.admit();
             self.plan(Direction::Up);
@@ -225,7 +228,9 @@ impl Schedule {
 
     /// Lets the transfers whose dependencies are over begin.
     fn admit(&mut self) {
-        for entry in &mut self.entries {
+        let mut next = 0;
+        while let Some(entry) = self.entries.get_mut(next) {
+            next += 1;
             if !entry.admit() {
                 continue;
             }
@@ -238,6 +243,10 @@ impl Schedule {
                 });
                 self.tuners[tuner].clock.begin(self.now);
                 entry.tuner = Some(tuner);
+            }
+            if !self.backlog.lets_in(entry) {
+                next -= 1;
+                self.entries.remove(next).into_iter().for_each(|entry| self.backlog.keep(entry));
             }
         }
     }
@@ -298,9 +307,9 @@ impl Schedule {
         heads
     }
 
-    /// Settles fences and releases transfers. Tells whether a fence settled.
+    /// Settles fences and releases transfers. Tells whether that may let another transfer move.
     fn conclude(&mut self) -> bool {
-        let mut settled = false;
+        let (mut settled, mut successors) = (false, Vec::new());
         self.entries.retain_mut(|entry| {
             settled |= entry.settle();
             if !entry.is_finished() {
@@ -308,6 +317,7 @@ impl Schedule {
             }
             if entry.is_admitted() {
                 entry.transfer.port.job.end(Stage::Moving, self.now);
+                successors.extend(self.backlog.successor(entry));
             }
             if let Some(tuner) = entry.tuner {
                 self.tuners[tuner].clock.end(self.now);
@@ -317,7 +327,12 @@ impl Schedule {
             false
         });
         self.effects.settled |= settled;
-        settled
+        let again = settled || !successors.is_empty();
+        for entry in successors {
+            let place = self.entries.partition_point(|older| older.serial < entry.serial);
+            self.entries.insert(place, entry);
+        }
+        again
     }
 }
 

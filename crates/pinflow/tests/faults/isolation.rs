@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Barrier, RwLock};
 
 use pinflow::sim::Sim;
-use pinflow::{Device, Fill, Layout, Result, Source};
+use pinflow::{Device, ErrorKind, Fill, Layout, Result, Source};
 
 const LEN: usize = 200_000;
 
@@ -66,4 +66,37 @@ fn a_source_that_blocks_every_worker_leaves_a_way_through() {
         drop(gate);
         assert_eq!(job.join().unwrap().unwrap().records, LEN);
     });
+}
+
+#[test]
+fn a_long_line_of_background_transfers_ends_whether_the_device_goes_on_or_is_lost() {
+    for lost in [false, true] {
+        let sim = Sim::builder().build();
+        let gpu = small_ring(&sim);
+        let mut blocks: Vec<_> = (0..500).map(|_| gpu.buffer::<u32>(300).unwrap()).collect();
+        let stall = sim.stall_uploads();
+        let uploads: Vec<_> = blocks
+            .iter_mut()
+            .zip(0u32..)
+            .map(|(block, i)| block.start_upload(vec![i; 300]))
+            .collect();
+        let downloads: Vec<_> =
+            blocks.iter().map(|block| block.start_download(vec![0u32; 300])).collect();
+        if lost {
+            sim.lose_device_at(sim.stats().calls + 200);
+        }
+        drop(stall);
+        let mut failed = 0;
+        for (i, (upload, download)) in uploads.into_iter().zip(downloads).enumerate().rev() {
+            match upload.wait().and_then(|_| download.wait()) {
+                Ok(values) => assert_eq!(values, [i as u32; 300]),
+                Err(failure) => {
+                    assert_eq!(failure.error.kind(), ErrorKind::DeviceLost);
+                    failed += 1;
+                }
+            }
+        }
+        assert!(if lost { failed > 300 } else { failed == 0 }, "{failed} failed");
+        assert_eq!(sim.violations(), [""; 0]);
+    }
 }
