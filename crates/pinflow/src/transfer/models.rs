@@ -22,7 +22,7 @@ impl Ring {
         // Whole runs first, since loom counts each step.
         for wanted in [16, 16, 16, 14, 1, 1] {
             units
-                .take(wanted, if wanted > 1 { Claim::More } else { Claim::FirstBlocking })
+                .take(0, wanted, if wanted > 1 { Claim::More } else { Claim::FirstBlocking })
                 .unwrap();
         }
         units.give_back(0b11);
