@@ -27,7 +27,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Runs a destructor or waker of the user's where unwinding would strand a transfer.
+/// Runs a destructor, waker or log subscriber of the user's where unwinding would strand a transfer.
 pub(crate) fn contain(user_code: impl FnOnce()) {
     // The payload's own destructor could panic in turn.
     if let Err(panic) = std::panic::catch_unwind(std::panic::AssertUnwindSafe(user_code)) {

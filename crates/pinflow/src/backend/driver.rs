@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use super::{Api, Backend, DeviceInfo, RawEvent, RawQueue};
 use crate::platform::{self, ExitGuard};
-use crate::sync::{lock, unique_id};
+use crate::sync::{contain, lock, unique_id};
 use crate::{Bytes, Error, ErrorKind, Result};
 
 /// How often a call that proves completion may fail before the device is given up.
@@ -157,7 +157,7 @@ impl Driver {
             let text = text();
             notices.push((topic, text.clone()));
             drop(notices);
-            tracing::warn!("{text}");
+            contain(|| tracing::warn!("{text}"));
         }
     }
 
@@ -302,7 +302,7 @@ impl Drop for QueueHandle {
             let destroyed =
                 self.driver.release(|backend| unsafe { backend.destroy_queue(self.raw) });
             if let Err(error) = destroyed {
-                tracing::debug!("a queue was not destroyed: {error}");
+                contain(|| tracing::debug!("a queue was not destroyed: {error}"));
             }
         }
     }

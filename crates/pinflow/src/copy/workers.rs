@@ -15,7 +15,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use crate::platform::{self, PerProcess};
-use crate::sync::{Countdown, Signal, lock, unique_id};
+use crate::sync::{Countdown, Signal, contain, lock, unique_id};
 
 /// More threads than this only contend for memory bandwidth.
 pub(crate) const MAX_THREADS: usize = 32;
@@ -44,6 +44,8 @@ struct Queued {
     owner: u64,
     /// Only workers with a lower index take it, so that narrow jobs keep to the same warm threads.
     workers: usize,
+    /// Whether no piece has been claimed since `is_neglected` last asked.
+    noticed: bool,
 }
 
 // Apart from the lock's own cache line, which waiting threads keep taking away.
@@ -103,7 +105,8 @@ impl Workers {
     ) {
         let batch = Arc::new(Batch { unfinished: Countdown::new(pieces), work });
         let mut state = lock(&self.state);
-        state.queue.push_back(Queued { batch, unclaimed: 0..pieces, device, owner, workers });
+        let (unclaimed, noticed) = (0..pieces, false);
+        state.queue.push_back(Queued { batch, unclaimed, device, owner, workers, noticed });
         self.reach.0.fetch_max(workers + 1, Release);
     }
 
@@ -123,6 +126,13 @@ impl Workers {
         self.wake_and_unlock(state);
         claim.run();
         true
+    }
+
+    /// Whether the oldest batch of `owner` is just as it was when this was last asked.
+    pub(crate) fn is_neglected(&self, owner: u64) -> bool {
+        let mut state = lock(&self.state);
+        let oldest = state.queue.iter_mut().find(|queued| queued.owner == owner);
+        oldest.is_some_and(|queued| std::mem::replace(&mut queued.noticed, true))
     }
 
     /// Calls `body` with each number below `count`, on many threads, and waits for them all.
@@ -185,7 +195,7 @@ impl Workers {
         let builder = thread::Builder::new().name(format!("pinflow-copy-{index}"));
         if let Err(error) = builder.spawn(move || self.serve(index)) {
             // Whoever waits for a job runs its pieces too, and the next wake tries again.
-            tracing::debug!("could not start a worker: {error}");
+            contain(|| tracing::debug!("could not start a worker: {error}"));
             lock(&self.state).put_to_sleep(index);
         }
     }
@@ -239,6 +249,7 @@ impl State {
     fn claim(&mut self, position: usize) -> Option<Claim> {
         let queued = &mut self.queue[position];
         let claim = Claim { piece: queued.unclaimed.next()?, batch: queued.batch.clone() };
+        queued.noticed = false;
         if queued.unclaimed.is_empty() {
             self.queue.remove(position);
         }
@@ -281,7 +292,8 @@ mod tests {
     fn served(claimants: &[usize]) -> Vec<u64> {
         let queued = |device| {
             let batch = Arc::new(Batch { unfinished: Countdown::new(99), work: Nothing });
-            Queued { batch, unclaimed: 0..99, device, owner: device, workers: MAX_THREADS }
+            let (unclaimed, workers) = (0..99, MAX_THREADS);
+            Queued { batch, unclaimed, device, owner: device, workers, noticed: false }
         };
         let mut state = State {
             queue: [1, 1, 2].map(queued).into(),

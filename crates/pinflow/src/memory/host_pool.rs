@@ -17,7 +17,7 @@ pub(super) const REGISTRATION_PIECE: usize = 256 << 20;
 
 struct Process {
     budget: Arc<Budget>,
-    pools: Mutex<Vec<Weak<HostPool>>>,
+    pools: Mutex<Vec<Weak<Idle>>>,
 }
 
 static PROCESS: PerProcess<Process> = PerProcess::new(|| Process {
@@ -71,15 +71,31 @@ pub(crate) fn charge(bytes: usize) -> Result<Charge> {
 
 pub(crate) struct HostPool {
     driver: Arc<Driver>,
-    idle: Mutex<Vec<HostBlock>>,
+    idle: Arc<Idle>,
+}
+
+/// What other devices reach. Once trimmed it keeps no driver alive, so they cannot outlast a close.
+#[derive(Default)]
+struct Idle {
+    blocks: Mutex<Vec<HostBlock>>,
+    /// Held while blocks are freed, so that a trim returns only after every earlier one.
+    freeing: Mutex<()>,
+}
+
+impl Idle {
+    fn trim(&self) {
+        let _freeing = lock(&self.freeing);
+        let blocks = std::mem::take(&mut *lock(&self.blocks));
+        drop(blocks);
+    }
 }
 
 impl HostPool {
     pub(crate) fn new(driver: &Arc<Driver>) -> Arc<Self> {
-        let pool = Arc::new(Self { driver: driver.clone(), idle: Mutex::default() });
+        let pool = Arc::new(Self { driver: driver.clone(), idle: Arc::default() });
         let mut pools = lock(&PROCESS.get().pools);
         pools.retain(|pool| pool.strong_count() > 0);
-        pools.push(Arc::downgrade(&pool));
+        pools.push(Arc::downgrade(&pool.idle));
         pool
     }
 
@@ -93,7 +109,7 @@ impl HostPool {
     pub(crate) fn take(&self, bytes: usize, zeroed: bool) -> Result<HostBlock> {
         self.driver.check()?;
         let bytes = bytes.max(1).next_multiple_of(PAGE);
-        let mut idle = lock(&self.idle);
+        let mut idle = lock(&self.idle.blocks);
         let suits = |block: &HostBlock| block.is_reusable() && fits(block.len(), bytes);
         let reused = idle.iter().rposition(suits).map(|position| idle.remove(position));
         drop(idle);
@@ -142,7 +158,7 @@ impl HostPool {
         if block.pinned_bytes() == 0 {
             drop(block);
         } else if self.driver.check().is_ok() {
-            lock(&self.idle).push(block);
+            lock(&self.idle.blocks).push(block);
         } else {
             self.driver.leak(block.len());
             std::mem::forget(block);
@@ -150,7 +166,14 @@ impl HostPool {
     }
 
     pub(crate) fn trim(&self) {
-        let idle = std::mem::take(&mut *lock(&self.idle));
-        drop(idle);
+        self.idle.trim();
+    }
+}
+
+impl Drop for HostPool {
+    fn drop(&mut self) {
+        if !self.driver.is_forked() {
+            self.trim();
+        }
     }
 }

@@ -43,6 +43,10 @@ impl Backlog {
         next
     }
 
+    pub(super) fn has_active(&self) -> bool {
+        self.0.iter().any(|line| line.active > 0)
+    }
+
     pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.0.iter().flat_map(|line| &line.waiting)
     }

@@ -216,7 +216,7 @@ impl Engine {
 
     /// Frees each ring that no transfer is using.
     pub(crate) fn trim(&self) {
-        self.poll();
+        while self.poll().moved {}
         self.staging.trim();
     }
 

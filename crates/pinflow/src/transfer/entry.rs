@@ -36,6 +36,8 @@ pub(super) struct Entry {
     /// Chunks that still use the host end.
     holding: usize,
     last_event: Option<Arc<Event>>,
+    /// Whether its chunk is cut, but reaches the workers only once it is mapped.
+    pub mapping: bool,
 }
 
 impl Entry {
@@ -60,6 +62,7 @@ impl Entry {
             unsent: 0,
             holding: 0,
             last_event: None,
+            mapping: false,
         }
     }
 
@@ -140,6 +143,7 @@ impl Entry {
     }
 
     pub(super) fn cut_in_place(&mut self) -> Option<Chunk> {
+        self.mapping = true;
         self.cut(self.segments.front()?.range.end, Via::Unmapped)
     }
 

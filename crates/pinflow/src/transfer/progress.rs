@@ -17,6 +17,11 @@ use crate::{Error, ErrorKind, Result, platform};
 
 /// The longest pause between polls while copies are in flight: about one chunk's time.
 const NAP_WHILE_COPYING: Duration = Duration::from_micros(50);
+/// The most rounds of one poll. Small copies can land as fast as they are sent, and whoever polls
+/// has a deadline or a transfer of their own to look at.
+const ROUNDS: usize = 16;
+/// How long a transfer that nobody waits for may get no worker, before the progress thread steps in.
+const NEGLECT: Duration = Duration::from_millis(10);
 /// Bounds the wait for workers at shutdown, which a waker or kernel may have begun on one of them.
 const LONGEST_FAREWELL: Duration = Duration::from_secs(1);
 
@@ -46,29 +51,31 @@ impl Progress {
 
 /// What a poll found.
 pub(super) struct Found {
-    moved: bool,
+    pub moved: bool,
     watching: bool,
     copying: bool,
     background: bool,
+    owned: bool,
 }
 
 impl Engine {
     /// Asks the driver about the awaited events, and acts on those that are complete.
     pub(super) fn poll(&self) -> Found {
-        let mut moved = false;
+        let mut moves = 0;
         loop {
             let schedule = lock(&self.schedule);
             let (events, idle) = (schedule.watched(), schedule.is_idle());
+            let (watching, owned) = (!events.is_empty(), schedule.has_owned());
             let (copying, background) = (schedule.has_in_flight(), schedule.has_background());
             drop(schedule);
             let completed = events.iter().filter(|event| event.poll().unwrap_or(false)).count() > 0;
             if completed || (!idle && self.driver().lost().is_some()) {
                 self.update(|_| {});
             }
-            if !completed {
-                return Found { moved, watching: !events.is_empty(), copying, background };
+            moves += usize::from(completed);
+            if !completed || moves == ROUNDS {
+                return Found { moved: moves > 0, watching, copying, background, owned };
             }
-            moved = true;
         }
     }
 
@@ -160,7 +167,7 @@ impl Engine {
 
     fn make_progress(&self) {
         platform::sharpen_timers();
-        let mut backoff = Backoff::new();
+        let (mut backoff, mut looked) = (Backoff::new(), Instant::now());
         loop {
             let seen = self.progress.wanted.epoch();
             if self.progress.closed.load(Acquire) {
@@ -170,8 +177,11 @@ impl Engine {
             if found.moved {
                 backoff = Backoff::new();
             }
-            if !(found.background && found.watching) {
-                self.progress.wanted.sleep(seen, None);
+            if found.owned && looked.elapsed() >= NEGLECT {
+                self.rescue_neglected();
+                looked = Instant::now();
+            } else if !(found.background && found.watching) {
+                self.progress.wanted.sleep(seen, found.owned.then_some(NEGLECT));
                 backoff = Backoff::new();
             } else if found.copying {
                 // Not on the signal: every chunk would then cost a worker a system call.
@@ -180,6 +190,16 @@ impl Engine {
                 self.progress.wanted.sleep(seen, Some(found.nap(&backoff)));
             }
         }
+    }
+
+    /// Does the host work of owned transfers whose workers are stuck in another job's source or sink.
+    /// That work is a plain copy, which cannot get stuck in turn.
+    fn rescue_neglected(&self) {
+        let mut owners = lock(&self.schedule).owners_of_owned();
+        owners.sort_unstable();
+        owners.dedup();
+        owners.retain(|&owner| workers().is_neglected(owner));
+        owners.into_iter().for_each(|owner| while workers().help(owner) {});
     }
 
     /// Cancels what is left, waits for copies in flight, and ends the progress thread.

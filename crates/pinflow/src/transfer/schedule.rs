@@ -113,6 +113,17 @@ impl Schedule {
         self.entries.iter().map(|entry| entry.transfer.port.owner()).collect()
     }
 
+    /// Whether some transfer has neither a caller nor a stream behind it.
+    pub(super) fn has_owned(&self) -> bool {
+        self.backlog.has_active()
+    }
+
+    /// Who may run the pieces of each such transfer.
+    pub(super) fn owners_of_owned(&self) -> Vec<u64> {
+        let ports = self.entries.iter().map(|entry| &entry.transfer.port);
+        ports.filter(|port| port.pace == Pace::Owned).map(|port| port.owner()).collect()
+    }
+
     /// The events whose completion would let something move.
     pub(super) fn watched(&self) -> SmallVec<[Arc<Event>; 8]> {
         let heads = self.lanes.iter().filter_map(|lane| Some(&lane.in_flight.front()?.0));
@@ -216,7 +227,10 @@ impl Schedule {
     }
 
     fn start_host_work(&mut self, chunk: Chunk) {
-        let tuner = find(&mut self.entries, &chunk).and_then(|entry| entry.tuner);
+        let tuner = find(&mut self.entries, &chunk).and_then(|entry| {
+            entry.mapping = false;
+            entry.tuner
+        });
         let setting = tuner.map_or(Setting::ALONE, |tuner| self.tuners[tuner].setting());
         let others = self.entries.iter().filter(|entry| entry.serial != chunk.serial);
         let followed = others
@@ -296,7 +310,9 @@ impl Schedule {
         let mut heads = SmallVec::new();
         for (index, entry) in self.entries.iter().enumerate() {
             let (port, end) = (&entry.transfer.port, &entry.transfer.span.end);
-            let competes = entry.next_way().is_some() && (entry.is_admitted() || port.serial);
+            // A staged upload is filled at once, and would overtake one that is still being mapped.
+            let unfilled = entry.next_way().is_some() || (entry.mapping && port.serial);
+            let competes = unfilled && (entry.is_admitted() || port.serial);
             if competes && end.direction() == direction && !taken.contains(&port.line()) {
                 taken.push(port.line());
                 if entry.is_admitted() && !port.has_enough_slots() {

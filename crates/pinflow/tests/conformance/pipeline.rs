@@ -184,6 +184,26 @@ fn serial_ends_run_in_order_and_off_the_callers_thread() {
 }
 
 #[test]
+fn a_serial_source_stays_in_order_when_the_step_keeps_chunks_and_gives_plain_arrays_back() {
+    let (gpu, values, mut next) = (gpu(), pattern(24_000, 1), 0);
+    let source = Serial::new(Layout::of(&values), |range, out| {
+        assert_eq!(std::mem::replace(&mut next, range.end), range.start);
+        out.put(&values[range])
+    });
+    let mut result = vec![0u32; values.len()];
+    let pipeline = gpu.pipeline().route(Route::InPlace).chunk(1000);
+    let step = |step: Step<'_>| {
+        step.queue.copy(&step.inputs[0], &mut step.outputs[0])?;
+        if step.index % 3 == 1 {
+            step.inputs[0] = gpu.array(step.inputs[0].layout().clone())?;
+        }
+        Ok(())
+    };
+    pipeline.input(source).output(&mut result).run(step).unwrap();
+    assert_same(&result, &values);
+}
+
+#[test]
 fn an_empty_input_runs_no_step() {
     let report = gpu().pipeline().input(Vec::<u8>::new()).run(|_| Err(Error::callback("stepped")));
     assert_eq!(report.unwrap().records, 0);

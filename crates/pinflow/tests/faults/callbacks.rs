@@ -6,6 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
 use std::sync::{Arc, mpsc};
 use std::task::{Context, Wake, Waker};
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use pinflow::sim::{Profile, Sim};
@@ -201,4 +202,34 @@ fn an_error_that_panics_when_dropped_unwinds_through_nothing() {
     assert!(error.payload::<Bomb>().is_some());
     drop(error);
     assert_ramp(&gpu.upload(&ramp(LEN)).unwrap().to_vec().unwrap(), 0);
+}
+
+#[test]
+fn a_log_subscriber_that_panics_unwinds_through_no_transfer() {
+    use tracing::{Event, Metadata, Subscriber, span};
+
+    struct Broken(ThreadId, mpsc::Sender<()>);
+    impl Subscriber for Broken {
+        fn event(&self, _: &Event<'_>) {
+            if thread::current().id() == self.0 && self.1.send(()).is_ok() {
+                resume_unwind(Box::new("the log is closed"));
+            }
+        }
+        fn enabled(&self, _: &Metadata<'_>) -> bool {
+            true
+        }
+        fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
+            span::Id::from_u64(1)
+        }
+        fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+        fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+        fn enter(&self, _: &span::Id) {}
+        fn exit(&self, _: &span::Id) {}
+    }
+    let (events, heard) = mpsc::channel();
+    // Global, because `tracing` may overlook a thread's own subscriber while other threads log.
+    tracing::subscriber::set_global_default(Broken(thread::current().id(), events)).unwrap();
+    let gpu = open(&Sim::builder().pin_limit(0).build()).unwrap();
+    assert_ramp(&gpu.upload(&ramp(LEN)).unwrap().to_vec().unwrap(), 0);
+    assert!(gpu.notices().len() == 1 && heard.try_recv().is_ok());
 }

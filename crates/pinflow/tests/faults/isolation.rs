@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::{Barrier, RwLock};
+use std::time::Duration;
 
 use pinflow::sim::Sim;
 use pinflow::{Device, ErrorKind, Fill, Layout, Result, Source};
@@ -63,7 +64,13 @@ fn a_source_that_blocks_every_worker_leaves_a_way_through() {
         let job = scope.spawn(|| gpu.pipeline().input(&stuck).run(|_| Ok(())));
         stuck.1.wait();
         round_trip(&gpu);
+        // Nobody lends a thread to these.
+        let mut small = gpu.buffer::<u32>(1000).unwrap();
+        let first = small.start_upload(vec![3u32; 1000]);
+        let second = small.start_download(vec![0u32; 1000]);
+        let done = second.wait_timeout(Duration::from_secs(30)) && first.is_done();
         drop(gate);
+        assert!(done && second.wait().unwrap() == [3; 1000]);
         assert_eq!(job.join().unwrap().unwrap().records, LEN);
     });
 }

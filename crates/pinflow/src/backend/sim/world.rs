@@ -140,7 +140,7 @@ impl World {
     /// Records a broken rule, and loses the device.
     pub fn violation(&mut self, message: String) -> Error {
         let text = format!("sim violation (seed {}): {message}", self.config.seed);
-        tracing::error!("{text}");
+        crate::sync::contain(|| tracing::error!("{text}"));
         if self.config.loud {
             // A destructor has nowhere to return the error, and test harnesses swallow `eprintln`.
             _ = writeln!(std::io::stderr(), "{text}");
