@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::OnceLock;
 
 use smallvec::SmallVec;
 
@@ -11,6 +12,8 @@ use crate::{Error, ErrorKind, Layout, Result};
 
 /// How many records in memory are handed over together, so that their loads overlap.
 const BATCH: usize = 64;
+/// The end of a run of more consecutive records than this is looked up, instead of walked to.
+const LONG_RUN: usize = 64;
 
 /// The records of a source in the order of a list of indices, which may repeat: NumPy's
 /// `source[indices]`, without the copy.
@@ -30,6 +33,8 @@ pub struct Gather<S, I = Vec<usize>> {
     indices: I,
     layout: Layout,
     record_len: usize,
+    /// Where in `indices` each long run ends. Found when one is first met.
+    run_ends: OnceLock<Vec<usize>>,
 }
 
 impl<S: Source, I: AsRef<[usize]> + Send + Sync> Gather<S, I> {
@@ -39,12 +44,12 @@ impl<S: Source, I: AsRef<[usize]> + Send + Sync> Gather<S, I> {
         check_indices(indices.as_ref(), whole.records())?;
         let record = whole.record();
         let layout = record.stacked(indices.as_ref().len())?;
-        Ok(Self { source, indices, layout, record_len: record.len() })
+        Ok(Self { source, indices, layout, record_len: record.len(), run_ends: OnceLock::new() })
     }
 
     fn records(&self) -> Records<'_> {
-        let Self { source, indices, layout, record_len } = self;
-        Records { source, indices: indices.as_ref(), layout, len: *record_len }
+        let Self { source, indices, layout, record_len, run_ends } = self;
+        Records { source, indices: indices.as_ref(), layout, len: *record_len, run_ends }
     }
 }
 
@@ -92,6 +97,7 @@ struct Records<'a> {
     indices: &'a [usize],
     layout: &'a Layout,
     len: usize,
+    run_ends: &'a OnceLock<Vec<usize>>,
 }
 
 impl<'a> Records<'a> {
@@ -148,11 +154,29 @@ impl<'a> Records<'a> {
     }
 
     fn memory(&self, first: usize) -> Option<&'a [u8]> {
-        let index = self.indices.get(first.checked_div(self.len)?)?;
-        let memory = self.source.memory(index * self.len + first % self.len)?;
+        let at = first.checked_div(self.len)?;
+        let memory = self.source.memory(self.indices.get(at)? * self.len + first % self.len)?;
         let size = self.layout.dtype().size();
-        let len = (memory.len() / size).min(self.layout.len() - first);
-        (len > 0).then(|| &memory[..self.run(first..first + len).len() * size])
+        let len = (memory.len() / size).min(self.run_end(at) * self.len - first);
+        (len > 0).then(|| &memory[..len * size])
+    }
+
+    /// The position after the consecutive indices from position `at` on.
+    fn run_end(&self, at: usize) -> usize {
+        let runs = |indices: &'a [usize]| indices.chunk_by(|a, b| a + 1 == *b).map(<[_]>::len);
+        let near = &self.indices[at..self.indices.len().min(at + LONG_RUN + 1)];
+        if let Some(len @ ..=LONG_RUN) = runs(near).next() {
+            return at + len;
+        }
+        let ends = self.run_ends.get_or_init(|| {
+            let mut end = 0;
+            let end_if_long = |len| {
+                end += len;
+                (len > LONG_RUN).then_some(end)
+            };
+            runs(self.indices).filter_map(end_if_long).collect()
+        });
+        ends[ends.partition_point(|&end| end <= at)]
     }
 
     /// The source's elements for as much of the start of `range` as is consecutive there.

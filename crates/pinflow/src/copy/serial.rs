@@ -11,11 +11,18 @@ use crate::{Error, ErrorKind, Layout, Result};
 /// A source made of a closure that is called for one range at a time, in the job's order: for
 /// iterators, decoders and readers that cannot be shared between threads.
 ///
-/// ```
-/// use pinflow::{DType, Layout, Serial};
+/// An upload or a pipeline asks for consecutive ranges from zero. A feed asks for the records of its
+/// order, so its ranges jump if it is shuffled, sharded, resumed or repeated. A closure that cannot
+/// seek should check where each range starts.
 ///
-/// let mut squares = (1u32..).map(|n| n * n);
+/// ```
+/// use pinflow::{DType, Error, Layout, Serial};
+///
+/// let (mut squares, mut next) = ((1u32..).map(|n| n * n), 0);
 /// let source = Serial::new(Layout::new(DType::U32, &[4])?, |range, out| {
+///     if std::mem::replace(&mut next, range.end) != range.start {
+///         return Err(Error::callback("the squares come only in order"));
+///     }
 ///     out.put(&squares.by_ref().take(range.len()).collect::<Vec<_>>())
 /// });
 /// let mut values = [0u32; 4];

@@ -152,6 +152,8 @@ impl Feed {
     }
 
     /// Waits at most `limit` for the next batch, and tells whether `next` would now return at once.
+    ///
+    /// The exception is the one `next` in which the feed registers its sources, if it comes to that.
     pub fn wait_timeout(&mut self, limit: Duration) -> bool {
         self.device.driver().is_forked() || self.running().wait(Instant::now().checked_add(limit))
     }

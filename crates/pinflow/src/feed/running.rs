@@ -15,7 +15,7 @@ use super::routing::Routing;
 use super::{Batch, Order, Position, sizing};
 use crate::sync::catching;
 use crate::transfer::{Job, Transfer};
-use crate::{Array, DType, Device, Error, ErrorKind, Layout};
+use crate::{Array, DType, Device, Error, ErrorKind};
 use crate::{Report, Result, Route, Source};
 
 /// A batch on its way.
@@ -26,6 +26,17 @@ struct Flight {
     transfers: Vec<Arc<Transfer>>,
     /// Why not all of its transfers started.
     error: Option<Error>,
+}
+
+impl Flight {
+    /// Whether its uploads are all in a queue. With none, nothing else holds back a caller who runs
+    /// ahead of its kernels, so it waits for its arrays' earlier uses as an upload would.
+    fn is_ready(&self) -> bool {
+        if self.transfers.is_empty() && self.error.is_none() {
+            return self.arrays.iter().all(|array| array.block().poll_idle().unwrap_or(true));
+        }
+        self.transfers.iter().all(|transfer| transfer.fence().is_settled())
+    }
 }
 
 /// What has been delivered.
@@ -44,9 +55,11 @@ pub(super) struct Running {
     inputs: Vec<Input>,
     course: Course,
     routing: Routing,
-    prefetch: usize,
-    /// The most batches in the window: less than `prefetch` allows, if memory ran out.
+    prefetch: Option<usize>,
+    /// The most batches in the window.
     limit: usize,
+    /// If memory ran out: how many batches it held, and how much of the budget was left.
+    shortage: Option<(usize, usize)>,
     /// The records of the largest batch so far. All get that much room, so they share blocks.
     rows: usize,
     /// Where a failure ended the course.
@@ -69,10 +82,6 @@ impl Running {
         let records: Vec<_> = inputs.iter().map(|input| input.record.clone()).collect();
         let in_place = routing.is_in_place(&device);
         let cache = Cache::new(&device, &job, &records, &course, cache, in_place)?;
-        let rows = course.next_len().unwrap_or(batch_size);
-        let bytes = records.iter().map(Layout::bytes).fold(0, usize::saturating_add);
-        let flight = bytes.saturating_mul(rows).saturating_mul(1 + usize::from(cache.is_some()));
-        let prefetch = prefetch.unwrap_or_else(|| sizing::depth(flight, device.pool().available()));
         let mut running = Self {
             window: VecDeque::new(),
             cache,
@@ -81,6 +90,7 @@ impl Running {
             routing,
             prefetch,
             limit: 0,
+            shortage: None,
             rows: 0,
             failed_at: None,
             totals: Totals::default(),
@@ -92,9 +102,24 @@ impl Running {
     }
 
     fn begin(&mut self) -> Result<()> {
-        (self.limit, self.failed_at) = (self.prefetch.saturating_add(1), None);
+        let visits = if self.course.is_requested() { usize::MAX } else { self.course.epoch_len() };
+        let flight = self.flight_bytes(self.course.batch_size().min(visits).max(self.rows));
+        let depth = || sizing::depth(flight, self.device.pool().available());
+        self.limit = self.prefetch.unwrap_or_else(depth).saturating_add(1);
+        (self.shortage, self.failed_at) = (None, None);
         self.review_route();
         self.fill_window()
+    }
+
+    /// One record of each source, on the device.
+    fn record_bytes(&self) -> usize {
+        self.inputs.iter().map(|input| input.record.bytes()).fold(0, usize::saturating_add)
+    }
+
+    /// The device memory that a batch of `rows` takes while it is on its way.
+    fn flight_bytes(&self, rows: usize) -> usize {
+        let copies = 1 + usize::from(self.cache.is_some());
+        self.record_bytes().saturating_mul(rows).saturating_mul(copies)
     }
 
     pub(super) fn restart(&mut self, order: Order) -> Result<()> {
@@ -128,8 +153,12 @@ impl Running {
 
     /// Starts batches while there is room. Fails only if not even one is on its way.
     fn fill_window(&mut self) -> Result<()> {
+        // One batch's room comes free at every turn. More means that the shortage has eased.
+        let eased = self.flight_bytes(self.rows).saturating_mul(2);
+        let pool = self.device.pool();
+        self.shortage.take_if(|(_, left)| pool.available().saturating_sub(*left) > eased);
         while self.failed_at.is_none()
-            && self.window.len() < self.limit
+            && self.window.len() < self.shortage.map_or(self.limit, |(batches, _)| batches)
             && self.window.back().is_none_or(|last| last.error.is_none())
             && let Some(len) = self.course.next_len()
         {
@@ -138,7 +167,7 @@ impl Running {
                 Err(error) if self.window.is_empty() => {
                     return Err(error.context(format!("no room for a batch of {len} records")));
                 }
-                Err(_) => self.limit = self.window.len(),
+                Err(_) => self.shortage = Some((self.window.len(), self.device.pool().available())),
             }
         }
         Ok(())
@@ -188,16 +217,15 @@ impl Running {
     /// Like `wait`, but shares in the work, and so looks at the deadline only between pieces.
     pub(super) fn work(&mut self, deadline: Option<Instant>) -> bool {
         drop(self.fill_window());
-        let transfers = self.window.front().map_or(&[][..], |flight| &flight.transfers);
-        let ready = || transfers.iter().all(|transfer| transfer.fence().is_settled());
+        let ready = || self.window.front().is_none_or(Flight::is_ready);
         let late = || deadline.is_some_and(|deadline| Instant::now() >= deadline);
         self.device.engine().wait(self.job.id(), None, || ready() || late());
         ready()
     }
 
     fn wait_for_oldest(&self, deadline: Option<Instant>) -> bool {
-        let mut transfers = self.window.iter().take(1).flat_map(|flight| &flight.transfers);
-        transfers.all(|transfer| self.device.engine().wait_settled(transfer.fence(), deadline))
+        let ready = || self.window.front().is_none_or(Flight::is_ready);
+        self.device.engine().wait(self.job.id(), deadline, ready)
     }
 
     pub(super) fn next(&mut self) -> Option<Result<Batch>> {
@@ -244,8 +272,7 @@ impl Running {
         };
         let records = self.course.records().max(1) as f64;
         let uncached = 1.0 - self.cache.as_ref().map_or(0, Cache::slots) as f64 / records;
-        let bytes = self.inputs.iter().map(|input| input.record.bytes());
-        let arrived = (delivered - hits).saturating_mul(bytes.fold(0, usize::saturating_add));
+        let arrived = (delivered - hits).saturating_mul(self.record_bytes());
         let state = (arrived, visits as f64 / records * uncached, self.course.run_len());
         self.routing.review((&self.device, &self.job), &mut self.inputs, state);
     }

@@ -15,7 +15,7 @@ impl<T: Element> Shared<T> {
         self.storage.capacity()
     }
 
-    /// Makes room for `additional` more elements, at least doubling it if it has to move.
+    /// Makes room for `additional` more elements, doubling it if it has to move and memory allows.
     pub fn reserve(&mut self, additional: usize) -> Result<()> {
         let (needed, capacity) = (self.len().saturating_add(additional), self.capacity());
         if needed <= capacity {
@@ -28,11 +28,15 @@ impl<T: Element> Shared<T> {
             );
             return Err(Error::new(ErrorKind::OutOfRange, message));
         }
-        let roomy = needed.max(capacity.saturating_mul(2)).max(PAGE / size_of::<T>());
-        self.storage.grow(roomy).or_else(|error| match error.kind() {
-            ErrorKind::OutOfMemory if needed < roomy => self.storage.grow(needed),
-            _ => Err(error),
-        })
+        let roomy = capacity.saturating_mul(2).max(PAGE / size_of::<T>());
+        let mut slack = roomy.saturating_sub(needed);
+        loop {
+            // With no slack at all, each later push would move the whole array again.
+            match self.storage.grow(needed + slack) {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory && slack > 0 => slack /= 2,
+                grown => return grown,
+            }
+        }
     }
 
     /// Appends one element.

@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use pinflow::sim::{Profile, Sim};
 use pinflow::{
-    Concat, DType, Device, Feed, Fill, Hints, Layout, Order, Report, Result, Route, Source, View,
+    Concat, DType, Device, Feed, Fill, Hints, Layout, Order, Position, Report, Result, Route,
+    Source, View,
 };
 
 use crate::support::{KIB, assert_clean, assert_ramp, open, ramp, watched};
@@ -233,6 +234,59 @@ fn a_consumer_that_runs_ahead_of_a_stalled_queue_is_held_back_and_others_are_not
         });
         assert_eq!(ended.unwrap().records, 50);
     });
+}
+
+#[test]
+fn a_consumer_is_held_back_even_if_every_record_is_cached() {
+    watched("a stalled consumer of hits", || {
+        let (sim, values) = (Sim::builder().build(), ramp(4 * 1024));
+        let gpu = open(&sim).unwrap();
+        let (queue, mut last) = (gpu.queue().unwrap(), gpu.buffer::<u32>(1024).unwrap());
+        let order = Order::sequential().epochs(25);
+        let feed = gpu.feed(frames(&values, 1024)).order(order).prefetch(2).cache(4 * 4096);
+        let ended = feed.run(|mut feed| {
+            feed.by_ref().take(8).try_for_each(|batch| batch?.wait())?;
+            let stall = sim.stall(&queue);
+            while feed.wait_timeout(Duration::from_millis(100)) {
+                queue.copy(&feed.next().expect("nothing held it back")?.into_array(), &mut last)?;
+            }
+            assert!(feed.report().records <= 16);
+            drop(stall);
+            consume(feed)
+        });
+        assert_eq!(ended.unwrap().cache_hits, 96);
+    });
+}
+
+#[test]
+fn a_short_first_batch_or_order_does_not_make_the_feed_take_all_the_memory() {
+    let (sim, values) = (Sim::builder().build(), ramp(161 * 1024));
+    let budget = 10 * 16 * 4096;
+    let gpu = sim.device_with(&Device::builder().memory(budget)).unwrap();
+    let feed = |order| gpu.feed(frames(&values, 1024)).batch_size(16).order(order);
+    let epochs = Order::sequential().epochs(3);
+    feed(epochs.clone().resume(Position { epoch: 0, offset: 160 })).run(consume).unwrap();
+    let restarted = feed(Order::listed([0])).run(|mut feed| {
+        feed.restart(epochs)?;
+        consume(feed)
+    });
+    assert!(restarted.unwrap().peak_device_bytes <= budget * 3 / 4);
+}
+
+#[test]
+fn prefetching_recovers_once_kept_batches_are_dropped() {
+    let (sim, values) = (Sim::builder().build(), ramp(100 * 1024));
+    let gpu = sim.device_with(&Device::builder().memory(12 * 4096)).unwrap();
+    let ahead = |feed: &Feed| feed.report().bytes_uploaded / 4096 - feed.report().records;
+    let job = gpu.feed(frames(&values, 1024)).prefetch(3).run(|mut feed| {
+        let kept = feed.by_ref().take(12).collect::<Result<Vec<_>>>()?;
+        assert_eq!(ahead(&feed), 0);
+        drop(kept);
+        feed.next().transpose()?;
+        assert_eq!(ahead(&feed), 3);
+        consume(feed)
+    });
+    assert_eq!(job.unwrap().records, 100);
 }
 
 #[test]

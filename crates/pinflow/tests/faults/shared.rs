@@ -192,6 +192,7 @@ fn shared_arrays_count_against_the_device_budget_and_failing_to_grow_loses_nothi
         x.extend_from_slice(&ramp(LEN)).unwrap();
         // There is no room to double, but enough for one more.
         x.push(LEN as u32).unwrap();
+        assert!(x.capacity() > LEN + LEN / 8, "the next push would move it again");
         assert_eq!(x.resize(3 * LEN, 0).unwrap_err().kind(), ErrorKind::OutOfMemory);
         assert_eq!(x.len(), LEN + 1);
         assert_ramp(x.host().unwrap(), 0);

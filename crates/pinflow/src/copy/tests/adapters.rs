@@ -61,6 +61,17 @@ proptest! {
 }
 
 #[test]
+fn a_gather_offers_each_run_of_consecutive_records_whole_and_no_more() {
+    let values: Vec<u16> = (0..1000).collect();
+    let runs = [500..563, 0..64, 100..165, 7..8, 200..500, 900..966];
+    let gather = Gather::new(&values, Vec::from_iter(runs.iter().cloned().flatten())).unwrap();
+    let rests = runs.iter().flat_map(|run| run.clone().map(|index| &values[index..run.end]));
+    for (first, rest) in rests.enumerate() {
+        assert_eq!(gather.memory(first), Some(bytemuck::cast_slice(rest)), "from {first}");
+    }
+}
+
+#[test]
 fn consecutive_indices_are_read_as_one_range() {
     let mut asked = Vec::<Range<usize>>::new();
     let source = Serial::new(layout(DType::U8, &[9, 2]), |range, out| {
