@@ -712,7 +712,8 @@ pinflow_status pinflow_feed_start(const struct pinflow_device *device,
 // keep, change, or destroy right after a launch.
 //
 // `records` gets the batch's true length. When none is left it is zero, and the arrays are NULL.
-// `indices`, unless NULL, gets the list of its records, valid until the next call.
+// `indices`, unless NULL, gets the list of its records, valid until the next call. A batch that fails
+// ends the feed, and every later call gives the same error.
 pinflow_status pinflow_feed_next(struct pinflow_feed *feed,
                                  struct pinflow_array **arrays,
                                  size_t count,

@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 use std::ptr::{NonNull, null, null_mut};
 
-use pinflow::{Feed, Order};
+use pinflow::{Batch, Error, Feed, Order};
 
 use crate::arguments::{Versioned, chosen, create, list, read_options, required, write_result};
 use crate::array::pinflow_array;
@@ -34,11 +34,20 @@ struct Running {
     inputs: usize,
     /// Those of the last batch.
     indices: Vec<usize>,
+    /// What ended the feed early, which must not later pass for its end.
+    failure: Option<Error>,
 }
 
 impl Running {
     fn feed(&mut self) -> Result<&mut Feed> {
         required(self.feed.as_mut(), "feed")
+    }
+
+    fn next(&mut self) -> Result<Option<Batch>> {
+        match self.failure.clone().map(Err).or(self.feed()?.next()).transpose() {
+            Ok(batch) => Ok(batch),
+            Err(error) => Err(self.failure.insert(error).clone().into()),
+        }
     }
 }
 
@@ -136,7 +145,8 @@ pub unsafe extern "C" fn pinflow_feed_start(
             builder = builder.prefetch(batches);
         }
         let (feed, inputs) = (Some(builder.start()?), options.input_count);
-        Ok(pinflow_feed(Guarded::new("feed", Running { feed, inputs, indices: Vec::new() })))
+        let running = Running { feed, inputs, indices: Vec::new(), failure: None };
+        Ok(pinflow_feed(Guarded::new("feed", running)))
     })
 }
 
@@ -144,7 +154,8 @@ pub unsafe extern "C" fn pinflow_feed_start(
 /// keep, change, or destroy right after a launch.
 ///
 /// `records` gets the batch's true length. When none is left it is zero, and the arrays are NULL.
-/// `indices`, unless NULL, gets the list of its records, valid until the next call.
+/// `indices`, unless NULL, gets the list of its records, valid until the next call. A batch that fails
+/// ends the feed, and every later call gives the same error.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pinflow_feed_next(
     feed: *mut pinflow_feed,
@@ -167,7 +178,7 @@ pub unsafe extern "C" fn pinflow_feed_next(
             let message = format!("the feed has {} inputs, not {count}", running.inputs);
             return Err(Failure::invalid(message));
         }
-        let Some(batch) = running.feed()?.next().transpose()? else { return Ok(()) };
+        let Some(batch) = running.next()? else { return Ok(()) };
         batch.indices().clone_into(&mut running.indices);
         *records = running.indices.len();
         indices.into_iter().for_each(|indices| *indices = running.indices.as_ptr());

@@ -86,6 +86,40 @@ TEST(an_exception_in_a_pushed_step_ends_the_pipeline) {
     FAILS(PINFLOW_CALLBACK, "chunk 0", frames.finish());
 }
 
+TEST(replacing_frames_stops_their_pipeline_before_it_frees_their_step) {
+    const auto start = [&] {
+        auto output = std::make_shared<Values>(2 * large);
+        return pinflow::Pipeline(gpu)
+            .output(pinflow::ViewMut(*output).shaped({2, large}))
+            .chunk(1)
+            .start<uint32_t>(large, [this, output](const pinflow::Step &next) {
+                program.copy(native(next.stream()), native(next.input<uint32_t>()),
+                             native(next.output<uint32_t>()), large);
+            });
+    };
+    const Values frame = pattern(large, 1);
+    auto frames = start(), next = start();
+    frames.push(frame);
+    frames = std::move(next);
+    frames.push(frame);
+    CHECK(frames.finish().records == 1);
+}
+
+TEST(a_feed_that_has_failed_does_not_then_seem_to_have_ended) {
+    pinflow::DeviceOptions options;
+    options.memory = 1 << 20;
+    const auto small = pinflow::Device::open("host", options);
+    const Values values(size_t{1} << 20);
+    pinflow::Feed<uint32_t> feed(small, pinflow::View(values).shaped({16, 1 << 16}), {});
+    std::vector<pinflow::Batch<uint32_t>> kept;
+    const auto keep_all = [&] {
+        for (auto &batch : feed) kept.push_back(std::move(batch));
+    };
+    FAILS(PINFLOW_OUT_OF_MEMORY, "no room", keep_all());
+    kept.clear();
+    FAILS(PINFLOW_OUT_OF_MEMORY, "no room", feed.next());
+}
+
 TEST(a_range_for_gets_every_record_each_epoch_with_its_label) {
     constexpr size_t count = 10, size = 3000;
     std::vector<Values> images;

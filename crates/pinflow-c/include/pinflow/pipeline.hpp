@@ -110,6 +110,17 @@ private:
 /// Takes frames for a Pipeline. Destroying it cancels what is not yet done.
 class Frames {
 public:
+    Frames(const Frames &) = delete;
+    Frames(Frames &&) noexcept = default;
+    Frames &operator=(const Frames &) = delete;
+    Frames &operator=(Frames &&other) noexcept {
+        // The pipeline stops first, since its step may own the memory that it writes.
+        handle_ = std::move(other.handle_);
+        step_ = std::move(other.step_);
+        return *this;
+    }
+    ~Frames() = default;
+
     /// Sends one frame, converting it on the way, and runs the step if that fills a chunk. The
     /// frame is free to change as soon as this returns.
     void push(const View &frame) { check(pinflow_frames_push(handle_.get(), &frame.raw())); }
