@@ -5,8 +5,8 @@
 use std::ops::Range;
 use std::thread::{self, ThreadId};
 
-use pinflow::{Drain, Error, ErrorKind, Fill, Layout, Serial, SerialSink, Sink, Source};
-use pyo3::exceptions::PyValueError;
+use pinflow::{DType, Drain, Error, ErrorKind, Fill, Layout, Serial, SerialSink, Sink, Source};
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PySlice;
 
@@ -83,7 +83,7 @@ impl Sliced {
     /// With `read_ahead`, it reads whole blocks, which suits a job that takes all records in order.
     pub fn into_source(self, read_ahead: bool) -> impl Source {
         let (layout, len) = (self.layout.clone(), self.layout.record().len());
-        let mut reader = Reader { sliced: self, read_ahead, held: None };
+        let mut reader = Reader { sliced: self, read_ahead, held: None, reached: 0 };
         Serial::new(layout, move |range, out| reader.fill(range, out)).with_granule(len)
     }
 
@@ -99,10 +99,16 @@ struct Reader {
     read_ahead: bool,
     /// The last records read, and their elements' numbers. A large record is asked for in parts.
     held: Option<(Range<usize>, Memory)>,
+    /// The end of the last range that was asked for.
+    reached: usize,
 }
 
 impl Reader {
     fn fill(&mut self, mut range: Range<usize>, out: &mut Fill<'_>) -> pinflow::Result<()> {
+        // Going back may be a new epoch, before which the object may have changed.
+        if range.start < std::mem::replace(&mut self.reached, range.end) {
+            self.held.iter_mut().for_each(|(held, _)| *held = 0..0);
+        }
         while !range.is_empty() {
             match &self.held {
                 Some((held, memory)) if held.contains(&range.start) => {
@@ -110,27 +116,28 @@ impl Reader {
                     memory.fill_range(range.start - held.start..end - held.start, out)?;
                     range.start = end;
                 }
-                _ => self.read(&range)?,
+                _ => self.read(&range, out.dtype())?,
             }
         }
         Ok(())
     }
 
-    fn read(&mut self, range: &Range<usize>) -> pinflow::Result<()> {
+    fn read(&mut self, range: &Range<usize>, wanted: DType) -> pinflow::Result<()> {
         let len = self.sliced.layout.record().len();
         let (first, needed) = (range.start / len, range.end.div_ceil(len));
         let end = if self.read_ahead { self.sliced.block_end(first) } else { needed };
-        match self.read_records(first..end) {
+        match self.read_records(first..end, wanted) {
             // The fault may lie in records that nobody has asked for yet.
             Err(error) if end > needed && !is_verbatim(&error) => {
                 self.read_ahead = false;
-                self.read_records(first..needed)
+                self.read_records(first..needed, wanted)
             }
             result => result,
         }
     }
 
-    fn read_records(&mut self, Range { start: first, end }: Range<usize>) -> pinflow::Result<()> {
+    fn read_records(&mut self, records: Range<usize>, wanted: DType) -> pinflow::Result<()> {
+        let Range { start: first, end } = records;
         let Self { sliced, held, .. } = self;
         let record = sliced.layout.record();
         let expected = record.stacked(end - first)?;
@@ -140,6 +147,14 @@ impl Reader {
             if memory.layout().shape() != expected.shape() {
                 let message = format!("the source gave {}, not {expected}", memory.layout());
                 return Err(PyValueError::new_err(message));
+            }
+            // Scaled images, such as nibabel's, name the type that is stored but give floats.
+            let (declared, given) = (record.dtype(), memory.layout().dtype());
+            if given != declared && wanted == declared && !declared.is_float() {
+                return Err(PyTypeError::new_err(format!(
+                    "the source's dtype is {declared}, but its slices are {given}. Say which type \
+                     you want, as in dtype=\"{given}\""
+                )));
             }
             *held = Some((first * record.len()..end * record.len(), memory));
             Ok(())

@@ -34,8 +34,8 @@ type Object<'py> = Bound<'py, PyAny>;
 /// ``dtype`` converts on the way. ``device`` is ``"cuda:0"``, ``"opencl"``, ``"host"`` and so on;
 /// by default ``PINFLOW_DEVICE``, or else the best there is. ``out`` is an array on a device, ours,
 /// PyTorch's or CuPy's, to write into and return. ``stream`` is the CUDA stream in which the result
-/// is used, beside the current one. ``framework`` is ``"torch"``, ``"cupy"``, ``"jax"`` or
-/// ``"numpy"``, to get that library's own array.
+/// is used: beside the current one for a new array, and in its place for ``out``. ``framework`` is
+/// ``"torch"``, ``"cupy"``, ``"jax"`` or ``"numpy"``, to get that library's own array.
 #[pyfunction]
 #[pyo3(signature = (array, dtype=None, device=None, out=None, stream=None, *, framework=None))]
 pub fn upload<'py>(
@@ -73,7 +73,13 @@ impl Origin {
         dtype: Option<DType>,
         stream: Option<&Object<'_>>,
     ) -> PyResult<Self> {
-        let Some(array) = import_dense(value, stream)? else {
+        // `stream` is the result's. The source may be written there, or in its library's current one.
+        if stream.is_some()
+            && let Some(array) = import(value, stream)?.filter(|array| array.on.is_some())
+        {
+            drop(array.borrow_span(value.py())?);
+        }
+        let Some(array) = import_dense(value, None)? else {
             if files::path(value)?.is_some() {
                 return Err(PyTypeError::new_err("upload takes an array. For a file, use load"));
             }

@@ -115,6 +115,16 @@ def test_an_array_may_be_used_in_the_stream_that_it_was_uploaded_for(framework):
     assert torch.stack(means).tolist() == list(range(100))
 
 
+@pytest.mark.parametrize("written_in_named", [False, True])
+def test_a_gpu_source_is_read_after_its_writer_in_either_stream(written_in_named):
+    x, side = torch.zeros(1 << 20, device="cuda"), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side if written_in_named else None):
+        stall(50)
+        x.fill_(7)
+    assert (pinflow.download(pinflow.upload(x, stream=side)) == 7).all()
+
+
 def test_a_cupy_stream_may_be_dropped_before_its_arrays():
     means = []
     for batch in pinflow.Feed(RECORDS[:100], 1):

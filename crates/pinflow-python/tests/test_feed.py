@@ -60,6 +60,18 @@ def test_an_endless_order_is_read_as_far_as_it_is_needed():
         len(feed)
 
 
+@pytest.mark.parametrize("claimed", [3, 1 << 80])
+def test_an_endless_sampler_may_claim_a_length(claimed):
+    class Endless:
+        def __len__(self):
+            return claimed
+
+        def __iter__(self):
+            return itertools.cycle([3, 1, 4])
+
+    assert list(joined(itertools.islice(Feed(NUMBERS, 2, Endless()), 3))) == [3, 1, 4] * 2
+
+
 def test_it_gives_what_a_data_loader_gives_with_the_same_sampler():
     torch = pytest.importorskip("torch")
     data = torch.utils.data
@@ -97,6 +109,9 @@ def test_a_distributed_sampler_is_not_sharded_again(monkeypatch):
     feed = Feed(NUMBERS, 10, order=sampler)
     feed.set_epoch(3)
     assert (sampler.epoch, list(joined(feed))) == (3, list(sampler))
+    assert list(joined(Feed(NUMBERS, 10, order=sampler, rank=1, world_size=2))) == list(sampler)
+    with pytest.raises(ValueError, match="the sampler's is 2"):
+        Feed(NUMBERS, 10, order=sampler, world_size=4)
 
 
 @pytest.mark.parametrize("kind", ["path", "h5py", "zarr"])
@@ -152,12 +167,24 @@ def test_a_loop_may_break_early_or_run_inside_another():
     assert all(list(inner) == list(NUMBERS) for _, inner in outer)
 
 
-def test_a_source_may_change_between_epochs():
+@pytest.mark.parametrize("form", [np.asarray, Sliced])
+@pytest.mark.parametrize("options", [{}, {"order": [5, 2, 5]}, {"rank": 1, "world_size": 2}])
+def test_a_source_may_change_between_epochs(form, options):
     values = np.zeros((8, 1000))
-    feed = Feed(values, 2)
+    feed = Feed(form(values), 2, **options)
     for epoch in range(3):
         values[:] = epoch
         assert (joined(feed) == epoch).all()
+
+
+def test_slices_of_floats_are_not_cut_down_to_the_integers_that_the_source_claims():
+    scaled = Sliced(NUMBERS / 8)
+    scaled.dtype = np.dtype("int16")
+    for read in pinflow.upload, lambda source: list(Feed(source, 10)):
+        with pytest.raises(TypeError, match="dtype is int16, but its slices are float64"):
+            read(scaled)
+    assert_holds(pinflow.upload(scaled, "float32"), (NUMBERS / 8).astype("f4"))
+    np.testing.assert_array_equal(joined(Feed(scaled, 10, dtype="float64")), NUMBERS / 8)
 
 
 @pytest.mark.parametrize("order", [None, list(range(0, 100, 2))[::-1]], ids=["in order", "listed"])

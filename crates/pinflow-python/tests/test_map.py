@@ -129,4 +129,6 @@ def test_a_step_may_return_its_output_but_not_a_result_in_its_place(framework, t
     np.testing.assert_array_equal(out, ramp(10, 3) * 2)
     with pytest.raises(ValueError, match="not one of its outputs"):
         pinflow.map(lambda x, y: x * 2, ramp(10, 3), tmp_path / "out.npy", **options)
+    with pytest.raises(ValueError, match="not one of its outputs"):
+        pinflow.map(lambda x, y: x[:, :1] * 2, ramp(10, 3), np.zeros(10), **options)
     assert not list(tmp_path.iterdir())

@@ -5,6 +5,7 @@ import itertools
 import threading
 import weakref
 from collections import OrderedDict, namedtuple
+from collections.abc import MutableMapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +32,39 @@ def test_nesting_is_kept_and_other_values_pass_through():
     assert (result["p"].b[1], result["s"].name, result["k"]) == (None, "five", 7)
     assert result["n"] is names
     assert isinstance(batch["s"].image, np.ndarray)
+
+
+def test_a_record_array_passes_through():
+    records = np.rec.array([(1, 2.0)], "i4,f4")
+    assert next(iter(pinflow.prefetch([records]))) is records
+
+
+def test_a_mapping_of_the_loaders_own_is_left_as_it_was():
+    class Batch(MutableMapping):
+        def __init__(self, **parts):
+            self.parts = parts
+
+        def __getitem__(self, key):
+            return self.parts[key]
+
+        def __setitem__(self, key, part):
+            self.parts[key] = part
+
+        def __delitem__(self, key):
+            del self.parts[key]
+
+        def __iter__(self):
+            return iter(self.parts)
+
+        def __len__(self):
+            return len(self.parts)
+
+    def loader():
+        batch = Batch(x=(buffer := np.zeros(1)))
+        for buffer[0] in range(5):
+            yield batch
+
+    assert list(joined(batch["x"] for batch in pinflow.prefetch(loader()))) == [0, 1, 2, 3, 4]
 
 
 def test_a_data_loader_with_workers_gives_tensors_on_the_device_every_epoch():

@@ -188,6 +188,7 @@ MISTAKES = [
     (lambda: pinflow.upload(None), TypeError, "NoneType"),
     (lambda: pinflow.upload("scan.npy"), TypeError, "use load"),
     (lambda: pinflow.upload(np.ma.masked_all(3)), TypeError, "mask"),
+    (lambda: pinflow.upload([[np.ma.masked_all(3)]] * 2), TypeError, "lose its mask"),
     (lambda: pinflow.upload([1.0], "float33"), TypeError, "float33"),
     (lambda: pinflow.upload([1], "i8"), TypeError, "8 bytes to NumPy"),
     (lambda: pinflow.upload([1j], "float32"), TypeError, "complex128 to float32"),

@@ -84,8 +84,7 @@ impl Tensors {
 }
 
 fn on_device(stored: DType, floats: Option<DType>) -> DType {
-    use DType::{BF16, F16, F32, F64};
-    floats.filter(|_| matches!(stored, F16 | BF16 | F32 | F64)).unwrap_or(stored)
+    floats.filter(|_| stored.is_float() && stored.is_convertible()).unwrap_or(stored)
 }
 
 /// Positions of tensors, each handed out once.

@@ -1,7 +1,9 @@
 """``Feed``: epochs, samplers, shards and nesting, around the native feed."""
 
+import contextlib
 import itertools
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from functools import partial
 from typing import Any
@@ -13,8 +15,10 @@ from pinflow import _native
 from pinflow._arguments import holds_sources, is_path, whole_number, with_dtypes
 from pinflow._types import Device, DType, Framework
 
-# An order of unknown length may be endless, so it is read this many batches at a time.
+# A sampler may be endless whatever length it claims, so it is read in parts: of this many batches,
+# or as long as it claims, up to this many visits. A cache looks ahead to the end of a part.
 _BATCHES_AHEAD = 1024
+_LONGEST_PART = 1 << 22
 
 
 class Feed:
@@ -28,7 +32,8 @@ class Feed:
             alike. It must not change during an epoch, nor between epochs if there is a cache.
         batch_size: The records in a batch, which are slices along the first axis.
         order: The indices to visit, repeats allowed: a sequence, or a sampler, which is read anew
-            for each epoch.
+            for each epoch. As with a ``DataLoader``, a ``DistributedSampler`` shuffles anew only
+            after ``set_epoch``, its own or the feed's.
         shuffle: Visit every record once, in another order each epoch.
         seed: With the epoch's number, it decides the shuffle.
         dtype: Convert on the way. A tuple or dict gives a type, or None, for each source.
@@ -68,9 +73,11 @@ class Feed:
         self._order = order
         self._drop_last = drop_last
         self._epoch = 0
-        if hasattr(order, "num_replicas") and rank is None and world_size is None:
+        if (replicas := getattr(order, "num_replicas", None)) is not None:
             # A DistributedSampler has already taken its share.
-            world_size = 1
+            if world_size not in (None, 1, replicas):
+                raise ValueError(f"world_size is {world_size}, but the sampler's is {replicas}")
+            rank, world_size = 0, 1
         self.rank, self.world_size = _share(rank, world_size)
 
         sources = list(with_dtypes(source, dtype))
@@ -140,12 +147,14 @@ class Feed:
         if self._order is None:
             runner.visit_all(self._seed, epoch, *share)
             yield
-        elif isinstance(self._order, Sized):
+        elif isinstance(self._order, Sequence) or hasattr(self._order, "__dlpack__"):
             runner.visit(_indices(self._order), *share)
             yield
         else:
-            rest, count = iter(self._order), _BATCHES_AHEAD * self.batch_size * self.world_size
-            while part := list(itertools.islice(rest, count)):
+            unit = self.batch_size * self.world_size
+            count = unit * max(_BATCHES_AHEAD, _claimed_length(self._order) // unit + 1)
+            rest = iter(self._order)
+            while part := list(itertools.islice(rest, min(count, sys.maxsize))):
                 runner.visit(_indices(part), *share)
                 yield
 
@@ -159,6 +168,13 @@ def _nesting(source: Any) -> Callable[[Callable[[], Any]], Any]:
         parts, make = [_nesting(part) for part in source], getattr(type(source), "_make", tuple)
         return lambda take: make([nest(take) for nest in parts])
     return lambda take: take()
+
+
+def _claimed_length(order: object) -> int:
+    with contextlib.suppress(TypeError, OverflowError, NotImplementedError):
+        if isinstance(order, Sized):
+            return min(len(order), _LONGEST_PART)
+    return 0
 
 
 def _indices(order: Iterable[Any]) -> NDArray[Any]:

@@ -102,6 +102,12 @@ def assign(out: Any, array: Any) -> None:
 def refuse_masked(array: object) -> None:
     if is_instance(array, "numpy.ma", "MaskedArray"):
         raise TypeError("a masked array would lose its mask: pass its .filled() or its .data")
+    # One look at each type, since a list may hold millions of numbers.
+    if isinstance(array, list | tuple) and any(
+        issubclass(kind, list | tuple | np.ndarray) for kind in set(map(type, array))
+    ):
+        for part in array:
+            refuse_masked(part)
 
 
 def as_numbers(value: object) -> NDArray[Any]:
@@ -112,6 +118,7 @@ def as_numbers(value: object) -> NDArray[Any]:
             f"a {type(value).__name__} is no array: pass its arrays, or give a DataLoader to prefetch"
         )
     array = np.asarray(memoryview(value) if isinstance(value, bytes) else value)
+    refuse_masked(value)
     if array.dtype.kind == "O":
         raise TypeError(f"expected an array of numbers, not {type(value).__name__}")
     return array

@@ -1,5 +1,6 @@
 """``map``: any amount of data through a step on the device."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -62,7 +63,7 @@ def _refusing_results(step: Callable[..., object], input_count: int) -> Callable
         results = returned if isinstance(returned, tuple | list) else (returned,)
         outs = chunks[input_count:]
         for result in results:
-            alike = (type(result) is type(out) and result.shape == out.shape for out in outs)
+            alike = (type(result) is type(out) and _extent(result) == _extent(out) for out in outs)
             if any(alike) and not any(_frameworks.lies_in(result, out) for out in outs):
                 raise ValueError(
                     "the step returned an array that is not one of its outputs. Write into the "
@@ -70,6 +71,11 @@ def _refusing_results(step: Callable[..., object], input_count: int) -> Callable
                 )
 
     return run
+
+
+def _extent(array: Any) -> tuple[tuple[int, ...], int]:
+    """Its records and its elements, which axes of length one do not change."""
+    return tuple(array.shape[:1]), math.prod(array.shape)
 
 
 def _writing_results(

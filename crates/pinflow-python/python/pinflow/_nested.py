@@ -16,8 +16,9 @@ def transform(
 
     if is_leaf(value):
         return change(value)
-    if isinstance(value, MutableMapping):
-        # A copy keeps what a subclass holds beside its items.
+    copyable = isinstance(value, dict) or hasattr(type(value), "__copy__")
+    if isinstance(value, MutableMapping) and copyable:
+        # A copy keeps what a subclass holds beside its items. Any other would share those items.
         clone = copy.copy(value)
         for key, part in value.items():
             clone[key] = visit(part)

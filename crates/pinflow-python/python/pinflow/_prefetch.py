@@ -89,7 +89,7 @@ class _Uploaded(NamedTuple):
 def _holds_numbers(array: Any) -> bool:
     # The types of ml_dtypes have the kind of a record, but no fields.
     kind, name = array.dtype.kind, array.dtype.name
-    return kind in "biufc" or (kind == "V" and not name.startswith("void"))
+    return kind in "biufc" or (kind == "V" and not name.startswith(("void", "record")))
 
 
 def _is_uploaded(value: object) -> bool:

@@ -79,6 +79,12 @@ dtypes! {
 }
 
 impl DType {
+    /// Whether it is a real floating-point type, of any width.
+    pub const fn is_float(self) -> bool {
+        use DType::*;
+        matches!(self, F16 | BF16 | F32 | F64 | F8E4M3 | F8E5M2 | F8E8M0)
+    }
+
     /// Whether pinflow converts this type to and from the other convertible ones.
     pub const fn is_convertible(self) -> bool {
         use DType::*;
