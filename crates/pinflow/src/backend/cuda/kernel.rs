@@ -112,7 +112,9 @@ impl Modules {
         let (image, ptx) = match language {
             Language::Ptx => (source.into_bytes_with_nul(), text.to_owned()),
             Language::CudaC => {
-                let compiler = self.compiler.get_or_init(|| Compiler::find(self.cuda_major));
+                let compiler = self
+                    .compiler
+                    .get_or_init(|| Compiler::find(self.cuda_major, self.architecture));
                 let code = compiler.as_ref().map_err(Error::clone)?.compile(
                     name,
                     &source,

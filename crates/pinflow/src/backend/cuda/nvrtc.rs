@@ -73,13 +73,18 @@ pub(super) struct Code {
 }
 
 impl Compiler {
-    /// The first NVRTC whose code a driver for CUDA `cuda_major` can run.
-    pub fn find(cuda_major: c_int) -> Result<Self> {
-        Self::find_in(NAMES, &toolkit::roots(), cuda_major)
+    /// The first NVRTC whose code a driver for CUDA `cuda_major` can run on a GPU of `architecture`.
+    pub fn find(cuda_major: c_int, architecture: c_int) -> Result<Self> {
+        Self::find_in(NAMES, &toolkit::roots(), cuda_major, architecture)
     }
 
     /// Tries `names` on the library path, then each of `roots`.
-    pub fn find_in(names: &[&str], roots: &[PathBuf], cuda_major: c_int) -> Result<Self> {
+    pub fn find_in(
+        names: &[&str],
+        roots: &[PathBuf],
+        cuda_major: c_int,
+        architecture: c_int,
+    ) -> Result<Self> {
         let by_name = names.iter().map(|name| (PathBuf::from(name), None));
         let by_path = roots.iter().flat_map(|root| {
             toolkit::compilers(root).into_iter().map(move |path| (path, Some(root)))
@@ -91,10 +96,14 @@ impl Compiler {
                     if root.is_some() {
                         toolkit::builtins(&path).iter().for_each(|path| _ = Library::open(path));
                     }
-                    return Ok(Self {
-                        nvrtc,
-                        includes: toolkit::includes(root.into_iter().chain(roots)),
-                    });
+                    let includes = toolkit::includes(root.into_iter().chain(roots));
+                    let compiler = Self { nvrtc, includes };
+                    let oldest = compiler.architectures().into_iter().min();
+                    if oldest.is_none_or(|oldest| oldest <= architecture) {
+                        return Ok(compiler);
+                    }
+                    problem =
+                        format!("{} has dropped this GPU's sm_{architecture}", path.display());
                 }
                 Some((_, major)) => {
                     problem = format!(
@@ -105,6 +114,12 @@ impl Compiler {
                 None => {}
             }
         }
+        // CUDA 13 begins with Turing, and CUDA 12 with Maxwell.
+        let cuda_major = match architecture {
+            ..50 => cuda_major.min(11),
+            50..75 => cuda_major.min(12),
+            _ => cuda_major,
+        };
         let wheel = match cuda_major {
             ..=12 => format!("nvidia-cuda-nvrtc-cu{}", cuda_major.max(11)),
             _ => "nvidia-cuda-nvrtc".to_owned(),

@@ -18,7 +18,12 @@ const SOURCE: &CStr =
 
 /// NVRTC as `pip install` leaves it in a virtual environment.
 fn compiler(cuda_major: i32) -> crate::Result<Compiler> {
-    Compiler::find_in(&[], &toolkit::in_environment(path_in("PINFLOW_CUDA_VENV")), cuda_major)
+    compiler_for(cuda_major, 90)
+}
+
+fn compiler_for(cuda_major: i32, architecture: i32) -> crate::Result<Compiler> {
+    let roots = toolkit::in_environment(path_in("PINFLOW_CUDA_VENV"));
+    Compiler::find_in(&[], &roots, cuda_major, architecture)
 }
 
 #[test]
@@ -111,7 +116,17 @@ fn nvrtc_errors_carry_the_log_or_the_remedy() {
 }
 
 #[test]
+#[ignore = "needs NVRTC's wheel in PINFLOW_CUDA_VENV: run .ci/cuda-headers"]
+fn an_nvrtc_that_has_dropped_the_gpu_is_passed_over() {
+    assert_fails(compiler_for(13, 35), Unavailable, &["sm_35", "nvidia-cuda-nvrtc-cu11"]);
+    match compiler(12) {
+        Ok(_) => drop(compiler_for(13, 70).unwrap().compile("scale", SOURCE, 70).unwrap()),
+        Err(_) => assert_fails(compiler_for(13, 70), Unavailable, &["sm_70", "nvrtc-cu12"]),
+    }
+}
+
+#[test]
 fn a_missing_nvrtc_says_how_to_get_it() {
-    let missing = Compiler::find_in(&["no-such-library"], &[], 12);
+    let missing = Compiler::find_in(&["no-such-library"], &[], 12, 90);
     assert_fails(missing, Unavailable, &["CUDA_HOME", "pip install nvidia-cuda-nvrtc-cu12"]);
 }
