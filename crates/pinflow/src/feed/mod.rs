@@ -21,6 +21,7 @@ mod recipe;
 mod route;
 mod routing;
 mod running;
+mod shortage;
 mod shuffle;
 mod sizing;
 

@@ -12,6 +12,7 @@ use super::cache::{Cache, Planned};
 use super::course::{Course, Visits};
 use super::input::Input;
 use super::routing::Routing;
+use super::shortage::Shortage;
 use super::{Batch, Order, Position, sizing};
 use crate::sync::catching;
 use crate::transfer::{Job, Transfer};
@@ -58,8 +59,7 @@ pub(super) struct Running {
     prefetch: Option<usize>,
     /// The most batches in the window.
     limit: usize,
-    /// If memory ran out: how many batches it held, and how much of the budget was left.
-    shortage: Option<(usize, usize)>,
+    shortage: Shortage,
     /// The records of the largest batch so far. All get that much room, so they share blocks.
     rows: usize,
     /// Where a failure ended the course.
@@ -90,7 +90,7 @@ impl Running {
             routing,
             prefetch,
             limit: 0,
-            shortage: None,
+            shortage: Shortage::default(),
             rows: 0,
             failed_at: None,
             totals: Totals::default(),
@@ -106,7 +106,7 @@ impl Running {
         let flight = self.flight_bytes(self.course.batch_size().min(visits).max(self.rows));
         let depth = || sizing::depth(flight, self.device.pool().available());
         self.limit = self.prefetch.unwrap_or_else(depth).saturating_add(1);
-        (self.shortage, self.failed_at) = (None, None);
+        (self.shortage, self.failed_at) = (Shortage::default(), None);
         self.review_route();
         self.fill_window()
     }
@@ -153,12 +153,9 @@ impl Running {
 
     /// Starts batches while there is room. Fails only if not even one is on its way.
     fn fill_window(&mut self) -> Result<()> {
-        // One batch's room comes free at every turn. More means that the shortage has eased.
-        let eased = self.flight_bytes(self.rows).saturating_mul(2);
-        let pool = self.device.pool();
-        self.shortage.take_if(|(_, left)| pool.available().saturating_sub(*left) > eased);
+        self.shortage.review(self.flight_bytes(self.rows), || self.device.pool().available());
         while self.failed_at.is_none()
-            && self.window.len() < self.shortage.map_or(self.limit, |(batches, _)| batches)
+            && self.window.len() < self.shortage.limit().unwrap_or(self.limit)
             && self.window.back().is_none_or(|last| last.error.is_none())
             && let Some(len) = self.course.next_len()
         {
@@ -167,7 +164,7 @@ impl Running {
                 Err(error) if self.window.is_empty() => {
                     return Err(error.context(format!("no room for a batch of {len} records")));
                 }
-                Err(_) => self.shortage = Some((self.window.len(), self.device.pool().available())),
+                Err(_) => self.shortage.begin(self.window.len(), self.device.pool().available()),
             }
         }
         Ok(())
@@ -255,6 +252,7 @@ impl Running {
         };
         self.totals.records += visits.indices.len();
         self.job.note_turn();
+        self.shortage.count_batch();
         if let Some((cache, planned)) = self.cache.as_mut().zip(planned) {
             self.totals.hits += visits.indices.len() - planned.recipe.misses.len();
             cache.recycle(planned);

@@ -167,7 +167,7 @@ impl Engine {
 
     fn make_progress(&self) {
         platform::sharpen_timers();
-        let (mut backoff, mut looked) = (Backoff::new(), Instant::now());
+        let (mut backoff, mut looked, mut neglected) = (Backoff::new(), Instant::now(), Vec::new());
         loop {
             let seen = self.progress.wanted.epoch();
             if self.progress.closed.load(Acquire) {
@@ -177,10 +177,15 @@ impl Engine {
             if found.moved {
                 backoff = Backoff::new();
             }
-            if found.owned && looked.elapsed() >= NEGLECT {
-                self.rescue_neglected();
-                looked = Instant::now();
-            } else if !(found.background && found.watching) {
+            if !found.owned {
+                neglected.clear();
+            } else if looked.elapsed() >= NEGLECT {
+                (neglected, looked) = (self.neglected(&neglected), Instant::now());
+            }
+            if neglected.iter().any(|&owner| workers().help(owner)) {
+                continue;
+            }
+            if !(found.background && found.watching) {
                 self.progress.wanted.sleep(seen, found.owned.then_some(NEGLECT));
                 backoff = Backoff::new();
             } else if found.copying {
@@ -192,14 +197,14 @@ impl Engine {
         }
     }
 
-    /// Does the host work of owned transfers whose workers are stuck in another job's source or sink.
-    /// That work is a plain copy, which cannot get stuck in turn.
-    fn rescue_neglected(&self) {
+    /// The owned transfers whose workers are stuck in another job's source or sink, or `known` to
+    /// have been. Their work is a plain copy, which cannot get the progress thread stuck in turn.
+    fn neglected(&self, known: &[u64]) -> Vec<u64> {
         let mut owners = lock(&self.schedule).owners_of_owned();
         owners.sort_unstable();
         owners.dedup();
-        owners.retain(|&owner| workers().is_neglected(owner));
-        owners.into_iter().for_each(|owner| while workers().help(owner) {});
+        owners.retain(|&owner| known.contains(&owner) || workers().is_neglected(owner));
+        owners
     }
 
     /// Cancels what is left, waits for copies in flight, and ends the progress thread.

@@ -290,6 +290,23 @@ fn prefetching_recovers_once_kept_batches_are_dropped() {
 }
 
 #[test]
+fn prefetching_recovers_once_another_user_of_the_gpu_has_freed_its_memory() {
+    let (sim, values) = (Sim::builder().memory(12 * 4096).build(), ramp(100 * 1024));
+    let (gpu, other) = (open(&sim).unwrap(), open(&sim).unwrap());
+    let hog = other.buffer::<u8>(11 * 4096).unwrap();
+    let ahead = |feed: &Feed| feed.report().bytes_uploaded / 4096 - feed.report().records;
+    let job = gpu.feed(frames(&values, 1024)).prefetch(3).run(|mut feed| {
+        feed.next().transpose()?;
+        assert_eq!(ahead(&feed), 0);
+        drop((hog, other));
+        feed.by_ref().take(20).try_for_each(|batch| batch.map(drop))?;
+        assert_eq!(ahead(&feed), 3);
+        consume(feed)
+    });
+    assert_eq!(job.unwrap().records, 100);
+}
+
+#[test]
 fn a_registration_outlasts_the_transfers_that_found_its_memory_pinned() {
     type Borrower<'a> = &'a mut dyn FnMut();
     type Lender = fn(&Device, &Arc<[u32]>, Borrower<'_>);
