@@ -119,15 +119,21 @@ fn from_torch(tensor: &Bound<'_, PyAny>, stream: Option<&Bound<'_, PyAny>>) -> P
     let lazy = tensor.call_method0(intern!(py, "is_conj"))?.is_truthy()?
         || tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()?;
     let resolved = || tensor.call_method0("resolve_conj")?.call_method0("resolve_neg");
-    let tensor = if lazy { resolved()? } else { tensor.clone() };
-    let capsule = torch.to_capsule.bind(py).call1((tensor,))?;
+    let plain = if lazy { resolved()? } else { tensor.clone() };
+    let capsule = torch.to_capsule.bind(py).call1((plain,))?;
     let imported = dlpack::inspect(&capsule)?;
     let mut on = None;
     if let Some(place) = place_at(py, imported.location)? {
         let current = || torch.current_stream(py, place);
         on = Some((place, stream.map_or_else(current, |stream| Stream::of(place, stream))?));
     }
-    Ok(Foreign { writable: !lazy, ..from_capsule(capsule, imported, on) })
+    let array = Foreign { writable: !lazy, ..from_capsule(capsule, imported, on) };
+    // PyTorch resolves it in its current stream, so that is done again once the named one is through.
+    if lazy && stream.is_some() && array.on.is_some() {
+        drop(array.borrow_span(py)?);
+        return from_torch(tensor, None);
+    }
+    Ok(array)
 }
 
 fn from_dlpack(value: &Bound<'_, PyAny>, stream: Option<&Bound<'_, PyAny>>) -> PyResult<Foreign> {

@@ -150,7 +150,7 @@ impl Reader {
             }
             // Scaled images, such as nibabel's, name the type that is stored but give floats.
             let (declared, given) = (record.dtype(), memory.layout().dtype());
-            if given != declared && wanted == declared && !declared.is_float() {
+            if given.is_float() && wanted == declared && !declared.is_float() {
                 return Err(PyTypeError::new_err(format!(
                     "the source's dtype is {declared}, but its slices are {given}. Say which type \
                      you want, as in dtype=\"{given}\""

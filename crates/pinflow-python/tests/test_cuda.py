@@ -125,6 +125,16 @@ def test_a_gpu_source_is_read_after_its_writer_in_either_stream(written_in_named
     assert (pinflow.download(pinflow.upload(x, stream=side)) == 7).all()
 
 
+def test_a_conjugate_view_is_resolved_after_its_writer_in_the_named_stream():
+    z, side = torch.zeros(1 << 20, dtype=torch.complex64, device="cuda"), torch.cuda.Stream()
+    z.fill_(0).conj().resolve_conj()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        stall(50)
+        z.fill_(7j)
+    assert (pinflow.download(z.conj(), stream=side) == -7j).all()
+
+
 def test_a_cupy_stream_may_be_dropped_before_its_arrays():
     means = []
     for batch in pinflow.Feed(RECORDS[:100], 1):

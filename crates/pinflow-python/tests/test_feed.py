@@ -72,6 +72,23 @@ def test_an_endless_sampler_may_claim_a_length(claimed):
     assert list(joined(itertools.islice(Feed(NUMBERS, 2, Endless()), 3))) == [3, 1, 4] * 2
 
 
+def test_a_sampler_may_rewind_as_it_ends():
+    class Rewinding:
+        at = 0
+
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            self.at = (self.at + 1) % 4
+            if not self.at:
+                raise StopIteration
+            return self.at
+
+    feed = Feed(NUMBERS, 2, Rewinding())
+    assert [list(joined(itertools.islice(feed, 9))) for _ in range(2)] == [[1, 2, 3]] * 2
+
+
 def test_it_gives_what_a_data_loader_gives_with_the_same_sampler():
     torch = pytest.importorskip("torch")
     data = torch.utils.data
@@ -185,6 +202,8 @@ def test_slices_of_floats_are_not_cut_down_to_the_integers_that_the_source_claim
             read(scaled)
     assert_holds(pinflow.upload(scaled, "float32"), (NUMBERS / 8).astype("f4"))
     np.testing.assert_array_equal(joined(Feed(scaled, 10, dtype="float64")), NUMBERS / 8)
+    scaled.values = NUMBERS
+    assert_holds(pinflow.upload(scaled), NUMBERS.astype("i2"))
 
 
 @pytest.mark.parametrize("order", [None, list(range(0, 100, 2))[::-1]], ids=["in order", "listed"])

@@ -157,6 +157,9 @@ class Feed:
             while part := list(itertools.islice(rest, min(count, sys.maxsize))):
                 runner.visit(_indices(part), *share)
                 yield
+                if len(part) < count:
+                    # Some samplers rewind as they end, and would begin again.
+                    return
 
 
 def _nesting(source: Any) -> Callable[[Callable[[], Any]], Any]:
