@@ -1,6 +1,7 @@
 // The C++ interface, inside a program that has its own context. One translation unit, because the
 // headers take longer to compile than the tests.
 #include "borrowing.hpp"
+#include "exit.hpp"
 #include "jobs.hpp"
 #include "sharing.hpp"
 #include "transfers.hpp"

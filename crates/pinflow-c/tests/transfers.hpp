@@ -92,16 +92,6 @@ TEST(registered_memory_moves_directly_where_the_driver_can_pin_it) {
     CHECK(buffer.upload(values).route != std::string("direct"));
 }
 
-/// Destroyed after the thread's variables and the library's exit handler. A fault fails the run.
-inline std::optional<pinflow::Buffer<uint32_t>> global_buffer;
-inline std::optional<pinflow::Pending<uint32_t>> global_transfer;
-
-TEST(a_global_may_hold_a_buffer_and_a_transfer_until_the_process_exits) {
-    global_buffer.emplace(gpu, large);
-    global_transfer = global_buffer->start_upload(pinflow::Pinned<uint32_t>(gpu, large));
-    CHECK(download(*global_buffer) == Values(large));
-}
-
 TEST(threads_that_share_a_buffer_get_whole_contents_or_an_error) {
     const std::array<Values, 2> contents{pattern(100'000, 1), pattern(100'000, 2)};
     auto buffer = upload(contents[0]);

@@ -5,7 +5,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use crate::memory::Registration;
+use crate::memory::{Registration, abandon};
 use crate::transfer::{Channel, HostEnd, Job, Port, Request, Transfer};
 use crate::{Array, DType, Device, Error, Gather, Layout, Result, Source};
 
@@ -107,7 +107,7 @@ impl Drop for Input {
         drop(self.channel.take());
         // SAFETY: the channel has waited for its transfers.
         if self.registration.as_mut().is_some_and(|pieces| !unsafe { pieces.undo() }) {
-            std::mem::forget(self.source.clone());
+            abandon(self.source.clone());
         }
     }
 }

@@ -3,12 +3,12 @@
 //! A read follows the last write. A write follows every use. A use is forgotten only when it is
 //! over, or when a later event provably covers it.
 
-use std::mem;
 use std::sync::{Arc, Mutex};
 
 use smallvec::SmallVec;
 
 use super::Fence;
+use super::abandoned::abandon;
 use super::budget::Charge;
 use crate::backend::{Driver, RawMemory, Stack, omits};
 use crate::sync::lock;
@@ -208,7 +208,7 @@ impl Block {
 impl Drop for Block {
     fn drop(&mut self) {
         if self.is_ours() && self.free().is_err() {
-            mem::forget(self.charge.take());
+            abandon(self.charge.take());
             self.driver.leak(self.capacity);
         }
     }

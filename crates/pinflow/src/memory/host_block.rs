@@ -7,6 +7,7 @@ use std::mem;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use super::abandoned::abandon;
 use super::budget::Charge;
 use super::registration::Registration;
 use crate::Result;
@@ -93,7 +94,7 @@ impl HostBlock {
         // SAFETY: `&mut self` shows that no transfer has the block.
         let released = unsafe { registration.undo() };
         if !released {
-            mem::forget(mem::replace(owner, Box::new(())));
+            abandon(mem::replace(owner, Box::new(())));
         }
         released
     }
@@ -148,7 +149,7 @@ impl Drop for HostBlock {
         if let Some(Backing::Driver { raw, charge }) = self.backing.take() {
             // SAFETY: the memory is ours, and no queued work uses it.
             if self.driver.release(|backend| unsafe { backend.free_pinned(raw) }).is_err() {
-                mem::forget(charge);
+                abandon(charge);
                 self.driver.leak(self.len());
             }
         }

@@ -5,6 +5,7 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
+use super::abandoned::abandon;
 use super::budget::{Budget, Charge, fits};
 use super::{HostBlock, Usage};
 use crate::backend::Driver;
@@ -161,7 +162,7 @@ impl HostPool {
             lock(&self.idle.blocks).push(block);
         } else {
             self.driver.leak(block.len());
-            std::mem::forget(block);
+            abandon(block);
         }
     }
 

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use super::abandoned::abandon;
 use super::budget::Charge;
 use super::lease::when_unleased;
 use crate::Result;
@@ -85,7 +86,7 @@ impl Registration {
             // promises that nothing else uses it.
             let unregister = || self.driver.release(|b| unsafe { b.unregister(piece.cast()) });
             if when_unleased(start..start + piece.len(), unregister).is_err() {
-                mem::forget(charge);
+                abandon(charge);
                 released = false;
             }
         }

@@ -3,12 +3,12 @@
 //! The host's turn is a *window*, which opens behind the device's uses and is closed before the
 //! next. Maps and unmaps are recorded as writes of the array, so kernels on any queue follow them.
 
-use std::mem::{self, ManuallyDrop};
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::ptr::NonNull;
 
 use crate::backend::{HostMemory, MapAccess, Offer, RawQueue, RawShared};
-use crate::memory::{Block, Charge, Mode, charge_pinned};
+use crate::memory::{Block, Charge, Mode, abandon, charge_pinned};
 use crate::{Array, Device, Error, ErrorKind, Layout, Queue, Result, Use};
 
 pub(super) struct InPlace {
@@ -177,11 +177,11 @@ impl InPlace {
         });
         // SAFETY: the memory is not mapped, and every use of it is over.
         let free = |()| driver.release(|_| unsafe { self.raw.free() });
-        if idle.and_then(free).is_ok() {
-            // SAFETY: the storage calls this once, when it is dropped.
-            unsafe { ManuallyDrop::drop(&mut self.raw) };
-        } else {
-            mem::forget(self.charge.take());
+        let freed = idle.and_then(free);
+        // SAFETY: the storage calls this once, when it is dropped.
+        let raw = unsafe { ManuallyDrop::take(&mut self.raw) };
+        if freed.is_err() {
+            abandon((raw, self.charge.take()));
             driver.leak(self.bytes);
         }
     }

@@ -14,7 +14,7 @@ use super::{Direction, Engine, Job, Request, Route, Stage};
 use crate::Result;
 use crate::backend::omits;
 use crate::copy::Store;
-use crate::memory::{Fence, Lease, Mode};
+use crate::memory::{Fence, Lease, Mode, abandon};
 
 /// Up to this size the driver's copy beats staging.
 const SMALL: usize = 32 << 10;
@@ -109,7 +109,7 @@ impl Engine {
             if let Err(error) = unsafe { self.execute(span, &part, window.as_ptr()) } {
                 if self.driver().lost().is_some() {
                     self.driver().leak(size_of_val(&buffer[..]));
-                    std::mem::forget(buffer);
+                    abandon(buffer);
                 }
                 return Err(error);
             }

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use super::Direction;
-use crate::memory::HostBlock;
+use crate::memory::{HostBlock, abandon};
 use crate::sync::modelled::AtomicU64;
 
 const UNITS: usize = 64;
@@ -118,7 +118,7 @@ impl Slot {
     /// Keeps the whole ring allocated for ever. Returns its size if no earlier slot did so.
     pub(super) fn leak(self) -> usize {
         let bytes = if self.ring.leaked.swap(true, Relaxed) { 0 } else { self.ring.bytes() };
-        std::mem::forget(self);
+        abandon(self);
         bytes
     }
 }

@@ -14,7 +14,7 @@ use std::task::Waker;
 use super::channel::Port;
 use super::{Direction, HostEnd};
 use crate::backend::{Command, Place};
-use crate::memory::{Block, Fence, Lease, Mode};
+use crate::memory::{Block, Fence, Lease, Mode, abandon};
 use crate::sync::{contain, lock};
 use crate::{Error, ErrorKind, Layout, Result};
 
@@ -168,7 +168,7 @@ impl Transfer {
     pub(super) fn strand(&self) -> usize {
         let keep = lock(&self.attached).keep.take();
         let bytes = self.span.bytes(&self.span.range).max(self.port.kept_bytes);
-        keep.map(std::mem::forget).map_or(0, |()| bytes)
+        keep.map(abandon).map_or(0, |()| bytes)
     }
 
     /// Runs a destructor of the user's, so no lock may be held.

@@ -17,6 +17,7 @@ use super::status::call;
 use crate::backend::{
     Alignment, HostMemory, MapAccess, Offer, Placement, RawMemory, RawQueue, RawShared, Sharing,
 };
+use crate::memory::abandon;
 use crate::{Bytes, Error, ErrorKind, Result};
 
 /// The largest page size of CUDA's hosts. What a discard does to part of a page is not documented.
@@ -91,7 +92,7 @@ impl Reachable {
                 "show {size} of pinned host memory to the device"
             );
             if shown.is_err() && this.free().is_err() {
-                std::mem::forget(this.host.clone());
+                abandon(this.host.clone());
             }
             shown.map(|()| this)
         }
