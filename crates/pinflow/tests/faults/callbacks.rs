@@ -189,8 +189,12 @@ fn a_waker_may_wait_for_a_transfer_that_ends_together_with_its_own() {
     let (sender, woken) = mpsc::channel();
     let waker = Waker::from(Arc::new(WaitsFor(second, sender)));
     assert!(Pin::new(&mut first).poll(&mut Context::from_waker(&waker)).is_pending());
+    // Only an event's first poll is a counted call. With that made, the loss needs one of ours.
+    assert!(!first.wait_timeout(Duration::from_millis(1)));
     sim.lose_device_at(0);
-    assert!(woken.recv().unwrap(), "the second transfer waited for the first one's waker");
+    assert_eq!(gpu.queue().unwrap_err().kind(), ErrorKind::DeviceLost);
+    let second_ended = woken.recv_timeout(Duration::from_secs(60)).expect("nothing was woken");
+    assert!(second_ended, "the second transfer waited for the first one's waker");
 }
 
 #[test]
