@@ -44,10 +44,11 @@ impl Running {
     }
 
     fn next(&mut self) -> Result<Option<Batch>> {
-        match self.failure.clone().map(Err).or(self.feed()?.next()).transpose() {
-            Ok(batch) => Ok(batch),
-            Err(error) => Err(self.failure.insert(error).clone().into()),
+        if let Some(error) = &self.failure {
+            return Err(error.clone().into());
         }
+        let batch = self.feed()?.next().transpose();
+        Ok(batch.inspect_err(|error| self.failure = Some(error.clone()))?)
     }
 }
 

@@ -108,6 +108,11 @@ impl Foreign {
         self.borrow_from(py, span.start, Layout::new(pinflow::DType::U8, &[span.len()]).or_raise()?)
     }
 
+    /// Returns once the work that was queued on it in its stream is done.
+    pub fn wait_for_stream(&self, py: Python<'_>) -> PyResult<()> {
+        self.borrow_span(py).map(drop)
+    }
+
     fn borrow_from(&self, py: Python<'_>, start: usize, layout: Layout) -> PyResult<Borrowed<'_>> {
         let place = self.on.as_ref().map_or_else(|| Place::host(py), |on| Ok(on.0))?;
         // SAFETY: the owner keeps the memory until the borrow has been handed back to its stream,

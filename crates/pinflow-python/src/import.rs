@@ -130,7 +130,7 @@ fn from_torch(tensor: &Bound<'_, PyAny>, stream: Option<&Bound<'_, PyAny>>) -> P
     let array = Foreign { writable: !lazy, ..from_capsule(capsule, imported, on) };
     // PyTorch resolves it in its current stream, so that is done again once the named one is through.
     if lazy && stream.is_some() && array.on.is_some() {
-        drop(array.borrow_span(py)?);
+        array.wait_for_stream(py)?;
         return from_torch(tensor, None);
     }
     Ok(array)

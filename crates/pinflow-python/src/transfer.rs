@@ -77,7 +77,7 @@ impl Origin {
         if stream.is_some()
             && let Some(array) = import(value, stream)?.filter(|array| array.on.is_some())
         {
-            drop(array.borrow_span(value.py())?);
+            array.wait_for_stream(value.py())?;
         }
         let Some(array) = import_dense(value, None)? else {
             if files::path(value)?.is_some() {
@@ -209,7 +209,7 @@ fn scatter(from: Arc<Lender>, out: &Object<'_>, target: &Foreign) -> PyResult<()
         return fetch(py, &*from_lender(py, &from, None)?.borrow(py)?, target).map(drop);
     }
     // Its library copies in its current stream, which need not be the one that was named.
-    drop(target.borrow_span(py)?);
+    target.wait_for_stream(py)?;
     glue(py)?.call_method1("assign", (out, Array { lender: from })).map(drop)
 }
 
@@ -283,7 +283,7 @@ fn import_dense(value: &Object<'_>, stream: Option<&Object<'_>>) -> PyResult<Opt
     };
     // The library packs it in its current stream, which need not be the one that writes it.
     if stream.is_some() {
-        drop(gappy.borrow_span(py)?);
+        gappy.wait_for_stream(py)?;
     }
     let packed = glue(py)?.call_method1("packed", (value,))?;
     if packed.is_none() { Ok(array) } else { import(&packed, None) }

@@ -72,10 +72,6 @@ pub fn real_for(dtype: DType) -> DType {
     if dtype.size() <= 2 || dtype == DType::F32 { DType::F32 } else { DType::F64 }
 }
 
-pub fn is_integer(dtype: DType) -> bool {
-    !matches!(dtype, DType::F16 | DType::BF16 | DType::F32 | DType::F64)
-}
-
 /// `value` as an argument of type `real`.
 pub fn real_arg<'s>(real: DType, value: f64) -> Arg<'s> {
     if real == DType::F64 { value.into() } else { (value as f32).into() }

@@ -7,7 +7,7 @@ use pinflow::{Array, DType, Device, Error, Grid, Kernel, Result, Sink};
 use pinflow_formats::{Dataset, Format, OpenOptions};
 
 use super::Operation;
-use super::builtin::{MAP, is_integer, real_for, size_arg, type_arg};
+use super::builtin::{MAP, real_for, size_arg, type_arg};
 use super::host;
 use super::job::Job;
 use super::reduce::Reduction;
@@ -90,7 +90,7 @@ impl Flatfield {
     }
 
     pub fn notice(dtype: DType) -> Option<String> {
-        is_integer(dtype).then(|| {
+        (!dtype.is_float()).then(|| {
             format!("the corrected values are near 1, and --dtype {dtype} cuts off their fractions")
         })
     }

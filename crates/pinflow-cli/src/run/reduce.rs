@@ -7,7 +7,7 @@
 use pinflow::{Api, Array, DType, Device, Grid, Kernel, Layout, Queue, Result, Sink};
 
 use super::Operation;
-use super::builtin::{HostKernel, REDUCE, is_integer, real_for, size_arg, type_arg};
+use super::builtin::{HostKernel, REDUCE, real_for, size_arg, type_arg};
 use super::host;
 use super::job::Job;
 use super::window::Band;
@@ -29,7 +29,7 @@ pub struct Reduction {
 impl Reduction {
     pub fn mean(device: &Device, dtype: DType) -> Result<Self> {
         let (name, real) =
-            if is_integer(dtype) { ("exact_mean", DType::F32) } else { ("mean", real_for(dtype)) };
+            if dtype.is_float() { ("mean", real_for(dtype)) } else { ("exact_mean", DType::F32) };
         Self::new(device, name, real, host::mean(dtype), 2, dtype)
     }
 

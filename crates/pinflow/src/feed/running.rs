@@ -214,15 +214,17 @@ impl Running {
     /// Like `wait`, but shares in the work, and so looks at the deadline only between pieces.
     pub(super) fn work(&mut self, deadline: Option<Instant>) -> bool {
         drop(self.fill_window());
-        let ready = || self.window.front().is_none_or(Flight::is_ready);
         let late = || deadline.is_some_and(|deadline| Instant::now() >= deadline);
-        self.device.engine().wait(self.job.id(), None, || ready() || late());
-        ready()
+        self.device.engine().wait(self.job.id(), None, || self.oldest_is_ready() || late());
+        self.oldest_is_ready()
     }
 
     fn wait_for_oldest(&self, deadline: Option<Instant>) -> bool {
-        let ready = || self.window.front().is_none_or(Flight::is_ready);
-        self.device.engine().wait(self.job.id(), deadline, ready)
+        self.device.engine().wait(self.job.id(), deadline, || self.oldest_is_ready())
+    }
+
+    fn oldest_is_ready(&self) -> bool {
+        self.window.front().is_none_or(Flight::is_ready)
     }
 
     pub(super) fn next(&mut self) -> Option<Result<Batch>> {

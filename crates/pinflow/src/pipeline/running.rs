@@ -234,7 +234,7 @@ impl Running {
         let (engine, depth) = (self.queue.device().engine(), self.slots.len());
         let slot = &mut self.slots[index % depth];
         for fence in slot.fences.drain(..) {
-            engine.wait_settled(&fence, None);
+            engine.wait_settled(&fence);
             fence.error().map_or(Ok(()), |error| Err(error.clone()))?;
         }
         self.sides[self.input_count..]

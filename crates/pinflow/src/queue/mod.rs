@@ -150,7 +150,7 @@ impl Queue {
         for Claim { array, mode, .. } in uses {
             for earlier in array.block().dependencies(*mode) {
                 if !omits!(self.device.driver(), Staging) {
-                    self.device.engine().wait_settled(&earlier.fence, None);
+                    self.device.engine().wait_settled(&earlier.fence);
                 }
                 self.device.driver().check()?;
                 earlier.check()?;

@@ -91,7 +91,7 @@ impl Mirror {
     /// Waits until every upload is in a queue, after which only a lost device fails it.
     pub(super) fn admit_device(&mut self, array: &Array, ledger: &mut Ledger) -> Result<()> {
         for upload in self.moves.iter().filter(|earlier| earlier.to == Side::Device) {
-            self.device.engine().wait_settled(upload.transfer.fence(), None);
+            self.device.engine().wait_settled(upload.transfer.fence());
         }
         self.conclude(array, ledger, Move::is_failed_upload)
     }

@@ -135,8 +135,10 @@ impl Engine {
     }
 
     /// Waits until `fence` has all of its work in a queue.
-    pub(crate) fn wait_settled(&self, fence: &Fence, deadline: Option<Instant>) -> bool {
-        fence.is_settled() || self.wait(fence.job(), deadline, || fence.is_settled())
+    pub(crate) fn wait_settled(&self, fence: &Fence) {
+        if !fence.is_settled() {
+            self.wait(fence.job(), None, || fence.is_settled());
+        }
     }
 
     /// Waits until the use behind `fence` is over. An error means that the device is lost.

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use pinflow::sim::{Profile, Sim};
 use pinflow::{
-    Concat, DType, Device, Feed, Fill, Hints, Layout, Order, Position, Report, Result, Route,
-    Source, View,
+    Array, Concat, DType, Device, Feed, Fill, Hints, Layout, Order, Position, Queue, Report,
+    Result, Route, Source, View,
 };
 
 use crate::support::{KIB, assert_clean, assert_ramp, open, ramp, watched};
@@ -214,6 +214,13 @@ fn reused_memory_that_is_slow_to_stage_is_registered_while_the_feed_runs() {
     assert_clean(&sim);
 }
 
+fn copy_until_held_back(feed: &mut Feed, queue: &Queue, to: &mut Array) -> Result<()> {
+    while feed.wait_timeout(Duration::from_millis(100)) {
+        queue.copy(&feed.next().expect("nothing held it back")?.into_array(), to)?;
+    }
+    Ok(())
+}
+
 #[test]
 fn a_consumer_that_runs_ahead_of_a_stalled_queue_is_held_back_and_others_are_not() {
     watched("a stalled consumer", || {
@@ -223,10 +230,7 @@ fn a_consumer_that_runs_ahead_of_a_stalled_queue_is_held_back_and_others_are_not
         let feed = || gpu.feed(frames(&values, 1024)).prefetch(2).cache(8 * 4096);
         let ended = feed().run(|mut ahead| {
             let stall = sim.stall(&queue);
-            while ahead.wait_timeout(Duration::from_millis(100)) {
-                queue
-                    .copy(&ahead.next().expect("nothing held it back")?.into_array(), &mut last)?;
-            }
+            copy_until_held_back(&mut ahead, &queue, &mut last)?;
             assert!(ahead.report().records <= 8);
             assert_eq!(feed().run(consume)?.records, 50);
             drop(stall);
@@ -247,9 +251,7 @@ fn a_consumer_is_held_back_even_if_every_record_is_cached() {
         let ended = feed.run(|mut feed| {
             feed.by_ref().take(8).try_for_each(|batch| batch?.wait())?;
             let stall = sim.stall(&queue);
-            while feed.wait_timeout(Duration::from_millis(100)) {
-                queue.copy(&feed.next().expect("nothing held it back")?.into_array(), &mut last)?;
-            }
+            copy_until_held_back(&mut feed, &queue, &mut last)?;
             assert!(feed.report().records <= 16);
             drop(stall);
             consume(feed)
@@ -273,17 +275,22 @@ fn a_short_first_batch_or_order_does_not_make_the_feed_take_all_the_memory() {
     assert!(restarted.unwrap().peak_device_bytes <= budget * 3 / 4);
 }
 
+/// How many records of 4 KiB are uploaded but not yet delivered.
+fn prefetched(feed: &Feed) -> usize {
+    let report = feed.report();
+    report.bytes_uploaded / 4096 - report.records
+}
+
 #[test]
 fn prefetching_recovers_once_kept_batches_are_dropped() {
     let (sim, values) = (Sim::builder().build(), ramp(100 * 1024));
     let gpu = sim.device_with(&Device::builder().memory(12 * 4096)).unwrap();
-    let ahead = |feed: &Feed| feed.report().bytes_uploaded / 4096 - feed.report().records;
     let job = gpu.feed(frames(&values, 1024)).prefetch(3).run(|mut feed| {
         let kept = feed.by_ref().take(12).collect::<Result<Vec<_>>>()?;
-        assert_eq!(ahead(&feed), 0);
+        assert_eq!(prefetched(&feed), 0);
         drop(kept);
         feed.next().transpose()?;
-        assert_eq!(ahead(&feed), 3);
+        assert_eq!(prefetched(&feed), 3);
         consume(feed)
     });
     assert_eq!(job.unwrap().records, 100);
@@ -294,13 +301,12 @@ fn prefetching_recovers_once_another_user_of_the_gpu_has_freed_its_memory() {
     let (sim, values) = (Sim::builder().memory(12 * 4096).build(), ramp(100 * 1024));
     let (gpu, other) = (open(&sim).unwrap(), open(&sim).unwrap());
     let hog = other.buffer::<u8>(11 * 4096).unwrap();
-    let ahead = |feed: &Feed| feed.report().bytes_uploaded / 4096 - feed.report().records;
     let job = gpu.feed(frames(&values, 1024)).prefetch(3).run(|mut feed| {
         feed.next().transpose()?;
-        assert_eq!(ahead(&feed), 0);
+        assert_eq!(prefetched(&feed), 0);
         drop((hog, other));
         feed.by_ref().take(20).try_for_each(|batch| batch.map(drop))?;
-        assert_eq!(ahead(&feed), 3);
+        assert_eq!(prefetched(&feed), 3);
         consume(feed)
     });
     assert_eq!(job.unwrap().records, 100);
