@@ -90,7 +90,7 @@ fn a_long_line_of_background_transfers_ends_whether_the_device_goes_on_or_is_los
         let downloads: Vec<_> =
             blocks.iter().map(|block| block.start_download(vec![0u32; 300])).collect();
         if lost {
-            sim.lose_device_at(sim.stats().calls + 200);
+            sim.lose_device_at(200);
         }
         drop(stall);
         let mut failed = 0;
