@@ -15,13 +15,16 @@ pub(crate) use std::sync::atomic as modelled;
 
 /// Locks `mutex`. No user code runs under our locks, so poisoning carries no information.
 ///
-/// They are held for well under a microsecond, and sleeping on one costs fifty, so it tries a while.
+/// They are held for about a microsecond, and sleeping on one costs fifty, so it tries a while. Each
+/// try takes the lock's cache line from the holder, so the pauses between them grow.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    for _ in 0..64 {
+    for round in 0..20 {
         match mutex.try_lock() {
             Ok(guard) => return guard,
             Err(TryLockError::Poisoned(poisoned)) => return poisoned.into_inner(),
-            Err(TryLockError::WouldBlock) => (0..8).for_each(|_| std::hint::spin_loop()),
+            Err(TryLockError::WouldBlock) => {
+                (0..4 << round.min(4)).for_each(|_| std::hint::spin_loop())
+            }
         }
     }
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

@@ -6,70 +6,63 @@
 //!
 //! Devices share the workers equally, however long their pieces take. Each device's batches are
 //! served oldest first.
+//!
+//! The pool's lock passes between cores about once a microsecond, so a dozen workers that all went
+//! for it at once would start a short transfer late. Idle ones get the next batch as an [`Offer`].
 
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+use super::batch::{Batch, Claim, Work};
 use crate::platform::{self, PerProcess};
-use crate::sync::{Countdown, Signal, contain, lock, unique_id};
+use crate::sync::{Signal, contain, lock, unique_id};
 
 /// More threads than this only contend for memory bandwidth.
 pub(crate) const MAX_THREADS: usize = 32;
 /// How long a worker looks for more work before it sleeps: about what waking the pool costs.
 const LINGER: Duration = Duration::from_micros(150);
-/// Waking costs microseconds, so each thread wakes only a few, and they wake the rest.
-const FAN_OUT: usize = 2;
+/// How many workers one thread wakes, before it leaves the rest to them. Each costs it a microsecond
+/// or two, and takes fifty or more to start.
+const FAN_OUT: usize = 8;
 
-/// Something to do in numbered pieces. Neither method may panic.
-pub(crate) trait Work: Send + Sync {
-    /// Runs once for each piece, on any thread.
-    fn run(&self, piece: usize);
-    /// Runs once, after every piece, on the thread that ran the last.
-    fn finish(&self);
-}
-
-struct Batch<W: ?Sized> {
-    unfinished: Countdown,
-    work: W,
-}
+/// Where the next batch for workers appears, for those that found none.
+type Offer = Arc<OnceLock<Weak<Batch>>>;
 
 struct Queued {
-    batch: Arc<Batch<dyn Work>>,
-    unclaimed: std::ops::Range<usize>,
+    /// Never the last share, whose drop may run user code: the last piece's claimant outlasts it.
+    batch: Arc<Batch>,
     device: u64,
     owner: u64,
-    /// Only workers with a lower index take it, so that narrow jobs keep to the same warm threads.
-    workers: usize,
-    /// Whether no piece has been claimed since `is_neglected` last asked.
-    noticed: bool,
+    /// How many pieces were unclaimed when `is_neglected` last asked.
+    noticed: Option<usize>,
 }
 
-// Apart from the lock's own cache line, which waiting threads keep taking away.
-#[repr(align(128))]
 struct State {
     queue: VecDeque<Queued>,
+    offer: Option<Offer>,
     /// One bit a worker that is asleep or not started.
     asleep: u64,
-    /// One bit a worker that is awake and has no piece.
-    searching: u64,
     threads: [Option<Thread>; MAX_THREADS],
     /// The device whose piece each worker has, or had last.
     serving: [u64; MAX_THREADS],
 }
 
 pub(crate) struct Workers {
-    state: Mutex<State>,
-    reach: Reach,
+    state: Mutex<Apart<State>>,
+    /// Zero if nothing is queued, else one more than the most workers that a queued batch allows.
+    /// Idle threads watch it, and so keep off the lock.
+    reach: Apart<AtomicUsize>,
+    /// One bit a worker that is awake and has no piece.
+    searching: Apart<AtomicU64>,
 }
 
-/// Zero if nothing is queued, else one more than the most workers that a queued batch allows.
-/// Idle threads watch it, and so keep off the lock.
+/// On cache lines of its own, which threads that want its neighbours do not take away.
 #[repr(align(128))]
-struct Reach(AtomicUsize);
+struct Apart<T>(T);
 
 /// How many threads a job may keep busy, the caller's included.
 pub(crate) fn default_threads() -> usize {
@@ -77,16 +70,7 @@ pub(crate) fn default_threads() -> usize {
 }
 
 pub(crate) fn workers() -> &'static Workers {
-    static POOL: PerProcess<Workers> = PerProcess::new(|| Workers {
-        state: Mutex::new(State {
-            queue: VecDeque::new(),
-            asleep: first_bits(MAX_THREADS),
-            searching: 0,
-            threads: [const { None }; MAX_THREADS],
-            serving: [0; MAX_THREADS],
-        }),
-        reach: Reach(AtomicUsize::new(0)),
-    });
+    static POOL: PerProcess<Workers> = PerProcess::new(Workers::new);
     POOL.get()
 }
 
@@ -94,7 +78,22 @@ fn first_bits(count: usize) -> u64 {
     (1 << count.min(MAX_THREADS)) - 1
 }
 
+fn indices(bits: u64) -> impl Iterator<Item = usize> {
+    (0..MAX_THREADS).filter(move |index| bits & 1 << index != 0)
+}
+
 impl Workers {
+    fn new() -> Self {
+        let state = State {
+            queue: VecDeque::new(),
+            offer: None,
+            asleep: first_bits(MAX_THREADS),
+            threads: [const { None }; MAX_THREADS],
+            serving: [0; MAX_THREADS],
+        };
+        Self { state: Mutex::new(Apart(state)), reach: Apart(0.into()), searching: Apart(0.into()) }
+    }
+
     /// Queues at least one piece of `device` for `owner` and up to `workers` workers. Call `wake` afterwards.
     pub(crate) fn push(
         &self,
@@ -103,10 +102,14 @@ impl Workers {
         (device, owner): (u64, u64),
         workers: usize,
     ) {
-        let batch = Arc::new(Batch { unfinished: Countdown::new(pieces), work });
-        let mut state = lock(&self.state);
-        let (unclaimed, noticed) = (0..pieces, false);
-        state.queue.push_back(Queued { batch, unclaimed, device, owner, workers, noticed });
+        let batch = Batch::new(work, pieces, workers);
+        let state = &mut lock(&self.state).0;
+        if let Some(offer) = state.offer.take_if(|_| workers > 0) {
+            offer.get_or_init(|| Arc::downgrade(&batch));
+            let takers = self.searching.0.load(SeqCst) & first_bits(workers);
+            indices(takers).for_each(|index| state.serving[index] = device);
+        }
+        state.queue.push_back(Queued { batch, device, owner, noticed: None });
         self.reach.0.fetch_max(workers + 1, Release);
     }
 
@@ -120,19 +123,26 @@ impl Workers {
         if self.reach.0.load(Acquire) == 0 {
             return false;
         }
-        let mut state = lock(&self.state);
-        let oldest = state.queue.iter().position(|queued| queued.owner == owner);
-        let Some(claim) = oldest.and_then(|position| state.claim(position)) else { return false };
+        let state = lock(&self.state);
+        let mut own = state.0.queue.iter().filter(|queued| queued.owner == owner);
+        let Some(claim) = own.find_map(|queued| queued.batch.claim()) else { return false };
         self.wake_and_unlock(state);
         claim.run();
         true
     }
 
+    /// How many workers are awake and have no piece.
+    pub(crate) fn idle(&self) -> usize {
+        self.searching.0.load(SeqCst).count_ones() as usize
+    }
+
     /// Whether the oldest batch of `owner` is just as it was when this was last asked.
     pub(crate) fn is_neglected(&self, owner: u64) -> bool {
-        let mut state = lock(&self.state);
-        let oldest = state.queue.iter_mut().find(|queued| queued.owner == owner);
-        oldest.is_some_and(|queued| std::mem::replace(&mut queued.noticed, true))
+        let state = &mut lock(&self.state).0;
+        state.queue.iter_mut().find(|queued| queued.owner == owner).is_some_and(|oldest| {
+            let unclaimed = oldest.batch.unclaimed();
+            oldest.noticed.replace(unclaimed) == Some(unclaimed)
+        })
     }
 
     /// Calls `body` with each number below `count`, on many threads, and waits for them all.
@@ -162,27 +172,34 @@ impl Workers {
         }
     }
 
-    fn wake_and_unlock(&'static self, mut state: MutexGuard<'_, State>) {
-        let reach = state.queue.iter().map(|queued| queued.workers + 1).max().unwrap_or(0);
+    /// Also forgets the batches that have no piece left.
+    fn wake_and_unlock(&'static self, mut guard: MutexGuard<'_, Apart<State>>) {
+        let (state, mut reach, mut pieces) = (&mut guard.0, 0, 0);
+        state.queue.retain(|Queued { batch, .. }| {
+            let unclaimed = batch.unclaimed();
+            if unclaimed > 0 {
+                reach = reach.max(batch.workers + 1);
+                pieces += if batch.workers > 0 { unclaimed } else { 0 };
+            }
+            unclaimed > 0
+        });
         if self.reach.0.load(Acquire) != reach {
             self.reach.0.store(reach, Release);
         }
-        let (mut pieces, mut eligible) = (0, 0);
-        for queued in state.queue.iter().filter(|queued| queued.workers > 0) {
-            pieces += queued.unclaimed.len();
-            eligible |= first_bits(queued.workers);
+        let eligible = first_bits(reach.saturating_sub(1));
+        if state.asleep & eligible == 0 {
+            return;
         }
-        let wanted = pieces.saturating_sub((state.searching & eligible).count_ones() as usize);
+        // Read after the pieces. A worker stops searching before it claims, so none counts twice.
+        let searching = (self.searching.0.load(SeqCst) & eligible).count_ones() as usize;
+        let sleepers = indices(state.asleep & eligible).take(pieces.saturating_sub(searching));
         let mut chosen = [const { None }; FAN_OUT];
-        for choice in chosen.iter_mut().take(wanted) {
-            if state.asleep & eligible != 0 {
-                let index = (state.asleep & eligible).trailing_zeros() as usize;
-                state.asleep &= !(1 << index);
-                state.searching |= 1 << index;
-                *choice = Some((index, state.threads[index].clone()));
-            }
+        for (choice, index) in chosen.iter_mut().zip(sleepers) {
+            state.asleep &= !(1 << index);
+            self.set_searching(index, true);
+            *choice = Some((index, state.threads[index].clone()));
         }
-        drop(state);
+        drop(guard);
         for (index, thread) in chosen.into_iter().flatten() {
             match thread {
                 Some(thread) => thread.unpark(),
@@ -196,84 +213,89 @@ impl Workers {
         if let Err(error) = builder.spawn(move || self.serve(index)) {
             // Whoever waits for a job runs its pieces too, and the next wake tries again.
             contain(|| tracing::debug!("could not start a worker: {error}"));
-            lock(&self.state).put_to_sleep(index);
+            self.put_to_sleep(index, lock(&self.state));
         }
     }
 
     fn serve(&'static self, index: usize) {
-        lock(&self.state).threads[index] = Some(thread::current());
+        lock(&self.state).0.threads[index] = Some(thread::current());
         let mut idle_since = Instant::now();
         loop {
             let mut state = lock(&self.state);
-            if let Some(claim) = state.claim_fairly(index) {
-                state.searching &= !(1 << index);
+            if let Some(claim) = state.0.claim_fairly(index, || self.searching.0.load(SeqCst)) {
+                self.set_searching(index, false);
                 self.wake_and_unlock(state);
                 claim.run();
-                idle_since = Instant::now();
             } else if idle_since.elapsed() < LINGER {
-                state.searching |= 1 << index;
-                drop(state);
+                let offer = self.search(index, state);
                 while self.reach.0.load(Acquire) <= index + 1 && idle_since.elapsed() < LINGER {
                     thread::yield_now();
                 }
+                let Some(claim) = self.accept(index, &offer) else { continue };
+                claim.run();
             } else {
-                state.put_to_sleep(index);
-                drop(state);
-                while lock(&self.state).asleep & 1 << index != 0 {
+                self.put_to_sleep(index, state);
+                while lock(&self.state).0.asleep & 1 << index != 0 {
                     thread::park();
                 }
-                idle_since = Instant::now();
             }
+            idle_since = Instant::now();
         }
+    }
+
+    fn search(&self, index: usize, mut state: MutexGuard<'_, Apart<State>>) -> Offer {
+        self.set_searching(index, true);
+        state.0.offer.get_or_insert_default().clone()
+    }
+
+    /// A piece of what was offered, if there is one for worker `index`.
+    fn accept(&'static self, index: usize, offer: &Offer) -> Option<Claim> {
+        let batch = offer.get()?.upgrade().filter(|batch| index < batch.workers)?;
+        self.set_searching(index, false);
+        let claim = batch.claim()?;
+        if claim.is_last() {
+            self.wake();
+        }
+        Some(claim)
+    }
+
+    fn set_searching(&self, index: usize, searching: bool) {
+        if (self.searching.0.load(SeqCst) & 1 << index != 0) != searching {
+            self.searching.0.fetch_xor(1 << index, SeqCst);
+        }
+    }
+
+    fn put_to_sleep(&self, index: usize, mut state: MutexGuard<'_, Apart<State>>) {
+        self.set_searching(index, false);
+        state.0.asleep |= 1 << index;
     }
 }
 
 impl State {
     /// A piece for worker `index`, of the device that the fewest other workers are busy with. Among
     /// equals it takes turns.
-    fn claim_fairly(&mut self, index: usize) -> Option<Claim> {
-        let busy = !(self.asleep | self.searching | 1 << index);
+    fn claim_fairly(&mut self, index: usize, searching: impl Fn() -> u64) -> Option<Claim> {
         let served = |device: u64| {
-            let serves = |&other: &usize| busy & 1 << other != 0 && self.serving[other] == device;
-            ((0..MAX_THREADS).filter(serves).count(), self.serving[index] == device)
+            let busy = indices(!(self.asleep | searching() | 1 << index));
+            let others = busy.filter(|&other| self.serving[other] == device);
+            (others.count(), self.serving[index] == device)
         };
-        let suitable = self.queue.iter().enumerate().filter(|(_, queued)| index < queued.workers);
-        let candidates = suitable.map(|(position, queued)| (position, queued.device));
-        let (position, device) = candidates.reduce(|best, next| {
-            if next.1 != best.1 && served(next.1) < served(best.1) { next } else { best }
-        })?;
-        self.serving[index] = device;
-        self.claim(position)
-    }
-
-    fn claim(&mut self, position: usize) -> Option<Claim> {
-        let queued = &mut self.queue[position];
-        let claim = Claim { piece: queued.unclaimed.next()?, batch: queued.batch.clone() };
-        queued.noticed = false;
-        if queued.unclaimed.is_empty() {
-            self.queue.remove(position);
+        let suits = |queued: &&Queued| index < queued.batch.workers && queued.batch.unclaimed() > 0;
+        // An offer may take the last piece meanwhile.
+        let (claim, device) = loop {
+            let queued = self.queue.iter().filter(suits).reduce(|best, next| {
+                let fairer =
+                    next.device != best.device && served(next.device) < served(best.device);
+                if fairer { next } else { best }
+            })?;
+            if let Some(claim) = queued.batch.claim() {
+                break (claim, queued.device);
+            }
+        };
+        if self.serving[index] != device {
+            self.serving[index] = device;
         }
         Some(claim)
-    }
-
-    fn put_to_sleep(&mut self, index: usize) {
-        self.searching &= !(1 << index);
-        self.asleep |= 1 << index;
-    }
-}
-
-/// The right and the duty to run one piece.
-struct Claim {
-    batch: Arc<Batch<dyn Work>>,
-    piece: usize,
-}
-
-impl Claim {
-    fn run(self) {
-        self.batch.work.run(self.piece);
-        if self.batch.unfinished.finish_one() {
-            self.batch.work.finish();
-        }
     }
 }
 
@@ -288,22 +310,49 @@ mod tests {
         fn finish(&self) {}
     }
 
+    /// A pool whose workers all count as awake, so that it starts no thread.
+    fn pool() -> &'static Workers {
+        let pool = Box::leak(Box::new(Workers::new()));
+        lock(&pool.state).0.asleep = 0;
+        pool
+    }
+
     /// The device that each claim serves, when device 1 has queued all its work before device 2.
     fn served(claimants: &[usize]) -> Vec<u64> {
-        let queued = |device| {
-            let batch = Arc::new(Batch { unfinished: Countdown::new(99), work: Nothing });
-            let (unclaimed, workers) = (0..99, MAX_THREADS);
-            Queued { batch, unclaimed, device, owner: device, workers, noticed: false }
-        };
-        let mut state = State {
-            queue: [1, 1, 2].map(queued).into(),
-            asleep: 0,
-            searching: 0,
-            threads: [const { None }; MAX_THREADS],
-            serving: [0; MAX_THREADS],
-        };
-        let claim = |&index: &usize| state.claim_fairly(index).map(|_| state.serving[index]);
+        let pool = pool();
+        for device in [1, 1, 2] {
+            pool.push(Nothing, 99, (device, device), MAX_THREADS);
+        }
+        let state = &mut lock(&pool.state).0;
+        let claim = |&index: &usize| state.claim_fairly(index, || 0).map(|_| state.serving[index]);
         claimants.iter().filter_map(claim).collect()
+    }
+
+    #[test]
+    fn idle_workers_take_an_offer_while_the_lock_is_held_and_the_last_clears_the_queue() {
+        let pool = pool();
+        let offers = [0, 1, 2, 3].map(|index| pool.search(index, lock(&pool.state)));
+        pool.push(Nothing, 2, (7, 7), 3);
+        let held = lock(&pool.state);
+        assert!(pool.accept(3, &offers[3]).is_none(), "the batch is for three workers");
+        assert!(pool.accept(0, &offers[0]).is_some());
+        assert_eq!((held.0.serving[0], pool.searching.0.load(SeqCst)), (7, 0b1110));
+        drop(held);
+        let last = pool.accept(1, &offers[1]).unwrap();
+        assert!(pool.accept(2, &offers[2]).is_none() && !pool.help(7));
+        assert_eq!((lock(&pool.state).0.queue.len(), pool.reach.0.load(SeqCst)), (0, 0));
+        drop(last);
+        assert!(offers[0].get().unwrap().upgrade().is_none(), "an offer keeps no work alive");
+    }
+
+    #[test]
+    fn a_batch_that_no_worker_may_take_does_not_use_up_the_offer() {
+        let pool = pool();
+        let offer = pool.search(0, lock(&pool.state));
+        pool.push(Nothing, 1, (1, 1), 0);
+        assert!(pool.accept(0, &offer).is_none());
+        pool.push(Nothing, 1, (1, 2), 1);
+        assert!(pool.accept(0, &offer).is_some() && pool.help(1) && !pool.help(2));
     }
 
     #[test]
