@@ -40,6 +40,8 @@ pub(crate) struct Port {
     pub(crate) internal: bool,
     /// Whether each blocking transfer is followed at once by another, which keeps the link busy.
     pub(super) back_to_back: bool,
+    /// Whether its caller does nothing but make the driver calls, so that workers need not.
+    pub(super) steered: AtomicBool,
     /// Changed only under the engine's lock.
     slots: AtomicUsize,
 }
@@ -67,6 +69,7 @@ impl Port {
             kept_bytes: 0,
             internal: false,
             back_to_back: false,
+            steered: AtomicBool::new(false),
             slots,
         }
     }

@@ -4,10 +4,11 @@
 
 use std::ops::Range;
 use std::ptr::NonNull;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use super::crew::{Crew, Position};
+use super::crew::{Crew, LEAD_TO_DEMOTE, Position};
 use super::plan::Pieces;
 use super::ring::Slot;
 use super::{Direction, Engine, Pace, Transfer};
@@ -56,15 +57,17 @@ impl Chunk {
         matches!(self.via, Via::Slot(_) | Via::Direct(_))
     }
 
-    pub(super) fn position(&self, followed: bool) -> Option<Position> {
+    pub(super) fn position(&self, followed: bool) -> Position {
         let span = &self.transfer.span;
-        (self.transfer.port.pace != Pace::Streaming).then(|| Position {
-            total: span.bytes(&span.range),
+        let streaming = self.transfer.port.pace == Pace::Streaming;
+        Position {
+            total: (!streaming).then(|| span.bytes(&span.range)),
             left: span.bytes(&(self.range.start..span.range.end)),
-            staged_upload: self.direction() == Direction::Up && self.is_copied(),
-            in_memory: span.end.hints.is_in_memory(),
+            staged: self.is_copied().then(|| self.direction()),
+            hints: span.end.hints,
+            two_way: self.transfer.port.two_way,
             followed,
-        })
+        }
     }
 
     /// What a trace calls its next device operation: a copy, or where a driver would hide one.
@@ -162,21 +165,22 @@ impl Work for HostWork {
         if self.transfer.error().is_some() {
             return;
         }
-        let (span, range) = (&self.transfer.span, self.pieces.get(piece));
-        let window = self.window + span.bytes(&(self.first..range.start));
-        let (bytes, began) = (span.bytes(&range), self.engine.tracer().now());
-        // SAFETY: the pieces are disjoint parts of the window, which `self.chunk` keeps for us.
-        let result = unsafe {
-            span.end.exchange(
-                range,
-                NonNull::new_unchecked(window as *mut u8),
-                span.dtype,
-                self.crew.store,
-            )
-        };
-        if self.crew.demote {
-            demote(std::ptr::slice_from_raw_parts(window as *const u8, bytes));
-        }
+        let (span, began, mut bytes) = (&self.transfer.span, self.engine.tracer().now(), 0);
+        let demotes = self.crew.demote && self.engine.lead.load(Relaxed) >= LEAD_TO_DEMOTE;
+        let result = self.pieces.runs(piece).try_for_each(|run| {
+            let (window, len) =
+                (self.window + span.bytes(&(self.first..run.start)), span.bytes(&run));
+            bytes += len;
+            // SAFETY: the runs are disjoint parts of the window, which `self.chunk` keeps for us.
+            unsafe {
+                let window = NonNull::new_unchecked(window as *mut u8);
+                span.end.exchange(run, window, span.dtype, self.crew.store)?;
+            }
+            if demotes {
+                demote(std::ptr::slice_from_raw_parts(window as *const u8, len));
+            }
+            Ok(())
+        });
         self.engine.tracer().on_host(began, span.end.activity(), bytes);
         if let Err(error) = result {
             self.transfer.fail(error);

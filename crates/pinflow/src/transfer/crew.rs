@@ -1,29 +1,37 @@
-//! How many threads work on one chunk, and with which stores. A pure function.
+//! How many threads work on one chunk, with which stores, and in what pattern. A pure function.
 //!
-//! The tuner finds the setting for a long, steady stream. The ends of a transfer differ: a device
-//! reads what is still in a core's own cache at under half the link's speed, and in a steady
-//! stream it is the later chunks that push the earlier ones out in time.
+//! A device reaches what is in one core's own cache at under half the link's speed. Stripes spread
+//! the bytes that it has in flight over several cores. In a steady upload the later chunks also
+//! push the earlier ones out in time, which nothing does at the end of a transfer.
 
-use super::tuner::Setting;
+use super::Direction;
+use super::tuner::{MANY_THREADS, Setting};
+use crate::Hints;
 use crate::copy::Store;
 
 /// A transfer up to this size fits the workers' own caches, and is over before it is steady.
 pub(super) const SHORT: usize = 16 << 20;
 /// The end of a longer upload that nothing pushes out of those caches.
 const TAIL: usize = 20 << 20;
-/// Demoting nearly doubles the work, so it pays only with threads to spare.
-const THREADS_TO_DEMOTE: usize = 12;
+/// Demoting nearly doubles the work, so it waits until the link has this many bytes to go on with.
+pub(super) const LEAD_TO_DEMOTE: usize = 8 << 20;
+/// An upload has stripes for this far from either end. In between they would only slow the workers.
+const STRIPED_ENDS: usize = 32 << 20;
+/// A few stripes fit what a device has in flight. Shorter ones slow the CPU's copy.
+const STRIPE: usize = 8 << 10;
 
-/// Where a chunk lies in a transfer that someone waits for.
+/// A chunk, and where it lies in its transfer.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Position {
-    pub total: usize,
+    /// The transfer's bytes, unless it is one of a stream, which hides its start and end.
+    pub total: Option<usize>,
     /// The bytes from the chunk's start to the transfer's end.
     pub left: usize,
-    /// Whether the device will read the chunk from a slot.
-    pub staged_upload: bool,
-    /// Whether the work is a copy in memory, rather than reading or decoding.
-    pub in_memory: bool,
+    /// Which way the chunk crosses the link, if it does.
+    pub staged: Option<Direction>,
+    pub hints: Hints,
+    /// Whether its job moves bytes the other way too, which leaves no thread to spare.
+    pub two_way: bool,
     /// Whether another transfer's chunks come after it, and will push it out of the caches.
     pub followed: bool,
 }
@@ -32,49 +40,95 @@ pub(super) struct Position {
 pub(super) struct Crew {
     pub threads: usize,
     pub store: Store,
+    /// The bytes after which another piece takes over, if pieces interleave.
+    pub stripe: Option<usize>,
     pub demote: bool,
 }
 
 impl Crew {
-    /// `position` is absent in a stream of transfers.
-    pub(super) fn new(setting: Setting, position: Option<Position>) -> Self {
-        let Setting { mut threads, store, .. } = setting;
-        let Some(Position { total, left, staged_upload, in_memory, followed }) = position else {
-            return Self { threads, store, demote: false };
-        };
-        if in_memory {
+    pub(super) fn new(setting: Setting, position: Position) -> Self {
+        let Position { total, left, staged, hints, two_way, followed } = position;
+        let Setting { mut threads, mut store, .. } = setting;
+        if let Some(total) = total.filter(|_| hints.is_in_memory()) {
             // Each thread adds a fixed cost and takes a share of the work, which balance at the root.
             threads = threads.min((total / (16 << 10)).isqrt() + 1);
         }
-        let store =
-            if staged_upload && threads > 1 && total <= SHORT { Store::Streaming } else { store };
-        let demote = staged_upload && store == Store::Cached && left <= TAIL && !followed;
-        Self { threads, store, demote: demote && threads >= THREADS_TO_DEMOTE }
+        let short = total.is_some_and(|total| total <= SHORT);
+        if staged == Some(Direction::Up) && threads > 1 && short {
+            store = Store::Streaming;
+        }
+        let (striped, demote) = match (staged, store, total) {
+            _ if setting.threads < MANY_THREADS || two_way => (false, false),
+            (Some(Direction::Up), Store::Cached, Some(total)) => {
+                (total - left < STRIPED_ENDS || left <= STRIPED_ENDS, left <= TAIL && !followed)
+            }
+            // Streaming stores push nothing out of a cache, so the ring stays in the workers' own.
+            (Some(Direction::Down), Store::Streaming, _) => (!short, false),
+            _ => (false, false),
+        };
+        let cuts_anywhere = hints.is_in_memory() && hints.granule() == 1;
+        Self { threads, store, stripe: (striped && cuts_anywhere).then_some(STRIPE), demote }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use Store::{Cached, Streaming};
 
     const MIB: usize = 1 << 20;
+    const MANY: Setting = Setting { store: Cached, threads: 16, chunk: 4 * MIB };
 
-    fn upload(total: usize, left: usize, followed: bool) -> (usize, Store, bool) {
-        let setting = Setting { store: Store::Cached, threads: 16, chunk: 4 * MIB };
-        let position = Position { total, left, staged_upload: true, in_memory: true, followed };
-        let Crew { threads, store, demote } = Crew::new(setting, Some(position));
-        (threads, store, demote)
+    fn at(direction: Direction, total: usize, left: usize) -> Position {
+        let (total, left, hints) =
+            (Some(total * MIB), left * MIB, Hints::new().with_in_memory(true));
+        Position { total, left, staged: Some(direction), hints, two_way: false, followed: false }
+    }
+
+    /// Whether it has stripes, and whether it demotes.
+    fn remedies(setting: Setting, position: Position) -> (bool, bool) {
+        let crew = Crew::new(setting, position);
+        (crew.stripe.is_some(), crew.demote)
     }
 
     #[test]
-    fn the_end_of_an_upload_is_never_left_in_the_workers_caches() {
-        assert_eq!(upload(MIB, MIB, false), (9, Store::Streaming, false));
-        assert_eq!(upload(1024 * MIB, 100 * MIB, false), (16, Store::Cached, false));
-        assert_eq!(upload(1024 * MIB, 8 * MIB, false), (16, Store::Cached, true));
+    fn a_short_upload_bypasses_the_caches_with_fewer_threads() {
+        let crew = Crew::new(MANY, at(Direction::Up, 1, 1));
+        assert_eq!(crew, Crew { threads: 9, store: Streaming, stripe: None, demote: false });
+    }
+
+    #[test]
+    fn a_long_upload_has_stripes_at_both_ends_and_demotes_its_tail() {
+        let along = [1024, 500, 30, 8].map(|left| remedies(MANY, at(Direction::Up, 1024, left)));
+        assert_eq!(along, [(true, false), (false, false), (true, false), (true, true)]);
     }
 
     #[test]
     fn an_upload_that_another_follows_is_not_demoted() {
-        assert_eq!(upload(32 * MIB, 8 * MIB, true), (16, Store::Cached, false));
+        let tail = at(Direction::Up, 32, 8);
+        assert!(!Crew::new(MANY, Position { followed: true, ..tail }).demote);
+        assert!(!Crew::new(MANY, Position { total: None, ..tail }).demote);
+    }
+
+    #[test]
+    fn files_and_transposes_are_never_cut_into_stripes() {
+        let tail = at(Direction::Up, 32, 8);
+        for hints in [Hints::new(), tail.hints.with_granule(4096)] {
+            assert_eq!(remedies(MANY, Position { hints, ..tail }), (false, true));
+        }
+    }
+
+    #[test]
+    fn a_download_has_stripes_only_if_it_is_long_and_has_threads_to_spare() {
+        let (streaming, long) = (Setting { store: Streaming, ..MANY }, at(Direction::Down, 64, 40));
+        assert_eq!(remedies(streaming, long), (true, false));
+        for (setting, position) in [
+            (streaming, at(Direction::Down, 4, 4)),
+            (streaming, Position { two_way: true, ..long }),
+            (streaming, Position { staged: None, ..long }),
+            (Setting { threads: 8, ..streaming }, long),
+        ] {
+            assert_eq!(remedies(setting, position), (false, false));
+        }
     }
 }

@@ -15,7 +15,7 @@ use super::entry::Entry;
 use super::job::Choice;
 use super::plan::{self, Pieces, Segment, Way};
 use super::progress::Progress;
-use super::queues::Queues;
+use super::queues::{self, Queues};
 use super::ring::Ring;
 use super::schedule::{Effects, Schedule};
 use super::staging::Staging;
@@ -50,6 +50,8 @@ pub(crate) struct Engine {
     pub(super) changed: Signal,
     pub(super) progress: Progress,
     traffic: [AtomicUsize; 2],
+    /// The schedule's [lead](Schedule::lead), for workers to read with no lock.
+    pub(super) lead: AtomicUsize,
     pub(super) this: std::sync::Weak<Self>,
 }
 
@@ -66,6 +68,7 @@ impl Engine {
             changed: Signal::default(),
             progress: Progress::default(),
             traffic: Default::default(),
+            lead: AtomicUsize::new(0),
             this: this.clone(),
         }))
     }
@@ -90,6 +93,11 @@ impl Engine {
 
     pub(crate) fn tracer(&self) -> &Tracer {
         &self.tracer
+    }
+
+    /// Whether a new queue of ours should keep time: it is free, or a trace needs it.
+    pub(crate) fn wants_timing(&self) -> bool {
+        self.tracer.is_on() || !queues::time_costs(self.driver())
     }
 
     /// Starts to record, and gives transfers a moment to reach queues that keep time.
@@ -129,8 +137,10 @@ impl Engine {
         }
         let mut port = Port::new(job.clone(), Pace::Blocking, &request.end);
         port.back_to_back = back_to_back;
+        port.steered = (!back_to_back && self.is_worth_steering(&span)).into();
         let port = Arc::new(port);
         let transfer = self.start_span(request, span, &port)?;
+        self.steer(&port, || transfer.is_released());
         self.wait_for_copies(port.owner(), None, || transfer.is_released());
         transfer.result()
     }
@@ -221,24 +231,35 @@ impl Engine {
     }
 
     pub(super) fn host_work_done(&self, chunk: Chunk) {
-        self.update(|schedule| schedule.host_work_done(chunk));
-        // A worker is awake anyway, and may free a slot sooner than any sleeper would.
-        self.poll();
+        let steered = chunk.transfer.port.steered.load(Relaxed);
+        self.update_as(!steered, |schedule| schedule.host_work_done(chunk));
+        if steered {
+            // In case its caller has just given that up.
+            self.changed.notify();
+        } else {
+            // A worker is awake anyway, and may free a slot sooner than any sleeper would.
+            self.poll();
+        }
     }
 
     /// Applies `change` to the schedule, and does everything that this makes possible.
     pub(super) fn update(&self, change: impl FnOnce(&mut Schedule)) {
+        self.update_as(true, change);
+    }
+
+    /// Unless it `sends`, the driver calls are left to the next poll.
+    fn update_as(&self, sends: bool, change: impl FnOnce(&mut Schedule)) {
         let mut released = Vec::new();
-        let mut next = self.step(change, &mut released);
+        let mut next = self.step(sends, change, &mut released);
         while let Some(mut chunk) = next {
             next = if let Ok(own) = self.send(&mut chunk) {
                 let event = self.queues.lane(chunk.direction()).mark_with(own).ok();
                 if omits!(self.driver(), Slot) {
                     event.iter().for_each(|event| event.set_done());
                 }
-                self.step(|schedule| schedule.sent(chunk, event), &mut released)
+                self.step(true, |schedule| schedule.sent(chunk, event), &mut released)
             } else {
-                self.step(|schedule| schedule.not_sent(chunk), &mut released)
+                self.step(true, |schedule| schedule.not_sent(chunk), &mut released)
             };
         }
         // Releasing runs user code, so it waits until this thread has no turn at a queue.
@@ -252,6 +273,7 @@ impl Engine {
 
     fn step(
         &self,
+        sends: bool,
         change: impl FnOnce(&mut Schedule),
         released: &mut Vec<Arc<Transfer>>,
     ) -> Option<Chunk> {
@@ -267,7 +289,9 @@ impl Engine {
         let shared_out = !host_work.is_empty();
         // Pushed under the lock, so that a serial source or sink gets its chunks in order.
         host_work.into_iter().for_each(|(chunk, crew)| self.share_out(chunk, crew));
-        let (next, background) = (schedule.next_to_send(), schedule.has_background());
+        let next = sends.then(|| schedule.next_to_send()).flatten();
+        let background = schedule.has_background();
+        self.lead.store(schedule.lead(), Relaxed);
         drop(schedule);
 
         if shared_out {
@@ -296,13 +320,15 @@ impl Engine {
             Pace::Blocking => crew.threads - 1,
             Pace::Owned | Pace::Streaming => (crew.threads - 1).max(1),
         };
-        let (range, granule) = (chunk.range.clone(), span.end.hints.granule());
+        let (range, size, granule) =
+            (chunk.range.clone(), span.dtype.size(), span.end.hints.granule());
         // Every frame ends with a wait for its slowest piece, so those are smaller.
         let shares = (helpers + 1) << usize::from(port.back_to_back);
         let pieces = match helpers {
             0 => Pieces::whole(range),
-            _ => Pieces::new(range, span.dtype.size(), granule, shares),
+            _ => Pieces::new(range, size, granule, shares),
         };
+        let pieces = crew.stripe.iter().fold(pieces, |pieces, bytes| pieces.striped(bytes / size));
         let (count, owner) = (pieces.count(), port.owner());
         let work = HostWork::new(engine, chunk, window, pieces, crew);
         workers().push(work, count, (self.queues.small(false).id(), owner), helpers);

@@ -35,6 +35,7 @@ mod report;
 mod ring;
 mod schedule;
 mod staging;
+mod steering;
 mod ticket;
 mod tuner;
 

@@ -67,7 +67,7 @@ pub(super) fn segments(
 /// The link is idle until the first chunk is filled, and the workers until the first has arrived,
 /// and likewise after the last. So chunks start small, grow to `largest`, and shrink again.
 pub(super) fn tapered(done: usize, left: usize, largest: usize) -> usize {
-    let smallest = if done + left <= 2 << 20 { 256 << 10 } else { 512 << 10 };
+    let smallest = ((done + left) / 4).clamp(256 << 10, 1 << 20);
     largest.min(1 << done.min(left / 2).max(smallest).ilog2())
 }
 
@@ -86,31 +86,41 @@ pub(super) fn cut(range: &Range<usize>, most: usize, granule: usize) -> usize {
     Some(end - end % granule).filter(|&aligned| aligned > range.start).unwrap_or(end)
 }
 
-/// A chunk's elements, cut at the multiples of one length for the workers to share.
+/// A chunk's elements, cut into runs at the multiples of one length, and dealt out in turn to the
+/// pieces that the workers share.
 #[derive(Clone, Debug)]
 pub(super) struct Pieces {
     range: Range<usize>,
     len: usize,
+    count: usize,
 }
 
 impl Pieces {
+    /// Pieces of one run each.
     pub(super) fn new(range: Range<usize>, size: usize, granule: usize, threads: usize) -> Self {
         // Large enough to hide the cost of claiming one, small enough to end at about the same time.
-        let bytes = (range.len() * size / threads).next_power_of_two().clamp(64 << 10, 256 << 10);
-        Self { range, len: (bytes / size / granule).max(1) * granule }
+        let bytes = (range.len() * size / threads).next_power_of_two().clamp(32 << 10, 256 << 10);
+        let len = (bytes / size / granule).max(1) * granule;
+        Self { count: range.end.div_ceil(len) - range.start / len, range, len }
     }
 
     pub(super) fn whole(range: Range<usize>) -> Self {
-        Self { len: range.end, range }
+        Self { len: range.end, range, count: 1 }
+    }
+
+    /// As many pieces, in runs of at most `len`.
+    pub(super) fn striped(self, len: usize) -> Self {
+        if self.count > 1 { Self { len: len.min(self.len), ..self } } else { self }
     }
 
     pub(super) fn count(&self) -> usize {
-        self.range.end.div_ceil(self.len) - self.range.start / self.len
+        self.count
     }
 
-    pub(super) fn get(&self, piece: usize) -> Range<usize> {
-        let start = (self.range.start / self.len + piece) * self.len;
-        start.max(self.range.start)..start.saturating_add(self.len).min(self.range.end)
+    pub(super) fn runs(&self, piece: usize) -> impl Iterator<Item = Range<usize>> {
+        let (Range { start, end }, len) = (self.range.clone(), self.len);
+        let runs = (start / len + piece..end.div_ceil(len)).step_by(self.count);
+        runs.map(move |run| (run * len).max(start)..(run * len).saturating_add(len).min(end))
     }
 }
 
@@ -150,17 +160,44 @@ mod tests {
         assert_eq!(plan(16 * MIB, 1, &[middle]), [(0..16 * MIB, Way::Staged)]);
     }
 
+    #[test]
+    fn chunks_are_small_at_both_ends_and_a_short_transfer_has_four() {
+        let sizes = |total: usize| {
+            let (mut done, mut sizes) = (0, Vec::new());
+            while let left @ 1.. = total - done {
+                let size = without_stub(tapered(done, left, 4 * MIB), left);
+                sizes.push(size >> 10);
+                done += size;
+            }
+            sizes
+        };
+        assert_eq!((sizes(MIB), sizes(4 * MIB)), (vec![256; 4], vec![1024; 4]));
+        assert_eq!(sizes(16 * MIB), [1024, 1024, 2048, 4096, 4096, 2048, 1024, 1024]);
+    }
+
+    #[test]
+    fn neighbouring_stripes_belong_to_different_pieces() {
+        let pieces = Pieces::new(1000..MIB, 1, 1, 4).striped(8192);
+        assert_eq!(pieces.runs(0).take(2).collect::<Vec<_>>(), [1000..8192, 32_768..40_960]);
+        assert_eq!(pieces.runs(3).last(), Some(MIB - 8192..MIB));
+    }
+
     proptest! {
         #[test]
         fn pieces_tile_their_chunk_and_meet_at_granules(
             start in 0..10 * MIB, len in 1..4 * MIB, granule in 1..MIB, threads in 1..32usize,
+            stripe in prop::option::of(500..100_000usize),
         ) {
+            let granule = stripe.map_or(granule, |_| 1);
             let pieces = Pieces::new(start..start + len, 4, granule, threads);
+            let pieces = stripe.into_iter().fold(pieces, Pieces::striped);
+            let mut runs: Vec<_> = (0..pieces.count()).flat_map(|piece| pieces.runs(piece)).collect();
+            runs.sort_by_key(|run| run.start);
             let mut at = start;
-            for piece in (0..pieces.count()).map(|piece| pieces.get(piece)) {
-                prop_assert!(piece.start == at && piece.end > at);
+            for run in runs {
+                prop_assert!(run.start == at && run.end > at);
                 prop_assert!(at == start || at % granule == 0);
-                at = piece.end;
+                at = run.end;
             }
             prop_assert_eq!(at, start + len);
         }

@@ -67,13 +67,17 @@ impl Engine {
             let (events, idle) = (schedule.watched(), schedule.is_idle());
             let (watching, owned) = (!events.is_empty(), schedule.has_owned());
             let (copying, background) = (schedule.has_in_flight(), schedule.has_background());
+            let unsent = schedule.has_unsent();
             drop(schedule);
+            if unsent {
+                self.update(|_| {});
+            }
             let completed = events.iter().filter(|event| event.poll().unwrap_or(false)).count() > 0;
             if completed || (!idle && self.driver().lost().is_some()) {
                 self.update(|_| {});
             }
-            moves += usize::from(completed);
-            if !completed || moves == ROUNDS {
+            moves += usize::from(completed || unsent);
+            if !(completed || unsent) || moves == ROUNDS {
                 return Found { moved: moves > 0, watching, copying, background, owned };
             }
         }

@@ -64,7 +64,7 @@ impl Queues {
 }
 
 /// The simulator follows OpenCL, so that its race detector covers the change.
-fn time_costs(driver: &Driver) -> bool {
+pub(super) fn time_costs(driver: &Driver) -> bool {
     matches!(driver.info().api, Api::OpenCl | Api::Sim)
 }
 

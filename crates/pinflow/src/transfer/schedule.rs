@@ -32,6 +32,14 @@ struct Lane {
     sending: bool,
     in_flight: VecDeque<(Arc<Event>, Chunk)>,
     direct_bytes: usize,
+    /// The bytes of the chunks in flight.
+    queued_bytes: usize,
+}
+
+impl Lane {
+    fn is_ready(&self) -> bool {
+        !self.sending && !self.outbox.is_empty()
+    }
 }
 
 /// What the engine does on the schedule's behalf.
@@ -99,6 +107,16 @@ impl Schedule {
         self.lanes.iter().any(|lane| !lane.in_flight.is_empty())
     }
 
+    /// How far the workers are ahead of the link, in bytes that it has yet to take up.
+    pub(super) fn lead(&self) -> usize {
+        self.lanes[Direction::Up as usize].queued_bytes
+    }
+
+    /// Whether a chunk has been left for the next thread to enqueue.
+    pub(super) fn has_unsent(&self) -> bool {
+        self.lanes.iter().any(Lane::is_ready)
+    }
+
     pub(super) fn is_idle(&self) -> bool {
         self.entries.is_empty() && !self.has_in_flight()
     }
@@ -144,6 +162,7 @@ impl Schedule {
                 && (event.is_done() || lost.is_some())
                 && let Some((event, chunk)) = self.lanes[lane].in_flight.pop_front()
             {
+                self.lanes[lane].queued_bytes -= chunk.bytes();
                 if chunk.is_copied() {
                     chunk.transfer.port.job.end(Stage::link(chunk.direction()), self.now);
                 }
@@ -162,7 +181,7 @@ impl Schedule {
 
     /// A chunk to enqueue. The caller answers with `sent` or `not_sent`.
     pub(super) fn next_to_send(&mut self) -> Option<Chunk> {
-        let lane = self.lanes.iter_mut().find(|lane| !lane.sending && !lane.outbox.is_empty())?;
+        let lane = self.lanes.iter_mut().find(|lane| lane.is_ready())?;
         lane.sending = true;
         lane.outbox.pop_front()
     }
@@ -178,7 +197,9 @@ impl Schedule {
         if chunk.is_copied() {
             chunk.transfer.port.job.begin(Stage::link(direction), self.now);
         }
-        self.lanes[direction as usize].in_flight.push_back((event, chunk));
+        let lane = &mut self.lanes[direction as usize];
+        lane.queued_bytes += chunk.bytes();
+        lane.in_flight.push_back((event, chunk));
     }
 
     /// The chunk's transfer has failed, and nothing of the chunk is in the queue.

@@ -13,14 +13,20 @@ use crate::copy::Store;
 
 /// Bytes that pass after a change before timing starts: the ring's worth in the old setting.
 const SETTLE: usize = 32 << 20;
+/// The same for a change to ordinary stores, which are slow until the ring is back in the cache.
+const SETTLE_IN_CACHE: usize = 96 << 20;
 /// Bytes timed for one sample.
 const SAMPLE: usize = 64 << 20;
 /// How much faster a trial must be.
 const MARGIN: f64 = 1.04;
+/// A trial that is slower than this has cost enough to put the next one far off.
+const ROUT: f64 = 0.9;
 const WINS_NEEDED: u32 = 2;
 /// The most samples between trials. A trial at half speed then costs about one percent.
 const LONGEST_REST: u32 = 128;
 const CHUNKS: std::ops::RangeInclusive<usize> = 1 << 20..=8 << 20;
+/// This many threads copy faster than a link moves, and have time to spare.
+pub(super) const MANY_THREADS: usize = 12;
 
 /// What distinguishes transfers that may want different settings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,12 +54,11 @@ impl Setting {
     pub(super) const ALONE: Self = Self { store: Store::Cached, threads: 1, chunk: 1 << 20 };
 
     fn guess(workload: Workload, options: &Options) -> Self {
-        let many = options.threads > 12;
         let cached = match workload {
             Workload { in_memory: false, .. } => true,
-            Workload { converting: true, .. } => false,
-            Workload { direction: Direction::Down, .. } => many,
-            Workload { contiguous, two_way, .. } => contiguous && !two_way,
+            Workload { direction: Direction::Down, .. } => false,
+            Workload { converting, two_way, .. } if converting || two_way => false,
+            Workload { contiguous, .. } => contiguous || options.threads >= MANY_THREADS,
         };
         let store = if cached { Store::Cached } else { Store::Streaming };
         Self { store, threads: options.threads, chunk: options.chunk.unwrap_or(4 << 20) }
@@ -110,9 +115,11 @@ impl Search {
         };
         self.rested = 0;
         // Noise only ever slows a sample, so the better of two is the truer.
-        if rate <= self.rates[0].max(self.rates[1]) * MARGIN {
+        let standing = self.rates[0].max(self.rates[1]);
+        if rate <= standing * MARGIN {
             (self.wins, self.turn) = (0, self.turn + 1);
-            self.rest = (self.rest + self.rest / 2).min(LONGEST_REST);
+            let longer = if rate < standing * ROUT { 3 * self.rest } else { self.rest / 2 };
+            self.rest = (self.rest + longer).min(LONGEST_REST);
         } else if self.wins + 1 < WINS_NEEDED {
             self.wins += 1;
         } else {
@@ -129,12 +136,14 @@ pub(super) struct Tuner {
     search: Search,
     bytes: usize,
     sample_start: Option<Duration>,
+    settle: usize,
 }
 
 impl Tuner {
     pub(super) fn new(workload: Workload, options: &Options) -> Self {
         let search = Search::new(Setting::guess(workload, options));
-        Self { workload, clock: BusyClock::default(), search, bytes: 0, sample_start: None }
+        let clock = BusyClock::default();
+        Self { workload, clock, search, bytes: 0, sample_start: None, settle: SETTLE }
     }
 
     pub(super) fn setting(&self) -> Setting {
@@ -144,7 +153,7 @@ impl Tuner {
     /// Notes that the workers have finished `bytes` more.
     pub(super) fn count(&mut self, bytes: usize, now: Instant, options: &Options) {
         self.bytes += bytes;
-        if self.bytes < if self.sample_start.is_some() { SAMPLE } else { SETTLE }
+        if self.bytes < if self.sample_start.is_some() { SAMPLE } else { self.settle }
             || self.workload.short
         {
             return;
@@ -154,7 +163,8 @@ impl Tuner {
             self.search.observe(self.bytes as f64 / (busy - start).as_secs_f64(), options);
         }
         self.sample_start = (self.setting() == before).then_some(busy);
-        self.bytes = 0;
+        let to_cached = (before.store, self.setting().store) == (Store::Streaming, Store::Cached);
+        (self.bytes, self.settle) = (0, if to_cached { SETTLE_IN_CACHE } else { SETTLE });
     }
 }
 
@@ -194,6 +204,42 @@ mod tests {
             if index % 3 == 0 { rate / 2.0 } else { rate }
         });
         assert!(history.iter().filter(|&&setting| setting != START).count() < 40);
+    }
+
+    #[test]
+    fn ordinary_stores_are_timed_only_once_they_have_warmed_the_ring() {
+        let workload = Workload {
+            direction: Direction::Down,
+            in_memory: true,
+            contiguous: true,
+            converting: false,
+            two_way: false,
+            short: false,
+        };
+        let (mut tuner, mut now, mut cached_mib) =
+            (Tuner::new(workload, &OPTIONS), Instant::now(), 0);
+        assert_eq!(tuner.setting().store, Store::Streaming);
+        tuner.clock.begin(now);
+        for _ in 0..1000 {
+            cached_mib = if tuner.setting().store == Store::Cached { cached_mib + 4 } else { 0 };
+            now += Duration::from_micros(match cached_mib {
+                0 => 100,
+                1..=80 => 160,
+                _ => 80,
+            });
+            tuner.count(4 << 20, now, &OPTIONS);
+        }
+        assert_eq!(tuner.search.best.store, Store::Cached);
+    }
+
+    #[test]
+    fn a_trial_that_loses_by_far_puts_the_next_one_further_off() {
+        let trials = |loser: f64| {
+            let history =
+                history(&OPTIONS, |setting, _| if setting == START { 50.0 } else { loser });
+            history[..200].iter().filter(|&&setting| setting != START).count()
+        };
+        assert_eq!((trials(49.0), trials(25.0)), (10, 4));
     }
 
     #[test]

@@ -41,6 +41,25 @@ fn gathered_records_arrive_in_their_order() {
     assert_same(&gpu.load(source).unwrap().typed::<u32>().unwrap().to_vec().unwrap(), &expected);
 }
 
+/// Only with many threads are pieces interleaved, and short transfers left to their caller to send.
+#[test]
+fn many_workers_move_short_and_long_views_exactly_and_leave_the_gaps_alone() {
+    let gpu = builder().threads(16).best().unwrap();
+    let (columns, pitch) = (3001, 3005);
+    for rows in [300, 301, 302, 1500] {
+        let values = pattern(rows * pitch, rows as u32);
+        let (layout, strides) =
+            (Layout::new(DType::U32, &[rows, columns]).unwrap(), [4 * pitch as isize, 4]);
+        let view =
+            View::strided(bytemuck::cast_slice(&values), layout.clone(), 4, &strides).unwrap();
+        let (array, mut result) = (gpu.load(view).unwrap(), vec![7; values.len()]);
+        let room = bytemuck::cast_slice_mut(&mut result);
+        array.download(ViewMut::strided(room, layout, 4, &strides).unwrap()).unwrap();
+        let expected = |i: usize| if (1..=columns).contains(&(i % pitch)) { values[i] } else { 7 };
+        assert_same(&result, &(0..values.len()).map(expected).collect::<Vec<_>>());
+    }
+}
+
 /// What a small whole number becomes on its way through `dtype`.
 fn through(value: i16, dtype: DType) -> f64 {
     let x = f64::from(value);
