@@ -95,7 +95,7 @@ impl Cache {
             stores,
             inboxes: VecDeque::new(),
             kernel: kernel.transpose()?,
-            queue: device.queue()?,
+            queue: device.untimed_queue()?,
             in_place,
         };
         cache.expect(course)?;

@@ -104,7 +104,7 @@ impl Running {
     fn begin(&mut self) -> Result<()> {
         let visits = if self.course.is_requested() { usize::MAX } else { self.course.epoch_len() };
         let flight = self.flight_bytes(self.course.batch_size().min(visits).max(self.rows));
-        let depth = || sizing::depth(flight, self.device.pool().available());
+        let depth = || sizing::depth(flight, self.cache.is_some(), self.device.pool().available());
         self.limit = self.prefetch.unwrap_or_else(depth).saturating_add(1);
         (self.shortage, self.failed_at) = (Shortage::default(), None);
         self.review_route();

@@ -34,9 +34,12 @@ pub(super) fn cache(
 }
 
 /// How many batches to have on their way, when each takes `bytes` of the `available` memory.
-pub(super) fn depth(bytes: usize, available: usize) -> usize {
+///
+/// With a cache, a batch takes twice its size and may upload nothing, so it looks twice as far.
+pub(super) fn depth(bytes: usize, cached: bool, available: usize) -> usize {
     let bytes = bytes.max(1);
-    let wanted = AHEAD_BYTES.div_ceil(bytes).clamp(*DEPTHS.start(), *DEPTHS.end());
+    let (ahead, most) = (AHEAD_BYTES << u32::from(cached), DEPTHS.end() << u32::from(cached));
+    let wanted = ahead.div_ceil(bytes).clamp(*DEPTHS.start(), most);
     // The caller's step may allocate too, so it is left half, beside the batches that it works on.
     wanted.min((available / 2 / bytes).saturating_sub(1)).max(1)
 }
@@ -46,6 +49,13 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_cached_feed_looks_further_ahead_within_half_of_the_memory() {
+        let (frame, plenty) = (5 << 20, 1 << 40);
+        assert_eq!((depth(frame, false, plenty), depth(2 * frame, true, plenty)), (16, 26));
+        assert_eq!(depth(2 * frame, true, 20 * frame), 4);
+    }
 
     proptest! {
         #[test]

@@ -43,6 +43,13 @@ impl Device {
         Ok(Queue { handle: Arc::new(QueueHandle::new(self.driver())?), device: self.clone() })
     }
 
+    /// A queue for short work of our own. It keeps time only for a trace that is already running,
+    /// since that adds microseconds to each command on NVIDIA's OpenCL.
+    pub(crate) fn untimed_queue(&self) -> Result<Queue> {
+        let handle = QueueHandle::with_timing(self.driver(), self.engine().wants_timing())?;
+        Ok(Queue { handle: Arc::new(handle), device: self.clone() })
+    }
+
     /// Wraps the caller's CUDA stream or in-order OpenCL queue, which it never destroys.
     ///
     /// # Safety
