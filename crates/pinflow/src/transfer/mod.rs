@@ -11,9 +11,9 @@
 //! A transfer takes a slot, and enters its direction's queue, only once everything that it depends
 //! on is complete, so nothing in those queues ever waits and one stalled caller holds up no other.
 //!
-//! `schedule` decides what happens next, and calls no driver. `engine` carries that out, on
-//! whichever thread comes by: a caller that waits, a worker that ended a chunk, or the device's
-//! progress thread.
+//! `start` plans a transfer. `schedule` decides what happens next, and calls no driver. `engine`
+//! carries that out, on whichever thread comes by: a caller that waits, a worker that ended a chunk,
+//! or the device's progress thread.
 #![allow(unsafe_code)]
 
 mod backlog;
@@ -35,6 +35,7 @@ mod report;
 mod ring;
 mod schedule;
 mod staging;
+mod start;
 mod steering;
 mod ticket;
 mod tuner;
