@@ -17,6 +17,8 @@ const TAIL: usize = 20 << 20;
 pub(super) const LEAD_TO_DEMOTE: usize = 8 << 20;
 /// An upload has stripes for this far from either end. In between they would only slow the workers.
 const STRIPED_ENDS: usize = 32 << 20;
+/// Up to this size a transfer waits for the workers more than for the link, and has no stripes.
+const LARGEST_UNSTRIPED: usize = 4 << 20;
 /// A few stripes fit what a device has in flight. Shorter ones slow the CPU's copy.
 const STRIPE: usize = 8 << 10;
 
@@ -53,21 +55,23 @@ impl Crew {
             // Each thread adds a fixed cost and takes a share of the work, which balance at the root.
             threads = threads.min((total / (16 << 10)).isqrt() + 1);
         }
-        let short = total.is_some_and(|total| total <= SHORT);
-        if staged == Some(Direction::Up) && threads > 1 && short {
+        let up_to = |bytes| total.is_some_and(|total| total <= bytes);
+        let spare = setting.threads >= MANY_THREADS && !two_way;
+        let cuts_anywhere = hints.is_in_memory() && hints.granule() == 1;
+        let may_stripe = spare && cuts_anywhere && !up_to(LARGEST_UNSTRIPED);
+        if staged == Some(Direction::Up) && threads > 1 && up_to(SHORT) && !may_stripe {
             store = Store::Streaming;
         }
         let (striped, demote) = match (staged, store, total) {
-            _ if setting.threads < MANY_THREADS || two_way => (false, false),
             (Some(Direction::Up), Store::Cached, Some(total)) => {
                 (total - left < STRIPED_ENDS || left <= STRIPED_ENDS, left <= TAIL && !followed)
             }
             // Streaming stores push nothing out of a cache, so the ring stays in the workers' own.
-            (Some(Direction::Down), Store::Streaming, _) => (!short, false),
+            (Some(Direction::Down), Store::Streaming, _) => (true, false),
             _ => (false, false),
         };
-        let cuts_anywhere = hints.is_in_memory() && hints.granule() == 1;
-        Self { threads, store, stripe: (striped && cuts_anywhere).then_some(STRIPE), demote }
+        let stripe = (striped && may_stripe).then_some(STRIPE);
+        Self { threads, store, stripe, demote: demote && spare }
     }
 }
 
@@ -95,6 +99,13 @@ mod tests {
     fn a_short_upload_bypasses_the_caches_with_fewer_threads() {
         let crew = Crew::new(MANY, at(Direction::Up, 1, 1));
         assert_eq!(crew, Crew { threads: 9, store: Streaming, stripe: None, demote: false });
+    }
+
+    #[test]
+    fn an_upload_that_fits_the_workers_caches_is_striped_or_else_bypasses_them() {
+        let crew = |threads| Crew::new(Setting { threads, ..MANY }, at(Direction::Up, 16, 16));
+        assert_eq!((crew(16).store, crew(16).stripe), (Cached, Some(STRIPE)));
+        assert_eq!((crew(8).store, crew(8).stripe), (Streaming, None));
     }
 
     #[test]
