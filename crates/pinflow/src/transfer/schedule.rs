@@ -85,9 +85,10 @@ impl Schedule {
         }
     }
 
-    /// Sets the time for the calls that follow.
+    /// Sets the time for the calls that follow. It never goes back, though a thread may have read
+    /// the clock long before it got the lock.
     pub(super) fn at(&mut self, now: Instant) -> &mut Self {
-        self.now = now;
+        self.now = now.max(self.now);
         self
     }
 

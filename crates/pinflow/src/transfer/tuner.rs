@@ -159,7 +159,7 @@ impl Tuner {
             return;
         }
         let (busy, before) = (self.clock.read(now), self.setting());
-        if let Some(start) = self.sample_start {
+        if let Some(start) = self.sample_start.filter(|&start| start < busy) {
             self.search.observe(self.bytes as f64 / (busy - start).as_secs_f64(), options);
         }
         self.sample_start = (self.setting() == before).then_some(busy);
@@ -174,6 +174,14 @@ mod tests {
 
     const OPTIONS: Options = Options { threads: 16, chunk: None, staging: 64 << 20 };
     const START: Setting = Setting { store: Store::Cached, threads: 16, chunk: 4 << 20 };
+    const DOWNLOAD: Workload = Workload {
+        direction: Direction::Down,
+        in_memory: true,
+        contiguous: true,
+        converting: false,
+        two_way: false,
+        short: false,
+    };
 
     /// The setting of each of 2,000 samples.
     fn history(options: &Options, rate: impl Fn(Setting, usize) -> f64) -> Vec<Setting> {
@@ -207,17 +215,21 @@ mod tests {
     }
 
     #[test]
+    fn a_sample_that_ends_no_later_than_it_began_is_dropped() {
+        for late in [0, 5].map(Duration::from_millis) {
+            let (mut tuner, start) = (Tuner::new(DOWNLOAD, &OPTIONS), Instant::now());
+            let now = start + Duration::from_millis(10);
+            tuner.clock.begin(start);
+            tuner.count(SETTLE, now, &OPTIONS);
+            tuner.count(SAMPLE, now - late, &OPTIONS);
+            assert_eq!(tuner.search.rates, [0.0; 2]);
+        }
+    }
+
+    #[test]
     fn ordinary_stores_are_timed_only_once_they_have_warmed_the_ring() {
-        let workload = Workload {
-            direction: Direction::Down,
-            in_memory: true,
-            contiguous: true,
-            converting: false,
-            two_way: false,
-            short: false,
-        };
         let (mut tuner, mut now, mut cached_mib) =
-            (Tuner::new(workload, &OPTIONS), Instant::now(), 0);
+            (Tuner::new(DOWNLOAD, &OPTIONS), Instant::now(), 0);
         assert_eq!(tuner.setting().store, Store::Streaming);
         tuner.clock.begin(now);
         for _ in 0..1000 {
