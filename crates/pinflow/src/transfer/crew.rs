@@ -112,12 +112,17 @@ mod tests {
     fn a_long_upload_has_stripes_at_both_ends_and_demotes_its_tail() {
         let along = [1024, 500, 30, 8].map(|left| remedies(MANY, at(Direction::Up, 1024, left)));
         assert_eq!(along, [(true, false), (false, false), (true, false), (true, true)]);
+        let crew = |left| Crew::new(MANY, at(Direction::Up, 1024, left));
+        assert_eq!(crew(100), Crew { threads: 16, store: Cached, stripe: None, demote: false });
+        assert_eq!((crew(8).threads, crew(8).store), (16, Cached));
     }
 
     #[test]
     fn an_upload_that_another_follows_is_not_demoted() {
         let tail = at(Direction::Up, 32, 8);
-        assert!(!Crew::new(MANY, Position { followed: true, ..tail }).demote);
+        let Crew { threads, store, demote, .. } =
+            Crew::new(MANY, Position { followed: true, ..tail });
+        assert_eq!((threads, store, demote), (16, Cached, false));
         assert!(!Crew::new(MANY, Position { total: None, ..tail }).demote);
     }
 

@@ -192,7 +192,10 @@ mod tests {
             let pieces = Pieces::new(start..start + len, 4, granule, threads);
             let pieces = stripe.into_iter().fold(pieces, Pieces::striped);
             let mut runs: Vec<_> = (0..pieces.count()).flat_map(|piece| pieces.runs(piece)).collect();
-            runs.sort_by_key(|run| run.start);
+            match stripe {
+                Some(_) => runs.sort_by_key(|run| run.start),
+                None => prop_assert_eq!(runs.len(), pieces.count()),
+            }
             let mut at = start;
             for run in runs {
                 prop_assert!(run.start == at && run.end > at);
