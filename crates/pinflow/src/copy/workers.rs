@@ -41,6 +41,8 @@ struct Queued {
     noticed: Option<usize>,
 }
 
+// Apart from the lock's own cache line, which waiting threads keep taking away.
+#[repr(align(128))]
 struct State {
     queue: VecDeque<Queued>,
     offer: Option<Offer>,
@@ -52,7 +54,7 @@ struct State {
 }
 
 pub(crate) struct Workers {
-    state: Mutex<Apart<State>>,
+    state: Mutex<State>,
     /// Zero if nothing is queued, else one more than the most workers that a queued batch allows.
     /// Idle threads watch it, and so keep off the lock.
     reach: Apart<AtomicUsize>,
@@ -91,7 +93,7 @@ impl Workers {
             threads: [const { None }; MAX_THREADS],
             serving: [0; MAX_THREADS],
         };
-        Self { state: Mutex::new(Apart(state)), reach: Apart(0.into()), searching: Apart(0.into()) }
+        Self { state: Mutex::new(state), reach: Apart(0.into()), searching: Apart(0.into()) }
     }
 
     /// Queues at least one piece of `device` for `owner` and up to `workers` workers. Call `wake` afterwards.
@@ -103,7 +105,7 @@ impl Workers {
         workers: usize,
     ) {
         let batch = Batch::new(work, pieces, workers);
-        let state = &mut lock(&self.state).0;
+        let mut state = lock(&self.state);
         if let Some(offer) = state.offer.take_if(|_| workers > 0) {
             offer.get_or_init(|| Arc::downgrade(&batch));
             let takers = self.searching.0.load(SeqCst) & first_bits(workers);
@@ -124,7 +126,7 @@ impl Workers {
             return false;
         }
         let state = lock(&self.state);
-        let mut own = state.0.queue.iter().filter(|queued| queued.owner == owner);
+        let mut own = state.queue.iter().filter(|queued| queued.owner == owner);
         let Some(claim) = own.find_map(|queued| queued.batch.claim()) else { return false };
         self.wake_and_unlock(state);
         claim.run();
@@ -138,7 +140,7 @@ impl Workers {
 
     /// Whether the oldest batch of `owner` is just as it was when this was last asked.
     pub(crate) fn is_neglected(&self, owner: u64) -> bool {
-        let state = &mut lock(&self.state).0;
+        let mut state = lock(&self.state);
         state.queue.iter_mut().find(|queued| queued.owner == owner).is_some_and(|oldest| {
             let unclaimed = oldest.batch.unclaimed();
             oldest.noticed.replace(unclaimed) == Some(unclaimed)
@@ -173,8 +175,8 @@ impl Workers {
     }
 
     /// Also forgets the batches that have no piece left.
-    fn wake_and_unlock(&'static self, mut guard: MutexGuard<'_, Apart<State>>) {
-        let (state, mut reach, mut pieces) = (&mut guard.0, 0, 0);
+    fn wake_and_unlock(&'static self, mut state: MutexGuard<'_, State>) {
+        let (mut reach, mut pieces) = (0, 0);
         state.queue.retain(|Queued { batch, .. }| {
             let unclaimed = batch.unclaimed();
             if unclaimed > 0 {
@@ -199,7 +201,7 @@ impl Workers {
             self.set_searching(index, true);
             *choice = Some((index, state.threads[index].clone()));
         }
-        drop(guard);
+        drop(state);
         for (index, thread) in chosen.into_iter().flatten() {
             match thread {
                 Some(thread) => thread.unpark(),
@@ -218,11 +220,11 @@ impl Workers {
     }
 
     fn serve(&'static self, index: usize) {
-        lock(&self.state).0.threads[index] = Some(thread::current());
+        lock(&self.state).threads[index] = Some(thread::current());
         let mut idle_since = Instant::now();
         loop {
             let mut state = lock(&self.state);
-            if let Some(claim) = state.0.claim_fairly(index, || self.searching.0.load(SeqCst)) {
+            if let Some(claim) = state.claim_fairly(index, || self.searching.0.load(SeqCst)) {
                 self.set_searching(index, false);
                 self.wake_and_unlock(state);
                 claim.run();
@@ -235,7 +237,7 @@ impl Workers {
                 claim.run();
             } else {
                 self.put_to_sleep(index, state);
-                while lock(&self.state).0.asleep & 1 << index != 0 {
+                while lock(&self.state).asleep & 1 << index != 0 {
                     thread::park();
                 }
             }
@@ -243,9 +245,9 @@ impl Workers {
         }
     }
 
-    fn search(&self, index: usize, mut state: MutexGuard<'_, Apart<State>>) -> Offer {
+    fn search(&self, index: usize, mut state: MutexGuard<'_, State>) -> Offer {
         self.set_searching(index, true);
-        state.0.offer.get_or_insert_default().clone()
+        state.offer.get_or_insert_default().clone()
     }
 
     /// A piece of what was offered, if there is one for worker `index`.
@@ -265,9 +267,9 @@ impl Workers {
         }
     }
 
-    fn put_to_sleep(&self, index: usize, mut state: MutexGuard<'_, Apart<State>>) {
+    fn put_to_sleep(&self, index: usize, mut state: MutexGuard<'_, State>) {
         self.set_searching(index, false);
-        state.0.asleep |= 1 << index;
+        state.asleep |= 1 << index;
     }
 }
 
@@ -313,7 +315,7 @@ mod tests {
     /// A pool whose workers all count as awake, so that it starts no thread.
     fn pool() -> &'static Workers {
         let pool = Box::leak(Box::new(Workers::new()));
-        lock(&pool.state).0.asleep = 0;
+        lock(&pool.state).asleep = 0;
         pool
     }
 
@@ -323,7 +325,7 @@ mod tests {
         for device in [1, 1, 2] {
             pool.push(Nothing, 99, (device, device), MAX_THREADS);
         }
-        let state = &mut lock(&pool.state).0;
+        let mut state = lock(&pool.state);
         let claim = |&index: &usize| state.claim_fairly(index, || 0).map(|_| state.serving[index]);
         claimants.iter().filter_map(claim).collect()
     }
@@ -336,11 +338,11 @@ mod tests {
         let held = lock(&pool.state);
         assert!(pool.accept(3, &offers[3]).is_none(), "the batch is for three workers");
         assert!(pool.accept(0, &offers[0]).is_some());
-        assert_eq!((held.0.serving[0], pool.searching.0.load(SeqCst)), (7, 0b1110));
+        assert_eq!((held.serving[0], pool.searching.0.load(SeqCst)), (7, 0b1110));
         drop(held);
         let last = pool.accept(1, &offers[1]).unwrap();
         assert!(pool.accept(2, &offers[2]).is_none() && !pool.help(7));
-        assert_eq!((lock(&pool.state).0.queue.len(), pool.reach.0.load(SeqCst)), (0, 0));
+        assert_eq!((lock(&pool.state).queue.len(), pool.reach.0.load(SeqCst)), (0, 0));
         drop(last);
         assert!(offers[0].get().unwrap().upgrade().is_none(), "an offer keeps no work alive");
     }

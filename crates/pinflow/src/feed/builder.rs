@@ -79,7 +79,8 @@ impl<'a> FeedBuilder<'a> {
     }
 
     /// Sets how many batches are on their way while the caller works on one. By default it is 2 to
-    /// 16, by their size, or up to 32 with a cache. It is fewer where the device's memory budget has no room.
+    /// 16, by their size, or up to 32 with a cache. It is fewer where the device's memory budget
+    /// has no room.
     pub fn prefetch(mut self, batches: usize) -> Self {
         self.settings.prefetch = Some(batches);
         self

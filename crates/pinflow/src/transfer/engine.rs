@@ -209,11 +209,11 @@ impl Engine {
             (chunk.range.clone(), span.dtype.size(), span.end.hints.granule());
         // Every frame ends with a wait for its slowest piece, so those are smaller.
         let shares = (helpers + 1) << usize::from(port.back_to_back);
-        let pieces = match helpers {
-            0 => Pieces::whole(range),
-            _ => Pieces::new(range, size, granule, shares),
+        let pieces = match (helpers, crew.stripe) {
+            (0, _) => Pieces::whole(range),
+            (_, None) => Pieces::new(range, size, granule, shares),
+            (_, Some(bytes)) => Pieces::new(range, size, granule, shares).striped(bytes / size),
         };
-        let pieces = crew.stripe.iter().fold(pieces, |pieces, bytes| pieces.striped(bytes / size));
         let (count, owner) = (pieces.count(), port.owner());
         let work = HostWork::new(engine, chunk, window, pieces, crew);
         workers().push(work, count, (self.queues.small(false).id(), owner), helpers);

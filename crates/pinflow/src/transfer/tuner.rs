@@ -22,7 +22,7 @@ const MARGIN: f64 = 1.04;
 /// A trial that is slower than this has cost enough to put the next one far off.
 const ROUT: f64 = 0.9;
 const WINS_NEEDED: u32 = 2;
-/// The most samples between trials. A trial at half speed then costs about one percent.
+/// The most samples between trials. A trial at half speed then costs one or two percent.
 const LONGEST_REST: u32 = 128;
 const CHUNKS: std::ops::RangeInclusive<usize> = 1 << 20..=8 << 20;
 /// This many threads copy faster than a link moves, and have time to spare.
