@@ -16,7 +16,7 @@
 //! | Stream more than the device holds through a kernel | [`Pipeline`] |
 //! | Visit it in any order, with a device cache | [`Feed`] |
 //! | Use one array on both the CPU and the device | [`Shared`] |
-//! | Test all that without a GPU | [`sim`] |
+//! | Test all that without a GPU | [`sim`], a feature that is on by default |
 
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("pinflow needs a 64-bit target: sizes and file offsets are `usize`");
@@ -53,6 +53,7 @@ pub use copy::{ByteOrder, Encoding, Fill, Hints, Source, View, read_bytes_into, 
 pub use copy::{Concat, Gather, Serial, SerialSink};
 pub use copy::{Destination, Drain, Sink, ViewMut, write_from};
 
+#[cfg(any(test, feature = "sim"))]
 pub use backend::sim;
 pub use backend::{Api, DeviceInfo, Grid, HostArgs, KernelSource, Placement};
 

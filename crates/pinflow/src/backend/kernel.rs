@@ -100,6 +100,11 @@ pub(crate) enum RawArg {
 pub(crate) trait RawKernel: Send + Sync {
     /// Enqueues one launch of a grid that is not empty. The arguments match the kernel's parameters.
     unsafe fn launch(&self, queue: RawQueue, grid: Grid, args: &[RawArg]) -> Result<()>;
+
+    /// The most threads in a block that the device is sure to accept for this kernel.
+    fn max_block(&self) -> usize {
+        usize::MAX
+    }
 }
 
 /// The arguments of one launch of a host kernel, by position.

@@ -20,6 +20,7 @@ mod kernel;
 mod launch;
 pub(crate) mod opencl;
 mod sharing;
+#[cfg(any(test, feature = "sim"))]
 pub mod sim;
 mod table;
 

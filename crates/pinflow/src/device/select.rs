@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::backend::{Backend, cuda, host, opencl, sim};
+use crate::backend::{Backend, cuda, host, opencl};
 use crate::{Api, DeviceInfo, Error, ErrorKind, Result};
 
 pub(super) fn list(api: Api) -> Result<Vec<DeviceInfo>> {
@@ -29,7 +29,13 @@ pub(super) fn open<T>(name: &str, finish: impl Fn(Arc<dyn Backend>) -> Result<T>
         ("host" | "cpu", Some(0)) => finish(host::open()),
         ("cuda", Some(index)) => finish(cuda::open(index)?),
         ("opencl", Some(index)) => finish(opencl::open(index)?),
-        ("sim", _) => finish(sim::open(rest.unwrap_or_default())?),
+        #[cfg(any(test, feature = "sim"))]
+        ("sim", _) => finish(crate::backend::sim::open(rest.unwrap_or_default())?),
+        #[cfg(not(any(test, feature = "sim")))]
+        ("sim", _) => Err(Error::new(
+            ErrorKind::Unavailable,
+            "this build has no simulated device: turn on pinflow's `sim` feature",
+        )),
         _ => Err(Error::invalid(format!(
             "{name:?} is not a device: use auto, cuda, cuda:N, opencl, opencl:N or host"
         ))),

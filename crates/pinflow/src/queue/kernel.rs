@@ -25,6 +25,13 @@ impl Device {
     }
 }
 
+impl Kernel {
+    /// The most threads in a block of [`Grid::blocks`] that the device is sure to accept for it.
+    pub fn max_block(&self) -> usize {
+        self.raw.max_block()
+    }
+}
+
 impl fmt::Debug for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Kernel({} on {})", self.name, self.device.info().id())

@@ -214,6 +214,10 @@ impl Kernel {
 }
 
 impl RawKernel for Kernel {
+    fn max_block(&self) -> usize {
+        self.max_block
+    }
+
     unsafe fn launch(&self, queue: RawQueue, grid: Grid, args: &[RawArg]) -> Result<()> {
         let name = &self.name;
         let values: SmallVec<[&[u8]; 16]> = args

@@ -81,6 +81,7 @@ impl<T> Extents<T> {
         self.0.insert(range.start, (range.end, value));
     }
 
+    #[cfg(any(test, feature = "sim"))]
     pub fn iter(&self) -> impl Iterator<Item = (Range<usize>, &T)> {
         self.0.iter().map(|(&start, (end, value))| (start..*end, value))
     }

@@ -17,7 +17,9 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 pub(super) use kernel::Closure;
-pub(super) use memory::{Block, Extents, run};
+#[cfg(any(test, feature = "sim"))]
+pub(super) use memory::run;
+pub(super) use memory::{Block, Extents};
 use queue::{Job, Point, Queue};
 
 use super::{

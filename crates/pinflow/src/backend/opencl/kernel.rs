@@ -175,6 +175,10 @@ impl Kernel {
 }
 
 impl RawKernel for Kernel {
+    fn max_block(&self) -> usize {
+        self.limits.safe_block
+    }
+
     unsafe fn launch(&self, queue: RawQueue, grid: Grid, args: &[RawArg]) -> Result<()> {
         let (cl, name) = (self.context.live()?, &self.name);
         self.check(args)?;
