@@ -249,12 +249,15 @@ typedef struct pinflow_input {
 // Which records a feed visits.
 typedef uint32_t pinflow_order;
 
+// How a feed's records reach the device. Where a route cannot be taken, they are staged.
+typedef size_t pinflow_route;
+
 // What a feed gives, and in which order.
 typedef struct pinflow_feed_options {
     // Set it to `sizeof(pinflow_feed_options)`.
     size_t struct_size;
     // One or more inputs with the same number of records, such as images and their labels. Their
-    // memory stays allocated and unchanged until the feed is destroyed. The feed may pin it.
+    // memory stays allocated and unchanged until the feed is destroyed.
     const struct pinflow_input *inputs;
     // How many inputs there are.
     size_t input_count;
@@ -280,6 +283,8 @@ typedef struct pinflow_feed_options {
     size_t rank;
     // How many disjoint, equally long shares there are: by default one.
     size_t world_size;
+    // The route. The feed pins its inputs only with `PINFLOW_ROUTE_REGISTERED`.
+    pinflow_route route;
 } pinflow_feed_options;
 
 // One input's or output's part of a chunk, on the device, with no gaps.
@@ -453,6 +458,21 @@ typedef struct pinflow_pipeline_options {
 
 // Order: those that `pinflow_feed_request` asks for while the feed runs.
 #define PINFLOW_REQUESTED 3
+
+// Route: direct from pinned memory, in place where the device shares memory, and otherwise staged.
+#define PINFLOW_ROUTE_AUTOMATIC 0
+
+// Route: through the staging ring, even from pinned memory.
+#define PINFLOW_ROUTE_STAGED 1
+
+// Route: straight from memory that is already pinned.
+#define PINFLOW_ROUTE_DIRECT 2
+
+// Route: straight from the inputs, each pinned as one range until the feed is destroyed.
+#define PINFLOW_ROUTE_REGISTERED 3
+
+// Route: into the kernel's own buffer, on a device that shares the host's memory.
+#define PINFLOW_ROUTE_IN_PLACE 4
 
 #ifdef __cplusplus
 extern "C" {

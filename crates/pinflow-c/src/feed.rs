@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 use std::ptr::{NonNull, null, null_mut};
 
-use pinflow::{Batch, Error, Feed, Order};
+use pinflow::{Batch, Error, Feed, Order, Route};
 
 use crate::arguments::{Versioned, chosen, create, list, read_options, required, write_result};
 use crate::array::pinflow_array;
@@ -24,6 +24,20 @@ pub const PINFLOW_SHUFFLED: pinflow_order = 1;
 pub const PINFLOW_LISTED: pinflow_order = 2;
 /// Order: those that `pinflow_feed_request` asks for while the feed runs.
 pub const PINFLOW_REQUESTED: pinflow_order = 3;
+
+/// How a feed's records reach the device. Where a route cannot be taken, they are staged.
+pub type pinflow_route = usize;
+
+/// Route: direct from pinned memory, in place where the device shares memory, and otherwise staged.
+pub const PINFLOW_ROUTE_AUTOMATIC: pinflow_route = 0;
+/// Route: through the staging ring, even from pinned memory.
+pub const PINFLOW_ROUTE_STAGED: pinflow_route = 1;
+/// Route: straight from memory that is already pinned.
+pub const PINFLOW_ROUTE_DIRECT: pinflow_route = 2;
+/// Route: straight from the inputs, each pinned as one range until the feed is destroyed.
+pub const PINFLOW_ROUTE_REGISTERED: pinflow_route = 3;
+/// Route: into the kernel's own buffer, on a device that shares the host's memory.
+pub const PINFLOW_ROUTE_IN_PLACE: pinflow_route = 4;
 
 /// Gives batches of records on the device, with the next ones always on their way.
 pub struct pinflow_feed(Guarded<Running>);
@@ -65,7 +79,7 @@ pub struct pinflow_feed_options {
     /// Set it to `sizeof(pinflow_feed_options)`.
     pub struct_size: usize,
     /// One or more inputs with the same number of records, such as images and their labels. Their
-    /// memory stays allocated and unchanged until the feed is destroyed. The feed may pin it.
+    /// memory stays allocated and unchanged until the feed is destroyed.
     pub inputs: *const pinflow_input,
     /// How many inputs there are.
     pub input_count: usize,
@@ -91,6 +105,8 @@ pub struct pinflow_feed_options {
     pub rank: usize,
     /// How many disjoint, equally long shares there are: by default one.
     pub world_size: usize,
+    /// The route. The feed pins its inputs only with `PINFLOW_ROUTE_REGISTERED`.
+    pub route: pinflow_route,
 }
 
 // SAFETY: zero suits each field, and the last has eight bytes.
@@ -116,6 +132,17 @@ impl pinflow_feed_options {
             other => return Err(Failure::invalid(format!("{other} is not an order"))),
         };
         Ok(order.epochs(self.epochs.max(1)).shard(self.rank, self.world_size.max(1)))
+    }
+
+    fn route(&self) -> Result<Option<Route>> {
+        Ok(Some(match self.route {
+            PINFLOW_ROUTE_AUTOMATIC => return Ok(None),
+            PINFLOW_ROUTE_STAGED => Route::Staged,
+            PINFLOW_ROUTE_DIRECT => Route::Direct,
+            PINFLOW_ROUTE_REGISTERED => Route::Registered,
+            PINFLOW_ROUTE_IN_PLACE => Route::InPlace,
+            other => return Err(Failure::invalid(format!("{other} is not a route"))),
+        }))
     }
 }
 
@@ -144,6 +171,9 @@ pub unsafe extern "C" fn pinflow_feed_start(
             .cache(options.cache);
         if let Some(batches) = chosen(options.prefetch) {
             builder = builder.prefetch(batches);
+        }
+        if let Some(route) = options.route()? {
+            builder = builder.route(route);
         }
         let (feed, inputs) = (Some(builder.start()?), options.input_count);
         let running = Running { feed, inputs, indices: Vec::new(), failure: None };

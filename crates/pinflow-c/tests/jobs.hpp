@@ -185,6 +185,22 @@ TEST(shards_of_a_feed_are_disjoint_and_equally_long) {
     FAILS(PINFLOW_INVALID_INPUT, "no rank 2 among 2", shard(2));
 }
 
+TEST(a_feed_pins_its_input_only_when_that_route_is_asked_for) {
+    const auto host = pinflow::Device::open("host");
+    const Values values = pattern(4 << 16, 1);
+    const auto route_taken = [&](pinflow::Route route) {
+        pinflow::FeedOptions options;
+        options.route = route;
+        pinflow::Feed<uint32_t> feed(host, pinflow::View(values).shaped({4, 1 << 16}), options);
+        while (feed.next()) continue;
+        return std::string(feed.report().route);
+    };
+    CHECK(route_taken(pinflow::Route::automatic) != "registered");
+    CHECK(route_taken(pinflow::Route::staged) == "staged");
+    CHECK(route_taken(pinflow::Route::registered) == "registered");
+    FAILS(PINFLOW_INVALID_INPUT, "9 is not a route", route_taken(pinflow::Route(9)));
+}
+
 TEST(a_trace_holds_the_transfers_and_survives_a_bad_path) {
     pinflow::Trace trace(gpu);
     FAILS(PINFLOW_INVALID_INPUT, "trace", pinflow::Trace(gpu));

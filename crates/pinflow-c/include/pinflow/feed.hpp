@@ -31,6 +31,15 @@ private:
     std::vector<size_t> indices_;
 };
 
+/// How a feed's records reach the device. Only `registered` pins the inputs.
+enum class Route : pinflow_route {
+    automatic = PINFLOW_ROUTE_AUTOMATIC,
+    staged = PINFLOW_ROUTE_STAGED,
+    direct = PINFLOW_ROUTE_DIRECT,
+    registered = PINFLOW_ROUTE_REGISTERED,
+    in_place = PINFLOW_ROUTE_IN_PLACE,
+};
+
 /// A feed's settings, as in pinflow_feed_options. Zero is each number's default.
 struct FeedOptions {
     Order order = Order::sequential();
@@ -42,6 +51,7 @@ struct FeedOptions {
     size_t cache = 0;
     size_t rank = 0;
     size_t world_size = 0;
+    Route route = Route::automatic;
 };
 
 /// Some records on the device. It is yours to keep, change, or destroy right after a launch.
@@ -87,6 +97,7 @@ public:
         raw.cache = options.cache;
         raw.rank = options.rank;
         raw.world_size = options.world_size;
+        raw.route = static_cast<pinflow_route>(options.route);
         handle_ = detail::make<pinflow_feed>(pinflow_feed_start, device.handle(), &raw);
     }
 

@@ -328,6 +328,17 @@ impl Event {
         Ok(Self { driver, raw: Some(raw), borrowed: true, queue: unique_id(), mark: 0, done })
     }
 
+    /// An event behind all work in the context. Where the driver has none, waits for that work.
+    pub(crate) fn behind_all(driver: &Arc<Driver>) -> Result<Self> {
+        let raw = driver.call(|backend| backend.record_all())?;
+        let done = OnceLock::new();
+        if raw.is_none() {
+            driver.call(|backend| backend.finish_all())?;
+            done.get_or_init(Instant::now);
+        }
+        Ok(Self { driver: driver.clone(), raw, borrowed: false, queue: unique_id(), mark: 0, done })
+    }
+
     /// The native handle, which a point that was complete from the start does not have.
     pub(crate) fn raw(&self) -> Option<RawEvent> {
         self.raw

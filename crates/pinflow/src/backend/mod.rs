@@ -133,6 +133,27 @@ pub(crate) trait Backend: Send + Sync + 'static {
         Err(crate::Error::new(crate::ErrorKind::Unsupported, message))
     }
 
+    /// An event behind the work so far in every queue of the context, where the driver has one.
+    fn record_all(&self) -> Result<Option<RawEvent>> {
+        Ok(None)
+    }
+
+    /// Whether everything in `queue` is complete, without blocking.
+    unsafe fn is_idle(&self, queue: RawQueue) -> Result<bool> {
+        // SAFETY: the caller vouches for the queue, and the event is used only here.
+        unsafe {
+            let event = self.record(queue, false)?;
+            let idle = self.query(event);
+            self.release_event(event);
+            idle
+        }
+    }
+
+    /// Calls `work` once, so that its own driver calls spoil no other thread's graph capture.
+    fn beside_captures(&self, work: &mut dyn FnMut()) {
+        work();
+    }
+
     /// Runs `command` and waits for it, by the driver's quickest way for small pageable copies.
     unsafe fn execute(&self, queue: RawQueue, command: Command) -> Result<()> {
         // SAFETY: the caller's promise is passed on.

@@ -80,6 +80,10 @@ impl<S: Source> Source for Concat<S> {
         let memory = self.parts[part].memory(first - span.start)?;
         Some(&memory[..memory.len().min((span.end - first) * dtype.size())])
     }
+
+    fn owns_memory(&self) -> bool {
+        self.parts.iter().all(S::owns_memory)
+    }
 }
 
 /// What is known about the parts, whatever their Rust type.

@@ -48,6 +48,14 @@ pub trait Source: Send + Sync {
         let _ = first;
         None
     }
+
+    /// Whether no other code can reach that [`memory`](Self::memory) while this value lives.
+    ///
+    /// A feed registers only such memory unasked, because registering changes which copies other
+    /// libraries can make of it.
+    fn owns_memory(&self) -> bool {
+        false
+    }
 }
 
 macro_rules! slice_sources {
@@ -69,6 +77,10 @@ macro_rules! slice_sources {
             fn memory(&self, first: usize) -> Option<&[u8]> {
                 self.get(first..).filter(|rest| !rest.is_empty()).map(bytemuck::cast_slice)
             }
+
+            fn owns_memory(&self) -> bool {
+                true
+            }
         }
     )*};
 }
@@ -76,7 +88,7 @@ macro_rules! slice_sources {
 slice_sources!([] [T], [] Vec<T>, [const N: usize] [T; N]);
 
 macro_rules! pointer_sources {
-    ($($pointer:ty),*) => {$(
+    ($($pointer:ty: $owner:literal),*) => {$(
         impl<S: Source + ?Sized> Source for $pointer {
             fn layout(&self) -> Layout {
                 S::layout(self)
@@ -93,11 +105,15 @@ macro_rules! pointer_sources {
             fn memory(&self, first: usize) -> Option<&[u8]> {
                 S::memory(self, first)
             }
+
+            fn owns_memory(&self) -> bool {
+                $owner && S::owns_memory(self)
+            }
         }
     )*};
 }
 
-pointer_sources!(&S, Box<S>, Arc<S>);
+pointer_sources!(&S: false, Box<S>: true, Arc<S>: false);
 
 /// Fills `out` with the elements of `source` from `first` on, converted to `T`, on this thread.
 pub fn read_into<T: Element>(

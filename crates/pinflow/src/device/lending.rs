@@ -11,11 +11,11 @@ use crate::Element;
 use crate::memory::Registration;
 
 impl Device {
-    /// Page-locks `values` where they are while `scope` runs, as far as the pinned budget and the
-    /// driver allow, so that transfers from them need no copy by the CPU.
+    /// Page-locks `values` where they are while `scope` runs, if the pinned budget and the
+    /// driver allow it, so that transfers from them need no copy by the CPU.
     ///
     /// The registration ends before this returns, which on CUDA waits until the GPU is idle. It
-    /// pays only for memory that crosses many times. A [`Feed`](crate::Feed) decides that itself.
+    /// pays only for memory that crosses many times.
     ///
     /// ```
     /// # let gpu = pinflow::Device::best()?;
@@ -26,7 +26,7 @@ impl Device {
     /// ```
     pub fn with_registered<T: Element, R>(&self, values: &[T], scope: impl FnOnce(&[T]) -> R) -> R {
         // SAFETY: `values` is borrowed for longer than this frame, which nobody can leak.
-        let _loan = unsafe { Loan::new(self, bytemuck::cast_slice(values).into(), true) };
+        let _loan = unsafe { Loan::new(self, bytemuck::cast_slice(values).into()) };
         scope(values)
     }
 
@@ -36,8 +36,8 @@ impl Device {
         values: &mut [T],
         scope: impl FnOnce(&mut [T]) -> R,
     ) -> R {
-        // SAFETY: as above, and the borrow shows that the memory is writable.
-        let _loan = unsafe { Loan::new(self, bytemuck::cast_slice_mut(values).into(), false) };
+        // SAFETY: as above.
+        let _loan = unsafe { Loan::new(self, bytemuck::cast_slice_mut(values).into()) };
         scope(values)
     }
 }
@@ -46,11 +46,11 @@ struct Loan(Option<Registration>);
 
 impl Loan {
     /// # Safety
-    /// `bytes` stay allocated until the result is dropped. Unless `read_only`, they are writable.
-    unsafe fn new(device: &Device, bytes: NonNull<[u8]>, read_only: bool) -> Self {
+    /// `bytes` stay allocated until the result is dropped.
+    unsafe fn new(device: &Device, bytes: NonNull<[u8]>) -> Self {
         let (pool, spare) = (device.host_pool(), device.engine().options().staging);
         // SAFETY: the caller's promise is passed on.
-        let register = || unsafe { pool.register_lent([bytes], read_only, spare, || true) };
+        let register = || unsafe { pool.register_lent([bytes], spare, || true) };
         Self(device.driver().check().is_ok().then(register))
     }
 }

@@ -99,6 +99,21 @@ impl Device {
         self.driver().call(|backend| backend.finish_all())
     }
 
+    /// Runs `work`, whose CUDA calls, such as another library's allocation, then spoil no graph
+    /// capture that another thread has under way.
+    pub fn beside_captures<R>(&self, work: impl FnOnce() -> R) -> R {
+        let mut work = Some(work);
+        let mut result = None;
+        self.driver().backend().beside_captures(&mut || result = work.take().map(|work| work()));
+        result.expect("a backend calls the work once")
+    }
+
+    /// Whether the host memory at `address` is page-locked, by pinflow or by another library.
+    pub fn is_pinned(&self, address: *const u8) -> bool {
+        let extent = self.driver().call(|backend| Ok(backend.pinned_extent(address.addr())));
+        matches!(extent, Ok(Some(_)))
+    }
+
     /// `len` zeros in page-locked host memory. Fails if the pinned budget has no room.
     pub fn pinned<T: Element>(&self, len: usize) -> Result<Pinned<T>> {
         Pinned::new(self.host_pool(), len, true)
@@ -109,7 +124,7 @@ impl Device {
         Pinned::new(self.host_pool(), len, false)
     }
 
-    /// Page-locks `values` where they are, as far as the pinned budget and the driver allow.
+    /// Page-locks `values` where they are, if the pinned budget and the driver allow it.
     ///
     /// This pays for memory that crosses the link many times. See [`Pinned::is_pinned`].
     pub fn register<T: Element>(&self, values: Vec<T>) -> Pinned<T> {
@@ -125,6 +140,11 @@ impl Device {
             self.pool().trim();
             self.host_pool().trim();
         }
+    }
+
+    /// Changes the [budget](DeviceBuilder::memory) of device memory. What is allocated stays so.
+    pub fn set_memory_budget(&self, bytes: usize) {
+        self.pool().set_budget(bytes.min(self.info().memory));
     }
 
     /// How much of its memory budget is taken.

@@ -19,8 +19,8 @@ pub struct Registered {
 }
 
 impl Device {
-    /// Like [`register`](Self::register), for `bytes` that the caller frees. Parts that are already
-    /// pinned are left as they are.
+    /// Like [`register`](Self::register), for `bytes` that the caller frees. Memory that is already
+    /// pinned, even in part, is left as it is.
     ///
     /// # Safety
     /// The memory is writable. It stays allocated until the result has been dropped, or for ever if
@@ -34,7 +34,7 @@ impl Device {
         let run = NonNull::new(first).map(|first| NonNull::slice_from_raw_parts(first, bytes));
         let spare = self.engine().options().staging;
         // SAFETY: the caller keeps the memory allocated until the drop has undone this.
-        let registration = unsafe { self.host_pool().register_lent(run, false, spare, || true) };
+        let registration = unsafe { self.host_pool().register_lent(run, spare, || true) };
         Ok(Registered { registration, addresses: first.addr()..end, device: self.clone() })
     }
 }

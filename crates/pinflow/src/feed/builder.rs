@@ -96,6 +96,9 @@ impl<'a> FeedBuilder<'a> {
 
     /// Forces a route, instead of the one that measures best. Where it cannot be taken the data is
     /// staged, and the [report](Feed::report) says why.
+    ///
+    /// Without [`Route::Registered`], a feed registers only memory that it
+    /// [owns](Source::owns_memory).
     pub fn route(mut self, route: Route) -> Self {
         self.settings.route = Some(route);
         self

@@ -51,6 +51,9 @@ impl Course {
                 let message = "a requested order has no epochs, shards or position to resume from";
                 return Err(Error::invalid(message));
             }
+            Kind::Listed(_) if order.batch_ends.is_some() && world_size > 1 => {
+                return Err(Error::invalid("an order of batches has no shards: list each rank's"));
+            }
             Kind::Requested => 0,
             Kind::Sequential | Kind::Shuffled { .. } => records,
             Kind::Listed(indices) => check_indices(indices, records).map(|()| indices.len())?,
@@ -81,8 +84,11 @@ impl Course {
         self.records
     }
 
+    /// The records of the largest batch.
     pub(super) fn batch_size(&self) -> usize {
-        self.batch_size
+        let Some(ends) = &self.order.batch_ends else { return self.batch_size };
+        let lengths = ends.iter().zip([0].iter().chain(&**ends)).map(|(end, start)| end - start);
+        lengths.max().unwrap_or(1)
     }
 
     /// Where the next batch starts.
@@ -115,24 +121,36 @@ impl Course {
 
     fn len_from(&self, offset: usize) -> usize {
         let left = self.share - offset;
-        if self.drop_last { left - left % self.batch_size } else { left }
+        let drops = self.drop_last && self.order.batch_ends.is_none();
+        if drops { left - left % self.batch_size } else { left }
+    }
+
+    /// Where the batches after `offset` end, if the order lists its batches.
+    fn ends_after(&self, offset: usize) -> Option<&[usize]> {
+        let ends = self.order.batch_ends.as_ref()?;
+        Some(&ends[ends.partition_point(|&end| end <= offset)..])
     }
 
     pub(super) fn batches_left(&self) -> usize {
-        self.requests.len() + self.left(|visits| visits.div_ceil(self.batch_size))
+        let batches = |offset| match self.ends_after(offset) {
+            Some(ends) => ends.len(),
+            None => self.len_from(offset).div_ceil(self.batch_size),
+        };
+        self.requests.len() + self.left(batches)
     }
 
     pub(super) fn visits_left(&self) -> usize {
-        self.requests.iter().map(|batch| batch.len()).sum::<usize>() + self.left(|visits| visits)
+        let requested: usize = self.requests.iter().map(|batch| batch.len()).sum();
+        requested + self.left(|offset| self.len_from(offset))
     }
 
+    /// Adds up `count`, which tells what an epoch has after an offset, over the epochs to come.
     fn left(&self, count: impl Fn(usize) -> usize) -> usize {
         if self.is_requested() || self.cursor.epoch >= self.order.epochs {
             return 0;
         }
-        let later =
-            (self.order.epochs - self.cursor.epoch - 1).saturating_mul(count(self.epoch_len()));
-        later.saturating_add(count(self.len_from(self.cursor.offset)))
+        let later = (self.order.epochs - self.cursor.epoch - 1).saturating_mul(count(0));
+        later.saturating_add(count(self.cursor.offset))
     }
 
     /// Adds batches to a requested order: all of them, or after an error none.
@@ -151,8 +169,11 @@ impl Course {
         if self.is_requested() {
             return self.requests.front().map(|batch| batch.len());
         }
-        let running = self.cursor.epoch < self.order.epochs;
-        running.then(|| self.len_from(self.cursor.offset).min(self.batch_size))
+        let Position { epoch, offset } = self.cursor;
+        (epoch < self.order.epochs).then(|| match self.ends_after(offset) {
+            Some([end, ..]) => end - offset,
+            _ => self.len_from(offset).min(self.batch_size),
+        })
     }
 
     /// Takes the next batch, whose size `next_len` gave.

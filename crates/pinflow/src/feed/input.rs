@@ -97,7 +97,7 @@ impl Input {
         let runs: Vec<_> = runs.collect();
         // SAFETY: the source keeps its memory, and is dropped only after the registration is
         // undone. Transfers that have started did not find this memory pinned, so they stage it.
-        let register = || unsafe { device.host_pool().register_lent(runs, true, spare, pays) };
+        let register = || unsafe { device.host_pool().register_lent(runs, spare, pays) };
         self.registration.get_or_insert_with(register).bytes() > 0
     }
 }

@@ -23,6 +23,8 @@ use crate::{Error, Result};
 #[must_use]
 pub struct Order {
     pub(super) kind: Kind,
+    /// Where each batch of an epoch ends, if the order says so itself.
+    pub(super) batch_ends: Option<Arc<[usize]>>,
     pub(super) epochs: usize,
     pub(super) start: Position,
     pub(super) rank: usize,
@@ -68,13 +70,27 @@ impl Order {
         Self::of(Kind::Listed(Arc::new(indices.into())))
     }
 
+    /// Exactly these batches, whatever the feed's batch size and `drop_last` say.
+    ///
+    /// Empty ones are left out. The order cannot be [sharded](Self::shard).
+    pub fn batches<B: AsRef<[usize]>>(batches: impl IntoIterator<Item = B>) -> Self {
+        let mut indices = Vec::new();
+        let mut ends = Vec::new();
+        for batch in batches.into_iter().filter(|batch| !batch.as_ref().is_empty()) {
+            indices.extend_from_slice(batch.as_ref());
+            ends.push(indices.len());
+        }
+        Self { batch_ends: Some(ends.into()), ..Self::listed(indices) }
+    }
+
     /// The records that [`Feed::request`](super::Feed::request) asks for while the job runs.
     pub fn requested() -> Self {
         Self::of(Kind::Requested)
     }
 
     fn of(kind: Kind) -> Self {
-        Self { kind, epochs: 1, start: Position::default(), rank: 0, world_size: 1 }
+        let start = Position::default();
+        Self { kind, batch_ends: None, epochs: 1, start, rank: 0, world_size: 1 }
     }
 
     /// Runs the epochs numbered below `count`, instead of one. `usize::MAX` never ends.

@@ -7,6 +7,8 @@ use crate::transfer::{FORCED, Job, SHORTEST_DIRECT_RUN};
 use crate::{Device, Error, ErrorKind, Report, Result, Route};
 
 const REFUSED: &str = "the driver or the pinned budget refused to register the memory";
+const NOT_OWNED: &str =
+    "other code may use this memory, so it is registered only if that route is asked for";
 const SMALL: &str = "records this small are packed into large transfers, wherever they lie";
 
 pub(super) struct Routing {
@@ -62,6 +64,8 @@ impl Routing {
                 because = because.or(Some(SMALL));
             } else if !device.info().can_register {
                 because = Some("this device cannot register host memory");
+            } else if self.forced.is_none() && !input.source().owns_memory() {
+                because = Some(NOT_OWNED);
             } else if verdict() == Verdict::Register {
                 let pinned = input.register(device, || verdict() == Verdict::Register);
                 self.registered = Some(pinned || self.registered == Some(true));

@@ -38,6 +38,10 @@ impl DevicePool {
         self.budget.usage()
     }
 
+    pub(crate) fn set_budget(&self, bytes: usize) {
+        self.budget.set_limit(bytes);
+    }
+
     /// The part of the budget that no live array holds.
     pub(crate) fn available(&self) -> usize {
         let Usage { limit, used, .. } = self.usage();

@@ -22,7 +22,7 @@ pub(crate) struct HostBlock {
 }
 
 enum Backing {
-    /// Memory that `owner` keeps allocated, of which all, some or none is registered.
+    /// Memory that `owner` keeps allocated, and that may be registered.
     Owned {
         owner: Box<dyn Any + Send + Sync>,
         registration: Registration,
@@ -53,7 +53,7 @@ impl HostBlock {
         let mut block = Self::pageable(driver, bytes)?;
         // SAFETY: the pages are new, so they are zero and nobody else has them.
         fault_in(unsafe { block.bytes.as_mut() });
-        block.register(0..bytes, charge)?;
+        block.register(charge)?;
         Ok(block)
     }
 
@@ -76,20 +76,15 @@ impl HostBlock {
         Self { driver: driver.clone(), bytes, backing: Some(backing) }
     }
 
-    /// Registers a part of a block that is not the driver's own.
-    pub(super) fn register(&mut self, part: std::ops::Range<usize>, charge: Charge) -> Result<()> {
-        assert!(part.end <= self.len());
-        let start = self.ptr();
+    /// Registers a block that is not the driver's own.
+    pub(super) fn register(&mut self, charge: Charge) -> Result<()> {
         let Some(Backing::Owned { registration, .. }) = &mut self.backing else { return Ok(()) };
-        // SAFETY: the part is inside the block, whose owner is dropped only after `undo` succeeds.
-        unsafe {
-            let part = NonNull::slice_from_raw_parts(start.add(part.start), part.len());
-            registration.add(part, false, charge)
-        }
+        // SAFETY: the block's owner is dropped only after `undo` succeeds.
+        unsafe { registration.add(self.bytes, charge) }
     }
 
     /// Makes a registered block pageable again, and tells whether the driver let go of it.
-    pub(super) fn unregister(&mut self) -> bool {
+    fn unregister(&mut self) -> bool {
         let Some(Backing::Owned { owner, registration }) = &mut self.backing else { return false };
         // SAFETY: `&mut self` shows that no transfer has the block.
         let released = unsafe { registration.undo() };

@@ -13,9 +13,6 @@ use crate::platform::{self, PAGE, PerProcess};
 use crate::sync::lock;
 use crate::{Bytes, Error, ErrorKind, Result};
 
-/// A caller's memory is registered in pieces of this size, as many as the budget allows.
-pub(super) const REGISTRATION_PIECE: usize = 256 << 20;
-
 struct Process {
     budget: Arc<Budget>,
     pools: Mutex<Vec<Weak<Idle>>>,
@@ -127,21 +124,14 @@ impl HostPool {
         })
     }
 
-    /// Registers as much of an adopted block as the budget allows, or if the driver refuses, none.
+    /// Registers an adopted block, if the budget and the driver allow all of it.
     pub(super) fn register(&self, block: &mut HostBlock) {
-        if !self.driver.info().can_register || self.driver.is_forked() {
-            return;
-        }
-        for start in (0..block.len()).step_by(REGISTRATION_PIECE) {
-            let piece = start..block.len().min(start + REGISTRATION_PIECE);
-            let charge = match charge(piece.len()) {
-                Ok(charge) => charge,
-                Err(full) => return self.note_refusal(&full),
-            };
-            if let Err(refusal) = block.register(piece, charge) {
-                block.unregister();
-                return self.note_refusal(&refusal);
-            }
+        if block.len() > 0
+            && self.driver.info().can_register
+            && !self.driver.is_forked()
+            && let Err(refusal) = charge(block.len()).and_then(|charge| block.register(charge))
+        {
+            self.note_refusal(&refusal);
         }
     }
 

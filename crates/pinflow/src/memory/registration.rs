@@ -12,6 +12,7 @@ use super::budget::Charge;
 use super::lease::when_unleased;
 use crate::Result;
 use crate::backend::Driver;
+use crate::platform::is_read_only;
 
 /// Unregistering takes about half as long as registering did.
 const WITH_UNDO: f64 = 1.5;
@@ -53,16 +54,17 @@ impl Registration {
     ///
     /// # Safety
     /// The range stays allocated until `undo` has returned `true`, or for ever.
-    pub(crate) unsafe fn add(
-        &mut self,
-        range: NonNull<[u8]>,
-        read_only: bool,
-        charge: Charge,
-    ) -> Result<()> {
+    pub(crate) unsafe fn add(&mut self, range: NonNull<[u8]>, charge: Charge) -> Result<()> {
         let started = Instant::now();
-        let (start, bytes) = (range.cast(), range.len());
-        // SAFETY: the caller keeps the range allocated.
-        self.driver.call(|backend| unsafe { backend.register(start, bytes, read_only) })?;
+        let register = |read_only| {
+            // SAFETY: the caller keeps the range allocated.
+            self.driver.call(|gpu| unsafe { gpu.register(range.cast(), range.len(), read_only) })
+        };
+        // Nobody can download into a read-only registration, so that is for read-only pages alone.
+        register(false).or_else(|refusal| match is_read_only(range.addr().get()) {
+            true => register(true),
+            false => Err(refusal),
+        })?;
         SPENT[0].fetch_add(range.len() as u64, Relaxed);
         SPENT[1].fetch_add(started.elapsed().as_nanos() as u64, Relaxed);
         self.pieces.push((range, charge));

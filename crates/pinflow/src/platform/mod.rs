@@ -2,10 +2,12 @@
 #![allow(unsafe_code)]
 
 mod limits;
+mod mappings;
 mod pages;
 mod process;
 
 pub(crate) use limits::limits;
+pub(crate) use mappings::is_read_only;
 pub(crate) use pages::{HUGE_PAGE, PAGE, Pages, prefer_huge_pages};
 pub(crate) use process::{ExitGuard, PerProcess, generation, watch_exit};
 

@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::Queue;
 use crate::backend::{self, RawEvent};
@@ -44,6 +45,13 @@ impl Device {
         let point = unsafe { backend::Event::borrow(self.driver(), RawEvent(event as usize)) }?;
         Ok(Event { point: Arc::new(point), device: self.clone() })
     }
+
+    /// Like [`wait_for_context`](Self::wait_for_context), as an event. It spoils a graph capture
+    /// too. Before CUDA 12.5 there is no such event, and the call waits.
+    pub fn record_context(&self) -> Result<Event> {
+        let point = backend::Event::behind_all(self.driver())?;
+        Ok(Event { point: Arc::new(point), device: self.clone() })
+    }
 }
 
 impl Queue {
@@ -77,9 +85,14 @@ impl Event {
 
     /// Waits until it is done.
     pub fn wait(&self) -> Result<()> {
+        self.wait_timeout(Duration::MAX).map(drop)
+    }
+
+    /// Like [`wait`](Self::wait), but gives `false` if that takes longer than `limit`.
+    pub fn wait_timeout(&self, limit: Duration) -> Result<bool> {
         self.device.check()?;
         let fence = Fence::settled(Some(self.point.clone()), None);
-        self.device.engine().wait_done(&fence, None).map(drop)
+        self.device.engine().wait_done(&fence, Instant::now().checked_add(limit))
     }
 }
 

@@ -138,6 +138,13 @@ impl Queue {
         self.device.engine().wait_done(&self.mark()?, None).map(drop)
     }
 
+    /// Whether all work in the queue is done, other code's too. It does not wait.
+    pub fn is_idle(&self) -> Result<bool> {
+        self.handle.check()?;
+        // SAFETY: the queue is live.
+        self.device.driver().call(|backend| unsafe { backend.is_idle(self.handle.raw()) })
+    }
+
     /// A fence behind all work so far.
     pub(crate) fn mark(&self) -> Result<Fence> {
         self.handle.check()?;

@@ -71,3 +71,17 @@ fn pinned_memory_takes_no_device_memory() {
     println!("1 GiB of pinned memory took {more} MiB on the device");
     assert!(more < 32);
 }
+
+#[test]
+#[ignore = "needs a real GPU, whose queues run side by side"]
+fn a_queue_and_the_context_are_idle_only_once_a_long_kernel_is_done() {
+    assert!(is_real_gpu(), "this test needs a real GPU");
+    let (gpu, queue, kernels) = bench();
+    let _running = kernels.spin(&queue, LONG);
+    assert!(!queue.is_idle().unwrap());
+    match gpu.info().api {
+        pinflow::Api::Cuda => gpu.record_context().unwrap().wait().unwrap(),
+        _ => queue.wait().unwrap(),
+    }
+    assert!(gpu.info().api != pinflow::Api::Cuda || queue.is_idle().unwrap());
+}

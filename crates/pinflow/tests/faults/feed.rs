@@ -147,16 +147,29 @@ fn when_the_third_of_five_registrations_fails_the_others_are_undone_and_staging_
 }
 
 #[test]
-fn memory_that_cannot_be_registered_read_only_is_staged() {
-    let sim = Sim::builder().profile(Profile::PinLimited).build();
-    let report = registered(&open(&sim).unwrap(), frames(&ramp(3 * FRAME), FRAME)).unwrap();
-    assert_eq!((report.route, report.bytes_staged), (Route::Staged, 3 * FRAME * 4));
-    assert_clean(&sim);
+fn registered_memory_can_still_be_downloaded_into() {
+    for profile in [Profile::Discrete, Profile::PinLimited] {
+        let sim = Sim::builder().profile(profile).build();
+        let gpu = open(&sim).unwrap();
+        let mut values = ramp(3 * FRAME);
+        let layout = Layout::new(DType::U32, &[3, FRAME]).unwrap();
+        // SAFETY: an empty order reads nothing, and the feed is closed before `values` is dropped.
+        #[allow(unsafe_code)]
+        let view =
+            unsafe { View::from_raw(values.as_ptr().cast(), layout, &[FRAME as isize * 4, 4]) };
+        let feed = gpu.feed(view.unwrap()).order(Order::requested()).route(Route::Registered);
+        let feed = feed.start().unwrap();
+        let report = gpu.zeros::<u32>(3 * FRAME).unwrap().download(&mut values).unwrap();
+        assert!(report.route == Route::Direct && values.iter().all(|&value| value == 0));
+        feed.close();
+        drop(gpu);
+        assert_clean(&sim);
+    }
 }
 
 #[test]
-fn memory_that_another_library_pinned_stays_pinned() {
-    for (part, route) in [(0..4, Route::Direct), (0..1, Route::Registered), (1..2, Route::Staged)] {
+fn memory_that_another_library_pinned_stays_pinned_and_gets_no_second_range() {
+    for (part, route) in [(0..4, Route::Direct), (0..1, Route::Staged), (1..2, Route::Staged)] {
         let (sim, values) = (Sim::builder().build(), ramp(4 * FRAME));
         let theirs = &values[part.start * FRAME..part.end * FRAME];
         let _pin = sim.pin_foreign(theirs).unwrap();
@@ -168,16 +181,27 @@ fn memory_that_another_library_pinned_stays_pinned() {
 
 #[test]
 fn memory_that_is_used_once_is_not_registered_and_the_report_says_why() {
-    let (sim, values) = (Sim::builder().build(), ramp(4 * FRAME));
-    let gpu = open(&sim).unwrap();
-    let report = gpu.feed(frames(&values, FRAME)).order([2, 0]).run(consume).unwrap();
+    let gpu = open(&Sim::builder().build()).unwrap();
+    let report = gpu.feed(separate_frames(4)).order([2, 0]).run(consume).unwrap();
     assert!(report.route == Route::Staged && report.reason.contains("too few times"), "{report}");
 }
 
-/// Memory that takes long to copy, as if the threads were few.
-struct SlowToCopy<'a>(View<'a>);
+#[test]
+fn memory_that_others_can_reach_is_never_registered_unasked() {
+    let gpu = open(&Sim::builder().build()).unwrap();
+    let frames = Arc::new(separate_frames(2));
+    let of_references = Concat::new([&*frames]).unwrap();
+    for source in [&frames as &dyn Source, &&*frames, &of_references] {
+        assert!(!source.owns_memory());
+        let report = gpu.feed(source).order(Order::shuffled(0).epochs(3)).run(consume).unwrap();
+        assert!(report.route == Route::Staged && report.reason.contains("other code"), "{report}");
+    }
+}
 
-impl Source for SlowToCopy<'_> {
+/// Memory that takes long to copy, as if the threads were few.
+struct SlowToCopy(Concat<Vec<u32>>);
+
+impl Source for SlowToCopy {
     fn layout(&self) -> Layout {
         self.0.layout()
     }
@@ -194,14 +218,18 @@ impl Source for SlowToCopy<'_> {
     fn memory(&self, first: usize) -> Option<&[u8]> {
         self.0.memory(first)
     }
+
+    fn owns_memory(&self) -> bool {
+        self.0.owns_memory()
+    }
 }
 
 #[test]
 fn reused_memory_that_is_slow_to_stage_is_registered_while_the_feed_runs() {
-    let (sim, values) = (Sim::builder().build(), ramp(64 * FRAME));
+    let sim = Sim::builder().build();
     let gpu = sim.device_with(&Device::builder().threads(2)).unwrap();
-    let feed =
-        gpu.feed(SlowToCopy(frames(&values, 16 * FRAME))).order(Order::shuffled(0).epochs(200));
+    let frames = Concat::stack(ramp(64 * FRAME).chunks(16 * FRAME).map(<[u32]>::to_vec));
+    let feed = gpu.feed(SlowToCopy(frames.unwrap())).order(Order::shuffled(0).epochs(200));
     let ended = feed.run(|mut feed| {
         while feed.report().route != Route::Registered {
             feed.next().expect("it was never registered")?;

@@ -133,20 +133,23 @@ fn staging_shrinks_to_the_budget_and_then_does_without() {
 }
 
 #[test]
-fn a_feed_registers_what_the_budget_allows_and_stages_the_rest_through_pinned_memory() {
-    let (_turn, _) = turn(8 * MIB);
-    let sim = pinflow::sim::Sim::builder().build();
-    let gpu = sim.device_with(&Device::builder().staging(2 * MIB)).unwrap();
+fn a_feed_registers_whole_allocations_within_the_budget_and_stages_the_rest() {
     let values = Positions::bytes(0..20 * MIB);
-    let frames = pinflow::View::new(&values).shaped(&[5, 4 * MIB]).unwrap();
-    let report = gpu.feed(frames).route(Route::Registered).run(|mut feed| {
-        for (batch, frame) in feed.by_ref().zip(values.chunks(4 * MIB)) {
-            assert!(batch?.into_array().typed::<u8>()?.to_vec()? == frame);
-        }
-        Ok(feed.report())
-    });
-    assert_eq!((report.unwrap().bytes_staged, sim.stats().bytes_pageable), (14 * MIB, 0));
-    assert!(sim.stats().peak_pinned_bytes <= 8 * MIB);
+    let whole = pinflow::View::new(&values).shaped(&[5, 4 * MIB]).unwrap();
+    let apart = pinflow::Concat::stack(values.chunks(4 * MIB).map(<[u8]>::to_vec)).unwrap();
+    for (frames, staged) in [(&whole as &dyn pinflow::Source, 20 * MIB), (&apart, 16 * MIB)] {
+        let (_turn, _) = turn(8 * MIB);
+        let sim = pinflow::sim::Sim::builder().build();
+        let gpu = sim.device_with(&Device::builder().staging(2 * MIB)).unwrap();
+        let report = gpu.feed(frames).route(Route::Registered).run(|mut feed| {
+            for (batch, frame) in feed.by_ref().zip(values.chunks(4 * MIB)) {
+                assert!(batch?.into_array().typed::<u8>()?.to_vec()? == frame);
+            }
+            Ok(feed.report())
+        });
+        assert_eq!((report.unwrap().bytes_staged, sim.stats().bytes_pageable), (staged, 0));
+        assert!(sim.stats().peak_pinned_bytes <= 8 * MIB);
+    }
 }
 
 #[test]

@@ -257,6 +257,7 @@ functions! {
 
         fn cuStreamCreate(stream: *mut CUstream, flags: c_uint) -> CUresult;
         fn cuStreamDestroy_v2(stream: CUstream) -> CUresult;
+        fn cuStreamQuery(stream: CUstream) -> CUresult;
         fn cuStreamSynchronize(stream: CUstream) -> CUresult;
         fn cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint) -> CUresult;
         fn cuEventCreate(event: *mut CUevent, flags: c_uint) -> CUresult;
@@ -297,6 +298,7 @@ functions! {
             to: *mut CUmemLocation, firsts: *mut usize, locations: usize,
             flags: c_ulonglong, stream: CUstream,
         ) -> CUresult;
+        fn cuCtxRecordEvent(context: CUcontext, event: CUevent) -> CUresult;
         fn cuGetErrorName(status: CUresult, name: *mut *const c_char) -> CUresult;
         fn cuDeviceGetPCIBusId(address: *mut c_char, len: c_int, device: CUdevice) -> CUresult;
         fn cuThreadExchangeStreamCaptureMode(mode: *mut CUstreamCaptureMode) -> CUresult;

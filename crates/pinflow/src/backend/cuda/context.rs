@@ -48,13 +48,10 @@ impl Context {
     /// For teardown, which hands back whatever the driver still accepts.
     #[inline]
     pub fn enter_even_if_lost(&self) -> Result<Entered<'_>> {
-        let mut cuda = Entered { context: self, pushed: false, mode: None, thread: PhantomData };
-        let (mut current, mut mode) = (0, CU_STREAM_CAPTURE_MODE_RELAXED);
-        // SAFETY: the context is live, and each pointer is to one value of the right type.
+        let mut cuda = self.relax_capture_mode();
+        let mut current = 0;
+        // SAFETY: the context is live, and the driver writes one handle.
         unsafe {
-            if cuda.cuThreadExchangeStreamCaptureMode(&mut mode) == Some(CUDA_SUCCESS) {
-                cuda.mode = Some(mode).filter(|&mode| mode != CU_STREAM_CAPTURE_MODE_RELAXED);
-            }
             call!(cuda, cuCtxGetCurrent(&mut current), "read the current CUDA context")?;
             if current != self.handle {
                 call!(cuda, cuCtxPushCurrent_v2(self.handle), "enter the CUDA context")?;
@@ -62,6 +59,16 @@ impl Context {
             }
         }
         Ok(cuda)
+    }
+
+    /// The first half of entering, which leaves the thread's context as it is.
+    #[inline]
+    pub fn relax_capture_mode(&self) -> Entered<'_> {
+        let mut mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the driver reads and writes one mode.
+        let status = unsafe { self.driver.cuThreadExchangeStreamCaptureMode(&mut mode) };
+        let changed = status == Some(CUDA_SUCCESS) && mode != CU_STREAM_CAPTURE_MODE_RELAXED;
+        Entered { context: self, pushed: false, mode: changed.then_some(mode), thread: PhantomData }
     }
 }
 

@@ -74,6 +74,14 @@ pub(super) fn alloc_host(cuda: &Entered<'_>, bytes: usize, flags: c_uint) -> Res
     })
 }
 
+/// Reads the answer of a query.
+fn is_complete(cuda: &Entered<'_>, status: CUresult, call: &str) -> Result<bool> {
+    match status {
+        CUDA_ERROR_NOT_READY => Ok(false),
+        _ => cuda.check(status, call, format_args!("finish queued work")).map(|()| true),
+    }
+}
+
 impl Backend for CudaDevice {
     fn info(&self) -> &DeviceInfo {
         &self.properties.info
@@ -223,6 +231,32 @@ impl Backend for CudaDevice {
         unsafe { call!(cuda, cuCtxSynchronize(), "wait for all work on {}", self.info()) }
     }
 
+    fn record_all(&self) -> Result<Option<RawEvent>> {
+        let cuda = self.context.enter()?;
+        let event = self.events.take(&cuda, false)?;
+        // SAFETY: both handles are live, and nobody else holds the event.
+        let status = unsafe { cuda.cuCtxRecordEvent(self.context.handle, event) };
+        if status == Some(CUDA_SUCCESS) {
+            return Ok(Some(RawEvent(event)));
+        }
+        self.events.put(event);
+        let action = format_args!("record an event behind all work");
+        status
+            .map_or(Ok(()), |status| cuda.check(status, "cuCtxRecordEvent", action))
+            .map(|()| None)
+    }
+
+    unsafe fn is_idle(&self, queue: RawQueue) -> Result<bool> {
+        let cuda = self.context.enter()?;
+        // SAFETY: the stream is live.
+        is_complete(&cuda, unsafe { cuda.cuStreamQuery(queue.0) }, "cuStreamQuery")
+    }
+
+    fn beside_captures(&self, work: &mut dyn FnMut()) {
+        let _relaxed = self.context.relax_capture_mode();
+        work();
+    }
+
     // The synchronous calls will not do: they join the legacy stream, and so wait for others' work.
     unsafe fn execute(&self, queue: RawQueue, command: Command) -> Result<()> {
         let cuda = self.context.enter()?;
@@ -258,12 +292,7 @@ impl Backend for CudaDevice {
     unsafe fn query(&self, event: RawEvent) -> Result<bool> {
         let cuda = self.context.enter()?;
         // SAFETY: the event is live.
-        match unsafe { cuda.cuEventQuery(event.0) } {
-            CUDA_ERROR_NOT_READY => Ok(false),
-            status => cuda
-                .check(status, "cuEventQuery", format_args!("finish queued work"))
-                .map(|()| true),
-        }
+        is_complete(&cuda, unsafe { cuda.cuEventQuery(event.0) }, "cuEventQuery")
     }
 
     unsafe fn elapsed(&self, from: RawEvent, to: RawEvent) -> Result<Duration> {

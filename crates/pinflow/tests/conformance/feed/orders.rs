@@ -29,6 +29,26 @@ fn each_epoch_is_the_published_permutation_less_its_dropped_last_batch() {
 }
 
 #[test]
+fn listed_batches_keep_their_own_sizes_through_epochs_a_cache_and_a_resume() {
+    let gpu = gpu();
+    let batches = [vec![4, 4, 9], vec![], vec![0], vec![7, 6, 5, 4, 3, 2, 1]];
+    let order = Order::batches(&batches).epochs(2);
+    let start = |order| {
+        let feed = gpu.feed(Records::new(10, 8)).order(order).batch_size(2).drop_last(true);
+        feed.cache(1024).start()
+    };
+    let sizes = |feed: pinflow::Feed| -> Vec<_> {
+        feed.map(Result::unwrap).inspect(check).map(|batch| batch.indices().len()).collect()
+    };
+    let feed = start(order.clone()).unwrap();
+    assert_eq!((feed.len(), feed.records_left()), (6, 22));
+    assert_eq!(sizes(feed), [3, 1, 7, 3, 1, 7]);
+    let resumed = order.clone().resume(Position { epoch: 1, offset: 3 });
+    assert_eq!(sizes(start(resumed).unwrap()), [1, 7]);
+    assert_eq!(start(order.shard(0, 2)).unwrap_err().kind(), ErrorKind::InvalidInput);
+}
+
+#[test]
 fn shuffles_never_change_between_releases() {
     assert_eq!(Order::shuffled(0).indices(10, 0).unwrap(), [6, 2, 1, 8, 9, 3, 7, 5, 4, 0]);
     assert_eq!(Order::shuffled(42).indices(100_000, 3).unwrap()[..4], [54878, 13503, 51838, 33907]);

@@ -271,6 +271,10 @@ exports! {
         *stream = m.create_stream(current(), false);
     }
     fn cuStreamDestroy_v2(stream: CUstream) in Context => { m.remove(stream)? }
+    fn cuStreamQuery(stream: CUstream) in Context => {
+        m.stream(stream)?;
+        m.run();
+    }
     fn cuStreamSynchronize(stream: CUstream) in Context => {
         m.stream(stream)?;
         m.run();
@@ -293,6 +297,9 @@ exports! {
         require(m.stream(stream)?.0 == current(), CUDA_ERROR_INVALID_HANDLE)?;
         let (timed, _) = m.event(event)?;
         m.objects.insert(event, Object::Event { timed, polled: false, at: m.submitted });
+    }
+    fn cuCtxRecordEvent(context: CUcontext, event: CUevent) in Handle(context) => {
+        m.event(event)?;
     }
     fn cuEventQuery(event: CUevent) in Context => {
         m.event(event)?;
