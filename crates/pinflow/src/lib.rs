@@ -52,6 +52,7 @@ pub use layout::{Bytes, DType, Element, Layout};
 pub use copy::{ByteOrder, Encoding, Fill, Hints, Source, View, read_bytes_into, read_into};
 pub use copy::{Concat, Gather, Serial, SerialSink};
 pub use copy::{Destination, Drain, Sink, ViewMut, write_from};
+pub use copy::{default_threads, parallel_for};
 
 #[cfg(any(test, feature = "sim"))]
 pub use backend::sim;

@@ -17,9 +17,10 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use super::batch::{Batch, Claim, Work};
-use crate::platform::{self, PerProcess};
-use crate::sync::{Signal, contain, lock, unique_id};
+pub(crate) use super::batch::Work;
+use super::batch::{Batch, Claim};
+use crate::platform::PerProcess;
+use crate::sync::{contain, lock};
 
 /// More threads than this only contend for memory bandwidth.
 pub(crate) const MAX_THREADS: usize = 32;
@@ -65,11 +66,6 @@ pub(crate) struct Workers {
 /// On cache lines of its own, which threads that want its neighbours do not take away.
 #[repr(align(128))]
 struct Apart<T>(T);
-
-/// How many threads a job may keep busy, the caller's included.
-pub(crate) fn default_threads() -> usize {
-    platform::limits().cpus.min(MAX_THREADS)
-}
 
 pub(crate) fn workers() -> &'static Workers {
     static POOL: PerProcess<Workers> = PerProcess::new(Workers::new);
@@ -145,33 +141,6 @@ impl Workers {
             let unclaimed = oldest.batch.unclaimed();
             oldest.noticed.replace(unclaimed) == Some(unclaimed)
         })
-    }
-
-    /// Calls `body` with each number below `count`, on many threads, and waits for them all.
-    pub(crate) fn for_each(
-        &'static self,
-        count: usize,
-        body: impl Fn(usize) + Send + Sync + 'static,
-    ) {
-        struct Loop<F>(F, Arc<Signal>);
-        impl<F: Fn(usize) + Send + Sync> Work for Loop<F> {
-            fn run(&self, piece: usize) {
-                self.0(piece);
-            }
-            fn finish(&self) {
-                self.1.notify();
-            }
-        }
-
-        if count < 2 {
-            return (0..count).for_each(body);
-        }
-        let (owner, finished) = (unique_id(), Arc::new(Signal::default()));
-        self.push(Loop(body, finished.clone()), count, (0, owner), default_threads() - 1);
-        while self.help(owner) {}
-        while finished.epoch() == 0 {
-            finished.sleep(0, None);
-        }
     }
 
     /// Also forgets the batches that have no piece left.

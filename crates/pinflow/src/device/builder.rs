@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use super::{Device, select};
 use crate::backend::{cuda, opencl};
 use crate::copy::{MAX_THREADS, default_threads};
+use crate::platform::variable;
 use crate::transfer::Options;
 use crate::{DeviceInfo, Error, Result};
 
@@ -42,8 +43,8 @@ impl DeviceBuilder {
         self
     }
 
-    /// The most threads that a transfer keeps busy, the caller's included. By default
-    /// `PINFLOW_THREADS`, or else the CPUs that the process may use, up to 32.
+    /// The most threads that a transfer keeps busy, the caller's included. It takes fewer where they
+    /// keep up with the link or the consumer. By default, [`default_threads`].
     pub fn threads(mut self, threads: usize) -> Self {
         self.threads = Some(threads);
         self
@@ -101,13 +102,7 @@ impl DeviceBuilder {
     }
 
     pub(super) fn options(&self) -> Result<Options> {
-        let threads = match (self.threads, variable("PINFLOW_THREADS")) {
-            (Some(threads), _) => threads,
-            (None, None) => default_threads(),
-            (None, Some(text)) => text.parse().map_err(|_| {
-                Error::invalid(format!("PINFLOW_THREADS is {text:?}, but should be a whole number"))
-            })?,
-        };
+        let threads = self.threads.map_or_else(default_threads, Ok)?;
         if threads == 0 || self.chunk == Some(0) {
             return Err(Error::invalid("a device needs at least one thread, and chunks of a byte"));
         }
@@ -117,10 +112,4 @@ impl DeviceBuilder {
             staging: self.staging.unwrap_or(DEFAULT_STAGING),
         })
     }
-}
-
-/// An environment variable, unless it is unset or blank.
-fn variable(name: &str) -> Option<String> {
-    let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
-    (!value.is_empty()).then_some(value)
 }

@@ -12,7 +12,7 @@ use super::budget::Charge;
 use super::registration::Registration;
 use crate::Result;
 use crate::backend::{Driver, RawPinned};
-use crate::copy::workers;
+use crate::copy::parallel_for;
 use crate::platform::{HUGE_PAGE, PAGE, Pages, prefer_huge_pages};
 
 pub(crate) struct HostBlock {
@@ -188,12 +188,14 @@ pub fn fault_in(bytes: &mut [u8]) {
 unsafe fn for_each_huge_page(bytes: NonNull<[u8]>, visit: unsafe fn(NonNull<[u8]>)) {
     let start = bytes.cast::<u8>().as_ptr() as usize;
     let (first, end) = (start / HUGE_PAGE, start + bytes.len());
-    workers().for_each(end.div_ceil(HUGE_PAGE) - first, move |page| {
+    let visited = parallel_for(0..end.div_ceil(HUGE_PAGE) - first, |page| {
         let from = start.max((first + page) * HUGE_PAGE);
         let to = end.min((first + page + 1) * HUGE_PAGE);
         if let Some(part) = NonNull::new(from as *mut u8) {
-            // SAFETY: the parts are disjoint, and `for_each` returns only after all are visited.
+            // SAFETY: the parts are disjoint, and the loop returns only after all are visited.
             unsafe { visit(NonNull::slice_from_raw_parts(part, to - from)) };
         }
+        Ok(())
     });
+    debug_assert!(visited.is_ok());
 }

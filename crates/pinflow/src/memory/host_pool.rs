@@ -19,7 +19,7 @@ struct Process {
 }
 
 static PROCESS: PerProcess<Process> = PerProcess::new(|| Process {
-    budget: Budget::new(platform::limits().memory / 4),
+    budget: Budget::new(platform::memory() / 4),
     pools: Mutex::default(),
 });
 

@@ -1,122 +1,108 @@
-//! How much memory and how many CPUs this process may use, containers included.
+//! How much memory and how many cores this process may use, containers and other ranks included.
 
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::path::Path;
+use std::sync::LazyLock;
 
 /// Assumed where the system does not tell.
 const FALLBACK_MEMORY: usize = 8 << 30;
+/// Where Open MPI, MPICH and Slurm put the number of ranks on this machine.
+const LOCAL_RANKS: [&str; 3] =
+    ["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "SLURM_STEP_TASKS_PER_NODE"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Limits {
-    /// The smaller of RAM and every enclosing cgroup's limit, in bytes.
-    pub memory: usize,
-    /// The smaller of the CPUs we may run on and every enclosing cgroup's quota.
-    pub cpus: usize,
+/// The smaller of RAM and every enclosing cgroup's limit, in bytes.
+pub(crate) fn memory() -> usize {
+    static BYTES: LazyLock<usize> = LazyLock::new(|| {
+        within_cgroups(machine().map_or(FALLBACK_MEMORY, |(ram, _)| ram), Path::new("/"))
+    });
+    *BYTES
 }
 
-pub(crate) fn limits() -> Limits {
-    static LIMITS: OnceLock<Limits> = OnceLock::new();
-    *LIMITS.get_or_init(|| {
-        let cpus = std::thread::available_parallelism().map_or(1, usize::from);
-        Limits { memory: ram().unwrap_or(FALLBACK_MEMORY), cpus }.within_cgroups(Path::new("/"))
-    })
+/// This process's share of the cores that its affinity and its cgroups allow.
+pub(crate) fn cores() -> usize {
+    static CORES: LazyLock<usize> = LazyLock::new(|| {
+        let allowed = std::thread::available_parallelism().map_or(1, usize::from);
+        share_of_cores(allowed, machine().map_or(allowed, |(_, cores)| cores), super::variable)
+    });
+    *CORES
 }
 
+/// `torchrun` gives all ranks the same cores. The other launchers may have bound each to its own.
+fn share_of_cores(allowed: usize, all: usize, variable: impl Fn(&str) -> Option<String>) -> usize {
+    // Slurm writes "4(x2),3" for three machines.
+    let ranks = |name| variable(name)?.split(['(', ',']).next()?.parse::<usize>().ok();
+    let share = |cores: usize, name| cores.checked_div(ranks(name)?);
+    let shares = LOCAL_RANKS.into_iter().filter_map(|name| share(all, name));
+    shares.chain(share(allowed, "LOCAL_WORLD_SIZE")).fold(allowed, usize::min).max(1)
+}
+
+/// Its bytes of RAM, and its cores.
 #[cfg(unix)]
-fn ram() -> Option<usize> {
+fn machine() -> Option<(usize, usize)> {
     // SAFETY: `sysconf` only reads system constants.
-    let [pages, size] =
-        [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|n| unsafe { libc::sysconf(n) });
-    usize::try_from(pages).ok()?.checked_mul(usize::try_from(size).ok()?)
+    let read = |name| usize::try_from(unsafe { libc::sysconf(name) }).ok();
+    let ram = read(libc::_SC_PHYS_PAGES)?.checked_mul(read(libc::_SC_PAGESIZE)?)?;
+    Some((ram, read(libc::_SC_NPROCESSORS_ONLN)?))
 }
 
 #[cfg(not(unix))]
-fn ram() -> Option<usize> {
+fn machine() -> Option<(usize, usize)> {
     None
 }
 
-impl Limits {
-    /// Lowered to the limits of our cgroups and their ancestors, in the file system at `root`.
-    fn within_cgroups(mut self, root: &Path) -> Self {
-        for group in cgroup_folders(root) {
-            let numbers = |file: &str| -> Vec<usize> {
-                let text = fs::read_to_string(group.join(file)).unwrap_or_default();
-                // "max" and "-1" mean no limit.
-                text.split_whitespace().map_while(|word| word.parse().ok()).collect()
-            };
-            let memory = [numbers("memory.max"), numbers("memory.limit_in_bytes")].concat();
-            self.memory = memory.into_iter().fold(self.memory, usize::min);
-            let v1 = [numbers("cpu.cfs_quota_us"), numbers("cpu.cfs_period_us")].concat();
-            for quota in [numbers("cpu.max"), v1] {
-                if let [time, period @ (1..)] = quota[..] {
-                    self.cpus = self.cpus.min((time / period).max(1));
-                }
-            }
-        }
-        self
-    }
-}
-
-/// A container may see its own group at the mount point, so every ancestor is listed, that one too.
-fn cgroup_folders(root: &Path) -> Vec<PathBuf> {
+/// `bytes`, lowered to the limits of our cgroups in the file system at `root`.
+fn within_cgroups(mut bytes: usize, root: &Path) -> usize {
     let memberships = fs::read_to_string(root.join("proc/self/cgroup")).unwrap_or_default();
-    let mut folders = Vec::new();
     for line in memberships.lines() {
-        if let [_, controllers, group] = line.splitn(3, ':').collect::<Vec<_>>()[..] {
-            let mount = root.join("sys/fs/cgroup").join(controllers);
-            folders.extend(
-                Path::new(group.trim_start_matches('/')).ancestors().map(|g| mount.join(g)),
-            );
+        let [_, controllers, group] = line.splitn(3, ':').collect::<Vec<_>>()[..] else { continue };
+        // A container may see its own group at the mount point, so every ancestor is read.
+        for group in Path::new(group.trim_start_matches('/')).ancestors() {
+            let folder = root.join("sys/fs/cgroup").join(controllers).join(group);
+            let limit = |file| fs::read_to_string(folder.join(file)).ok()?.trim().parse().ok();
+            let limits = ["memory.max", "memory.limit_in_bytes"].into_iter().filter_map(limit);
+            bytes = limits.fold(bytes, usize::min);
         }
     }
-    folders
+    bytes
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const MACHINE: Limits = Limits { memory: 512 << 30, cpus: 64 };
-
-    fn limits_with(files: &[(&str, &str)]) -> Limits {
+    fn memory_with(files: &[(&str, &str)]) -> usize {
         let root = tempfile::tempdir().unwrap();
         for (name, text) in files {
             let path = root.path().join(name);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
         }
-        MACHINE.within_cgroups(root.path())
+        within_cgroups(512 << 30, root.path())
     }
 
     #[test]
-    fn limits_follow_a_parent_cgroup_v2() {
-        let limits = limits_with(&[
+    fn memory_follows_a_parent_cgroup_of_either_version_or_else_the_machine() {
+        let v2 = memory_with(&[
             ("proc/self/cgroup", "0::/pod/job\n"),
             ("sys/fs/cgroup/pod/memory.max", "8589934592\n"),
-            ("sys/fs/cgroup/pod/cpu.max", "200000 100000\n"),
             ("sys/fs/cgroup/pod/job/memory.max", "max\n"),
-            ("sys/fs/cgroup/pod/job/cpu.max", "max 100000\n"),
         ]);
-        assert_eq!(limits, Limits { memory: 8 << 30, cpus: 2 });
-    }
-
-    #[test]
-    fn limits_follow_a_parent_cgroup_v1() {
-        let limits = limits_with(&[
+        let v1 = memory_with(&[
             ("proc/self/cgroup", "4:memory:/pod/job\n3:cpu,cpuacct:/pod/job\n"),
             ("sys/fs/cgroup/memory/pod/memory.limit_in_bytes", "8589934592\n"),
             ("sys/fs/cgroup/memory/pod/job/memory.limit_in_bytes", "9223372036854771712\n"),
-            ("sys/fs/cgroup/cpu,cpuacct/pod/cpu.cfs_quota_us", "200000\n"),
-            ("sys/fs/cgroup/cpu,cpuacct/pod/cpu.cfs_period_us", "100000\n"),
-            ("sys/fs/cgroup/cpu,cpuacct/pod/job/cpu.cfs_quota_us", "-1\n"),
-            ("sys/fs/cgroup/cpu,cpuacct/pod/job/cpu.cfs_period_us", "100000\n"),
         ]);
-        assert_eq!(limits, Limits { memory: 8 << 30, cpus: 2 });
+        assert_eq!([v2, v1, memory_with(&[])], [8 << 30, 8 << 30, 512 << 30]);
     }
 
     #[test]
-    fn without_cgroups_the_machine_is_the_limit() {
-        assert_eq!(limits_with(&[]), MACHINE);
+    fn ranks_share_the_cores_unless_each_is_bound_to_its_own() {
+        let share = |allowed, set: &str, value: &str| {
+            share_of_cores(allowed, 64, |name| (name == set).then(|| value.into()))
+        };
+        assert_eq!(share(32, "LOCAL_WORLD_SIZE", "8"), 4);
+        assert_eq!(share(64, "SLURM_STEP_TASKS_PER_NODE", "4(x2),3"), 16);
+        assert_eq!(share(8, "OMPI_COMM_WORLD_LOCAL_SIZE", "8"), 8);
+        assert_eq!(["0", "many", "99"].map(|ranks| share(2, "LOCAL_WORLD_SIZE", ranks)), [2, 2, 1]);
     }
 }

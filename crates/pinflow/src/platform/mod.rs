@@ -6,7 +6,7 @@ mod mappings;
 mod pages;
 mod process;
 
-pub(crate) use limits::limits;
+pub(crate) use limits::{cores, memory};
 pub(crate) use mappings::is_read_only;
 pub(crate) use pages::{HUGE_PAGE, PAGE, Pages, prefer_huge_pages};
 pub(crate) use process::{ExitGuard, PerProcess, generation, watch_exit};
@@ -18,4 +18,10 @@ pub(crate) fn sharpen_timers() {
     unsafe {
         libc::prctl(libc::PR_SET_TIMERSLACK, 1000 as libc::c_ulong);
     }
+}
+
+/// An environment variable, unless it is unset or blank.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
+    (!value.is_empty()).then_some(value)
 }

@@ -30,15 +30,14 @@ use crate::platform::{self, Pages};
 use crate::{Bytes, Error, ErrorKind, Result};
 
 pub(crate) fn info() -> DeviceInfo {
-    let limits = platform::limits();
     DeviceInfo {
         api: Api::Host,
         index: 0,
-        name: format!("{} CPU, {} threads", std::env::consts::ARCH, limits.cpus),
+        name: format!("{} CPU, {} threads", std::env::consts::ARCH, platform::cores()),
         driver: concat!("pinflow ", env!("CARGO_PKG_VERSION")).into(),
         is_gpu: false,
-        memory: limits.memory,
-        max_allocation: limits.memory,
+        memory: platform::memory(),
+        max_allocation: platform::memory(),
         shares_memory: true,
         can_register: true,
         pci_address: None,
