@@ -1,82 +1,61 @@
-//! A least-recently-used cache whose values are made once, however many threads ask at once.
-//!
-//! The entries' weights stay within the budget, except that the two newest always stay: a reader
-//! that crosses from one oversized value to the next must not make either twice.
+//! How this crate sets up `quick_cache`: values are shared, weighed, and kept while in use.
 
-use std::collections::VecDeque;
+use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use pinflow::Result;
+use quick_cache::{DefaultHashBuilder, Lifecycle, OptionsBuilder, Weighter};
 
-const ALWAYS_KEPT: usize = 2;
-/// Keeps the linear search short when the values are tiny.
-const MAX_ENTRIES: usize = 512;
+pub(crate) type Cache<K, V> =
+    quick_cache::sync::Cache<K, Arc<V>, Weights<V>, DefaultHashBuilder, KeepInUse>;
 
-pub(crate) struct Cache<K, V> {
+/// A cache whose values weigh `budget` at most, and number `entries` at most.
+///
+/// Two values always fit, however heavy: a reader that crosses from one to the next must not make
+/// either twice.
+pub(crate) fn new<K: Eq + Hash, V>(
     budget: usize,
-    /// The most recently used first.
-    entries: Mutex<VecDeque<Entry<K, V>>>,
+    entries: usize,
+    weigh: fn(&V) -> usize,
+) -> Cache<K, V> {
+    let options = OptionsBuilder::new()
+        .shards(1)
+        .estimated_items_capacity(entries)
+        .weight_capacity(budget as u64)
+        // Most values are used in one burst, so new ones get as much room as those used again.
+        .hot_allocation(0.5)
+        .build()
+        .expect("both capacities are set");
+    let weights = Weights { weigh, least: budget / entries, most: budget / 2 };
+    Cache::with_options(options, weights, DefaultHashBuilder::default(), KeepInUse)
 }
 
-struct Entry<K, V> {
-    key: K,
-    weight: usize,
-    value: Arc<Mutex<Option<Arc<V>>>>,
+pub(crate) struct Weights<V> {
+    weigh: fn(&V) -> usize,
+    least: usize,
+    most: usize,
 }
 
-impl<K: PartialEq, V> Cache<K, V> {
-    pub fn new(budget: usize) -> Self {
-        Self { budget, entries: Mutex::default() }
+impl<V> Clone for Weights<V> {
+    fn clone(&self) -> Self {
+        Self { ..*self }
     }
+}
 
-    /// The value for `key`. Only those who ask for the same key wait while it is made.
-    pub fn get(&self, key: K, weight: usize, make: impl FnOnce() -> Result<V>) -> Result<Arc<V>> {
-        let slot = self.touch(key, weight);
-        let mut slot = lock(&slot);
-        if let Some(value) = &*slot {
-            return Ok(value.clone());
-        }
-        Ok(slot.insert(Arc::new(make()?)).clone())
+impl<K, V> Weighter<K, Arc<V>> for Weights<V> {
+    fn weight(&self, _: &K, value: &Arc<V>) -> u64 {
+        (self.weigh)(value).clamp(self.least, self.most) as u64
     }
+}
 
-    /// Whether [`Cache::get`] would now have to wait for another thread.
-    pub fn is_being_made(&self, key: &K) -> bool {
-        lock(&self.entries).iter().any(|entry| entry.key == *key && entry.value.try_lock().is_err())
-    }
+/// Evicting a value that a thread still holds would free nothing.
+#[derive(Clone)]
+pub(crate) struct KeepInUse;
 
-    /// Makes the value for `key` unless it is there or on its way. Says whether `make` was called.
-    ///
-    /// An error is dropped: whoever asks for the value meets it again.
-    pub fn prepare(&self, key: K, weight: usize, make: impl FnOnce() -> Result<V>) -> bool {
-        let slot = self.touch(key, weight);
-        let Some(mut slot) = slot.try_lock().ok().filter(|slot| slot.is_none()) else {
-            return false;
-        };
-        *slot = make().ok().map(Arc::new);
-        true
-    }
+impl<K, V> Lifecycle<K, Arc<V>> for KeepInUse {
+    type RequestState = ();
 
-    pub fn remove(&self, key: &K) {
-        lock(&self.entries).retain(|entry| entry.key != *key);
-    }
-
-    fn touch(&self, key: K, weight: usize) -> Arc<Mutex<Option<Arc<V>>>> {
-        let mut entries = lock(&self.entries);
-        let found = entries.iter().position(|entry| entry.key == key);
-        let entry = found.and_then(|index| entries.remove(index));
-        let entry = entry.unwrap_or_else(|| Entry { key, weight, value: Arc::default() });
-        let slot = entry.value.clone();
-        entries.push_front(entry);
-        if found.is_none() {
-            let mut total = 0;
-            let fitting = entries.iter().take_while(|entry| {
-                total += entry.weight;
-                total <= self.budget
-            });
-            let kept = fitting.count().clamp(ALWAYS_KEPT, MAX_ENTRIES);
-            entries.truncate(kept);
-        }
-        slot
+    fn is_pinned(&self, _: &K, value: &Arc<V>) -> bool {
+        Arc::strong_count(value) > 1
     }
 }
 
@@ -87,48 +66,14 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Barrier;
-    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
     use super::*;
 
     #[test]
-    fn threads_that_ask_together_share_one_value() {
-        let (cache, made, start) = (Cache::new(1), AtomicUsize::new(0), Barrier::new(8));
-        std::thread::scope(|scope| {
-            for _ in 0..8 {
-                scope.spawn(|| {
-                    start.wait();
-                    cache.get("page", 100, || Ok(made.fetch_add(1, Relaxed))).unwrap()
-                });
-            }
-        });
-        assert_eq!(made.into_inner(), 1);
-    }
-
-    #[test]
-    fn a_value_that_is_on_its_way_is_not_prepared_again() {
-        let cache = Cache::new(9);
-        let make_first = || {
-            assert!(cache.is_being_made(&1) && !cache.prepare(1, 1, || Ok('x')));
-            assert!(cache.prepare(2, 1, || Ok('b')) && !cache.prepare(2, 1, || Ok('x')));
-            Ok('a')
-        };
-        assert_eq!(*cache.get(1, 1, make_first).unwrap(), 'a');
-        assert_eq!(*cache.get(2, 1, || Ok('x')).unwrap(), 'b');
-    }
-
-    #[test]
-    fn the_least_recently_used_value_leaves_when_the_budget_is_passed() {
-        let cache = Cache::new(3);
-        let mut made = Vec::new();
-        for key in [1, 2, 3, 1, 4, 1, 2] {
-            let make = || {
-                made.push(key);
-                Ok(())
-            };
-            cache.get(key, 1, make).unwrap();
+    fn a_value_above_the_budget_stays_until_others_take_its_place() {
+        let cache = new::<usize, usize>(100, 10, |&weight| weight);
+        for key in 0..20 {
+            cache.get_or_insert_with(&key, || Ok::<_, ()>(Arc::new(1000))).unwrap();
+            assert!(cache.contains_key(&key) && cache.len() <= 2, "{key}: {}", cache.len());
         }
-        assert_eq!(made, [1, 2, 3, 4, 2]);
     }
 }

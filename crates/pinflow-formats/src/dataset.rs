@@ -2,19 +2,22 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pinflow::{ByteOrder, Encoding, Fill, Hints, Layout, Result, Source};
 
-use crate::Format;
-use crate::file::{Grouped, Input};
+use crate::file::Input;
+use crate::format::Format;
+use crate::geometry::Geometry;
+use crate::message::Grouped;
 use crate::payload::{Payload, Plain, Stored};
+use crate::platform::{self, FileId};
 
 /// An array in one or more files. It is a [`Source`]: any range can be read, from many threads.
 ///
 /// Only headers have been read when it is made. It holds a few descriptors, however many files it
-/// has. A clone shares them.
+/// has. A clone shares them. Once a file has been written to, reading from it is an error.
 #[derive(Clone)]
 pub struct Dataset {
     pub(crate) format: Format,
@@ -22,10 +25,34 @@ pub struct Dataset {
     pub(crate) source: Arc<dyn Source>,
     pub(crate) hints: Hints,
     pub(crate) kind: Kind,
-    pub(crate) files: Vec<PathBuf>,
+    pub(crate) files: Files,
     pub(crate) stored_bytes: usize,
     pub(crate) geometry: Geometry,
     pub(crate) notices: Vec<String>,
+    /// The whole that the file describes, if it holds only the start of that.
+    pub(crate) described: Option<Layout>,
+}
+
+/// Files by the names that were given, and by their identities.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Files {
+    pub paths: Vec<PathBuf>,
+    pub ids: Vec<FileId>,
+}
+
+impl Files {
+    pub fn of(input: &Input) -> Self {
+        Self { paths: vec![input.path().to_owned()], ids: vec![input.file_id().to_owned()] }
+    }
+
+    pub fn push(&mut self, input: &Input) {
+        self.append(Self::of(input));
+    }
+
+    pub fn append(&mut self, mut other: Self) {
+        self.paths.append(&mut other.paths);
+        self.ids.append(&mut other.ids);
+    }
 }
 
 /// What the first axis means when data sets are joined.
@@ -42,43 +69,6 @@ pub(crate) enum Kind {
 impl Kind {
     pub fn of_image_axes(axes: usize) -> Self {
         if axes == 2 { Self::Image } else { Self::Stack }
-    }
-}
-
-/// How an image lies in space. Axes are listed from the fastest: x, y, z.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Geometry {
-    pub spacing: Option<Vec<f64>>,
-    pub origin: Option<Vec<f64>>,
-    /// Each axis's unit vector, one after another.
-    pub direction: Option<Vec<f64>>,
-    /// Whether the array's last axis is not in space, but a pixel's colours or components.
-    pub channels: bool,
-}
-
-impl Geometry {
-    /// The same for an array of `axes` axes, which has gained or lost some at the slow end.
-    pub fn fitted(&self, axes: usize) -> Self {
-        let channels = self.channels && axes > 1;
-        let axes = (axes - usize::from(channels)).max(1);
-        let resized = |values: &Vec<f64>, default| {
-            (0..axes).map(|axis| values.get(axis).copied().unwrap_or(default)).collect()
-        };
-        // A part of a rotation is no rotation, so a matrix only grows.
-        let direction = self.direction.as_ref().filter(|old| old.len() <= axes * axes).map(|old| {
-            let old_axes = old.len().isqrt();
-            let cell = |i: usize| match (i / axes, i % axes) {
-                (row, column) if row.max(column) < old_axes => old[row * old_axes + column],
-                (row, column) => f64::from(row == column),
-            };
-            (0..axes * axes).map(cell).collect()
-        });
-        Self {
-            spacing: self.spacing.as_ref().map(|spacing| resized(spacing, 1.0)),
-            origin: self.origin.as_ref().map(|origin| resized(origin, 0.0)),
-            direction,
-            channels,
-        }
     }
 }
 
@@ -101,7 +91,12 @@ impl Dataset {
 
     /// Every file that is read: headers, indexes and the data files that they name.
     pub fn files(&self) -> &[PathBuf] {
-        &self.files
+        &self.files.paths
+    }
+
+    /// Whether the file at `path` is one of [`Dataset::files`], under any name or link.
+    pub fn reads(&self, path: impl AsRef<Path>) -> bool {
+        platform::identify(path.as_ref()).is_some_and(|id| self.files.ids.contains(&id))
     }
 
     /// The size of those files together. Of a tensor, only its own bytes count.
@@ -111,7 +106,8 @@ impl Dataset {
 
     /// The distance between neighbours along x, y, z and so on, if the file gives it.
     ///
-    /// x is the last axis of the shape, not counting one for colours.
+    /// x is the last axis of the shape, not counting one for colours. A TIFF's spacing is converted
+    /// to millimetres. Other formats' stays in the file's own unit.
     pub fn spacing(&self) -> Option<&[f64]> {
         self.geometry.spacing.as_deref()
     }
@@ -141,10 +137,11 @@ impl Dataset {
             source,
             layout,
             kind: Kind::Array,
-            files: vec![input.path().to_owned()],
+            files: Files::of(input),
             stored_bytes: input.len(),
             geometry: Geometry::default(),
             notices: Vec::new(),
+            described: None,
         }
     }
 
@@ -168,7 +165,7 @@ impl Dataset {
     }
 
     pub(crate) fn add_file(&mut self, input: &Input) {
-        self.files.push(input.path().to_owned());
+        self.files.push(input);
         self.stored_bytes += input.len();
     }
 }
@@ -208,6 +205,6 @@ impl Source for Dataset {
 
 impl fmt::Debug for Dataset {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Dataset({} as {} in {} file(s))", self.layout, self.format, self.files.len())
+        write!(f, "Dataset({} as {} in {} file(s))", self.layout, self.format, self.files().len())
     }
 }

@@ -1,20 +1,24 @@
 //! Input files, read by position from any thread.
 //!
 //! An [`Input`] holds no descriptor of its own. It borrows one from a small pool and reopens the
-//! file when that was closed, after checking that it is still the file whose header was read.
+//! file when that was closed, if it is still the same file. Every read checks that nothing has been
+//! written to it since its header was read.
 
+use std::borrow::Cow;
 use std::fmt::Display;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::SystemTime;
 
 use pinflow::{Error, ErrorKind, Layout, Result};
 
-use crate::platform::read_exact_at;
+use crate::memory;
+use crate::message::{Grouped, io_error};
+use crate::platform::{FileId, file_id, read_exact_at};
 use crate::pool::Pool;
+use crate::version::Version;
 
 #[derive(Clone)]
 pub(crate) struct Input(Arc<Details>);
@@ -29,21 +33,10 @@ struct Details {
     pool: Arc<Pool>,
 }
 
-#[derive(PartialEq)]
-struct Version {
-    len: usize,
-    modified: Option<SystemTime>,
-}
-
-impl From<Metadata> for Version {
-    fn from(metadata: Metadata) -> Self {
-        Self { len: metadata.len() as usize, modified: metadata.modified().ok() }
-    }
-}
-
 impl Input {
     pub fn open(path: &Path, pool: &Arc<Pool>) -> Result<Self> {
         static NEXT_ID: AtomicUsize = AtomicUsize::new(0);
+        pool.check_cancelled()?;
         let failed = |error| io_error(error, "cannot open", path);
         let metadata = fs::metadata(path).map_err(failed)?;
         if !metadata.is_file() {
@@ -55,7 +48,7 @@ impl Input {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             path: path.to_owned(),
             absolute: std::path::absolute(path).map_err(failed)?,
-            version: metadata.into(),
+            version: Version::new(path, &metadata),
             pool: pool.clone(),
         }));
         input.descriptor()?;
@@ -65,6 +58,11 @@ impl Input {
     /// Tells this file from every other in the pool's caches.
     pub fn id(&self) -> usize {
         self.0.id
+    }
+
+    /// Tells this file from every other on the machine, under whatever name it was opened.
+    pub fn file_id(&self) -> &FileId {
+        &self.0.version.id
     }
 
     pub fn path(&self) -> &Path {
@@ -86,20 +84,45 @@ impl Input {
             .map_err(|error| error.context(format_args!("the data of {}", self.path().display())))
     }
 
-    /// Fills `buffer` from byte `offset` on.
+    /// Fills `buffer` from byte `offset` on, with the bytes that the file had when it was opened.
     pub fn read_into(&self, offset: usize, buffer: &mut [u8]) -> Result<()> {
-        read_exact_at(&*self.descriptor()?, offset, buffer).map_err(|error| match error.kind() {
+        let file = self.descriptor()?;
+        read_exact_at(&file, offset, buffer).map_err(|error| match error.kind() {
             io::ErrorKind::UnexpectedEof => self.invalid("became shorter while it was being read"),
             _ => io_error(error, "cannot read", self.path()),
-        })
+        })?;
+        let now = file.metadata().map_err(|error| io_error(error, "cannot read", self.path()))?;
+        if self.0.version.matches(&self.0.absolute, &now) { Ok(()) } else { Err(self.changed()) }
     }
 
     /// Reads `what`, which takes `len` bytes at `offset`. Never allocates more than the file holds.
     pub fn read(&self, offset: usize, len: usize, what: impl Display) -> Result<Vec<u8>> {
-        self.check_holds(offset, len, what)?;
-        let mut bytes = vec![0; len];
+        self.check_holds(offset, len, &what)?;
+        let mut bytes = self.allocate(len, what)?;
         self.read_into(offset, &mut bytes)?;
         Ok(bytes)
+    }
+
+    /// `len` zeros, to hold `what`.
+    pub fn allocate(&self, len: usize, what: impl Display) -> Result<Vec<u8>> {
+        memory::zeroed(len).map_err(|error| self.cannot_read(what, error))
+    }
+
+    /// Fails unless the `len` bytes that it takes to parse `what` can be allocated.
+    pub fn check_room(&self, len: usize, what: impl Display) -> Result<()> {
+        memory::check_room(len).map_err(|error| self.cannot_read(what, error))
+    }
+
+    /// `bytes`, which hold `what`, as text. It leaves room for one copy of that.
+    pub fn decode<'a>(&self, bytes: &'a [u8], what: impl Display) -> Result<Cow<'a, str>> {
+        // A byte that is not UTF-8 takes three as text.
+        self.check_room(bytes.len() * if str::from_utf8(bytes).is_ok() { 1 } else { 6 }, what)?;
+        Ok(encoding_rs::UTF_8.decode(bytes).0)
+    }
+
+    /// `error`, as the reason why `what` cannot be read.
+    pub fn cannot_read(&self, what: impl Display, error: Error) -> Error {
+        error.context(format_args!("{}: cannot read {what}", self.path().display()))
     }
 
     /// The first `len` bytes, or the whole of a shorter file.
@@ -155,38 +178,17 @@ impl Input {
         Error::new(ErrorKind::Unsupported, self.says(predicate))
     }
 
+    fn changed(&self) -> Error {
+        self.invalid("has changed since it was opened. Open it again")
+    }
+
     fn descriptor(&self) -> Result<Arc<File>> {
-        self.pool().descriptors.get(self.id(), 1, || {
-            let failed = |error| io_error(error, "cannot open", self.path());
-            let file = File::open(&self.0.absolute).map_err(failed)?;
-            if Version::from(file.metadata().map_err(failed)?) != self.0.version {
-                return Err(self.invalid("has changed since it was opened"));
-            }
-            Ok(file)
+        let Details { id, path, absolute, version, pool } = &*self.0;
+        pool.descriptors.get_or_insert_with(id, || {
+            let failed = |error| io_error(error, "cannot open", path);
+            let file = File::open(absolute).map_err(failed)?;
+            let found = file_id(absolute, &file.metadata().map_err(failed)?);
+            if found == version.id { Ok(Arc::new(file)) } else { Err(self.changed()) }
         })
-    }
-}
-
-pub(crate) fn io_error(error: io::Error, action: &str, path: &Path) -> Error {
-    Error::from(error).context(format_args!("{action} {}", path.display()))
-}
-
-/// Prints a number as `1,048,576`.
-pub(crate) struct Grouped(pub usize);
-
-impl Display for Grouped {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self.0 {
-            ..1000 => write!(f, "{}", self.0),
-            number => write!(f, "{},{:03}", Self(number / 1000), number % 1000),
-        }
-    }
-}
-
-/// Text from a file, quoted and cut to a length that suits a message.
-pub(crate) fn excerpt(text: &str) -> String {
-    match text.char_indices().nth(80) {
-        Some((end, _)) => format!("{:?}...", &text[..end]),
-        None => format!("{text:?}"),
     }
 }

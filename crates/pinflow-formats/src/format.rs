@@ -6,6 +6,8 @@ use std::path::Path;
 use pinflow::Result;
 
 use crate::file::Input;
+use crate::foreign;
+use crate::message::file_name;
 
 /// A file format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -78,7 +80,8 @@ impl Format {
         let named = Self::from_path(input.path());
         // An old MRC file has no signature, and its width may look like another's.
         let may_be_anything = named == Some(Self::Mrc) && head.get(2..4) == Some(&[0, 0]);
-        if let Some(advice) = foreign(&head).filter(|_| !may_be_anything) {
+        let advice = foreign::by_name(input.path()).or_else(|| foreign::by_content(&head));
+        if let Some(advice) = advice.filter(|_| !may_be_anything) {
             return Err(input.unsupported(advice));
         }
         match named {
@@ -104,45 +107,13 @@ pub(crate) const HEAD_LEN: usize = 1024;
 pub(crate) const RAW_ADVICE: &str =
     "give its shape and element type (--raw-shape and --raw-dtype; in Python, use numpy.memmap)";
 
-pub(crate) const ZARR_ADVICE: &str = "is a Zarr store, which is read through Python: pass \
-    zarr.open(path) to pinflow.Feed, or save the array with numpy.save";
-
 /// The extension in lower case, or nothing.
 pub(crate) fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
 }
 
+/// As `model.safetensors.index.json`, or a variant's `model.safetensors.index.fp16.json`.
 pub(crate) fn is_shard_index(path: &Path) -> bool {
-    path.to_string_lossy().to_ascii_lowercase().ends_with(".safetensors.index.json")
-}
-
-/// What a file of a well-known other kind is, and how to bring it in.
-fn foreign(head: &[u8]) -> Option<&'static str> {
-    const HDF5: &[u8] = b"\x89HDF\r\n\x1a\n";
-    let is_zarr = || head.windows(13).any(|word| word == b"\"zarr_format\"");
-    Some(match head {
-        _ if head.starts_with(HDF5) || head.get(512..520) == Some(HDF5) => {
-            "is an HDF5 file, which is read through Python: pass h5py.File(path)[name] to \
-             pinflow.Feed, or save the data set with numpy.save"
-        }
-        [0x1f, 0x8b, 8, ..] => "is compressed with gzip: unpack it first, with gunzip -k",
-        [b'B', b'Z', b'h', b'1'..=b'9', ..] => {
-            "is compressed with bzip2: unpack it first, with bunzip2 -k"
-        }
-        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
-            "is compressed with xz: unpack it first, with unxz -k"
-        }
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => "is compressed with zstd: unpack it first, with unzstd",
-        [b'P', b'K', 3, 4, ..] => {
-            "is a zip archive: unzip an .npz file to get its .npy files, or save a PyTorch \
-             checkpoint as safetensors"
-        }
-        [0x89, b'P', b'N', b'G', ..] => "is a PNG image: save it as TIFF",
-        [0xff, 0xd8, 0xff, ..] => "is a JPEG image: save it as TIFF",
-        _ if head.starts_with(b"version https://git-lfs") => {
-            "is a Git LFS pointer, not the data: fetch that with git lfs pull"
-        }
-        [b'{', ..] if is_zarr() => ZARR_ADVICE,
-        _ => return None,
-    })
+    let name = file_name(path).to_ascii_lowercase();
+    name.ends_with(".json") && name.contains(".safetensors.index.")
 }

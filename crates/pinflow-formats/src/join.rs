@@ -1,11 +1,12 @@
 //! Several data sets as one: single images are stacked, and the rest joined along the first axis.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use pinflow::{Concat, Error, Result, Source};
+use pinflow::{Concat, Error, Fill, Hints, Layout, Result, Source};
 
-use crate::Dataset;
-use crate::dataset::{Geometry, Kind};
+use crate::dataset::{Dataset, Files, Kind};
+use crate::geometry::Geometry;
 
 /// Thousands of files with the same oddity need not say so thousands of times.
 const MAX_NOTICES: usize = 10;
@@ -41,7 +42,7 @@ pub(crate) fn join(parts: Vec<Dataset>) -> Result<Dataset> {
     }
     let placed = |part: &Dataset| Geometry { channels: false, ..part.geometry.clone() };
     if let Some(other) = parts.iter().find(|part| placed(part) != placed(first)) {
-        let [other, first] = [other, first].map(|part| part.files[0].display());
+        let [other, first] = [other, first].map(|part| part.files()[0].display());
         notices.push(format!(
             "{other} differs in spacing, origin or orientation from {first}, whose values are kept"
         ));
@@ -52,16 +53,74 @@ pub(crate) fn join(parts: Vec<Dataset>) -> Result<Dataset> {
         // Cuts that miss the later files' strips still give each worker a strip of its own.
         hints: first.hints,
         kind: Kind::Stack,
-        files: parts.iter().flat_map(|part| part.files.iter().cloned()).collect(),
+        files: all_files(&parts),
         stored_bytes: parts.iter().map(|part| part.stored_bytes).sum(),
         geometry: first.geometry.fitted(layout.shape().len()),
         layout,
         notices,
+        described: None,
     })
 }
 
+/// Puts together each stack that is described as larger than its file, from the parts after it.
+pub(crate) fn mend(parts: Vec<Dataset>) -> Result<Vec<Dataset>> {
+    let mut mended = Vec::with_capacity(parts.len());
+    let mut parts = parts.into_iter();
+    while let Some(first) = parts.next() {
+        let Some(layout) = first.described.clone() else {
+            mended.push(first);
+            continue;
+        };
+        let short = format!("{} is described as {layout}", first.files()[0].display());
+        let mut held = first.layout.len();
+        let mut pieces = vec![first];
+        while held < layout.len()
+            && let Some(next) = parts.next()
+        {
+            held += next.layout.len();
+            pieces.push(Dataset { notices: Vec::new(), ..next });
+        }
+        if held != layout.len() {
+            return Err(Error::invalid(format!(
+                "{short}, but holds {}. Was it written to the end? If it goes on in other files, \
+                 name their folder or list them all",
+                pieces[0].layout
+            )));
+        }
+        let geometry = pieces[0].geometry.clone();
+        let notices = pieces[0].notices.clone();
+        let whole = join(pieces).map_err(|error| error.context(short))?;
+        let source = Arc::new(Reshaped(layout.clone(), whole.source.clone()));
+        mended.push(Dataset { layout, source, geometry, notices, ..whole });
+    }
+    Ok(mended)
+}
+
+/// The elements of a source in another shape.
+struct Reshaped(Layout, Arc<dyn Source>);
+
+impl Source for Reshaped {
+    fn layout(&self) -> Layout {
+        self.0.clone()
+    }
+
+    fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+        self.1.fill_range(range, out)
+    }
+
+    fn hints(&self) -> Hints {
+        self.1.hints()
+    }
+}
+
+fn all_files(parts: &[Dataset]) -> Files {
+    let mut files = Files::default();
+    parts.iter().for_each(|part| files.append(part.files.clone()));
+    files
+}
+
 fn mismatch(first: &Dataset, other: &Dataset) -> Error {
-    let describe = |part: &Dataset| format!("{} is {}", part.files[0].display(), part.layout);
+    let describe = |part: &Dataset| format!("{} is {}", part.files()[0].display(), part.layout);
     let rule = match other.layout.dtype() == first.layout.dtype() {
         true => "records of one shape",
         false => "one element type",

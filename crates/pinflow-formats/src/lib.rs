@@ -20,12 +20,20 @@
 //! # Ok::<(), pinflow::Error>(())
 //! ```
 
+mod blocks;
 mod cache;
+mod codecs;
+mod cursor;
 mod file;
+mod geometry;
+mod memory;
+mod message;
 mod payload;
 mod platform;
 mod pool;
+mod scratch;
 mod text;
+mod version;
 
 mod metaimage;
 mod mrc;
@@ -36,6 +44,7 @@ mod tiff;
 
 mod dataset;
 mod folder;
+mod foreign;
 mod format;
 mod join;
 mod open;
@@ -43,7 +52,7 @@ mod output;
 
 pub use dataset::Dataset;
 pub use format::Format;
-pub use open::{OpenOptions, detect, open};
+pub use open::{Contents, OpenOptions, detect, open};
 pub use output::{CreateOptions, Output, create};
 pub use safetensors::Tensors;
 pub use text::open_text;

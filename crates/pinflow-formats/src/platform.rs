@@ -54,6 +54,69 @@ pub(crate) fn is_stream(_: &fs::Metadata) -> bool {
     false
 }
 
+/// Equal for all names and links of one file.
+#[cfg(unix)]
+pub(crate) type FileId = (u64, u64);
+
+#[cfg(not(unix))]
+pub(crate) type FileId = Option<std::path::PathBuf>;
+
+#[cfg(unix)]
+pub(crate) fn file_id(_: &Path, metadata: &fs::Metadata) -> FileId {
+    use std::os::unix::fs::MetadataExt;
+    (metadata.dev(), metadata.ino())
+}
+
+#[cfg(not(unix))]
+pub(crate) fn file_id(path: &Path, _: &fs::Metadata) -> FileId {
+    fs::canonicalize(path).ok()
+}
+
+/// The identity of the file at `path`, if there is one.
+pub(crate) fn identify(path: &Path) -> Option<FileId> {
+    fs::metadata(path).ok().map(|metadata| file_id(path, &metadata))
+}
+
+/// What the system keeps about a file besides its contents.
+#[derive(Default)]
+pub(crate) struct Status {
+    /// When the contents or anything else last changed, in seconds and nanoseconds.
+    pub changed: (i64, i64),
+    /// The number of links, the permissions, the owner and the group.
+    pub attributes: (u64, u32, u32, u32),
+}
+
+#[cfg(unix)]
+pub(crate) fn status(metadata: &fs::Metadata) -> Status {
+    use std::os::unix::fs::MetadataExt;
+    Status {
+        changed: (metadata.ctime(), metadata.ctime_nsec()),
+        attributes: (metadata.nlink(), metadata.mode(), metadata.uid(), metadata.gid()),
+    }
+}
+
+#[cfg(not(unix))]
+pub(crate) fn status(_: &fs::Metadata) -> Status {
+    Status::default()
+}
+
+/// Waits until `file` is on the disk. A file system or a device that cannot say is taken on trust.
+pub(crate) fn sync(file: &File) -> io::Result<()> {
+    use io::ErrorKind::{InvalidInput, Unsupported};
+    match file.sync_all() {
+        Err(error) if matches!(error.kind(), InvalidInput | Unsupported) => Ok(()),
+        other => other,
+    }
+}
+
+/// The same for the names in `folder`. Windows, and a folder that may not be listed, do not allow it.
+pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
+    match File::open(folder) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+        folder => sync(&folder?),
+    }
+}
+
 #[cfg(target_os = "linux")]
 mod system {
     use std::os::fd::AsRawFd;

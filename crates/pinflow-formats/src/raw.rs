@@ -5,11 +5,37 @@
 
 use pinflow::{ByteOrder, Layout, Result};
 
-use crate::file::{Grouped, Input};
+use crate::dataset::{Dataset, Kind};
+use crate::file::Input;
+use crate::format::Format;
+use crate::message::Grouped;
 use crate::payload::Plain;
-use crate::{Dataset, Format};
 
-pub(crate) fn open(input: &Input, layout: &Layout, offset: usize) -> Result<Dataset> {
+/// What the user says that each headerless file holds.
+#[derive(Clone, Debug)]
+pub(crate) enum Raw {
+    /// An array, from a byte offset on.
+    Array(Layout, usize),
+    /// One or more records.
+    Records(Layout),
+}
+
+pub(crate) fn open(input: &Input, raw: &Raw) -> Result<Dataset> {
+    match raw {
+        Raw::Array(layout, offset) => open_array(input, layout, *offset),
+        Raw::Records(record) if input.len() > 0 && input.len().is_multiple_of(record.bytes()) => {
+            open_array(input, &record.stacked(input.len() / record.bytes())?, 0)
+                .map(|dataset| Dataset { kind: Kind::Stack, ..dataset })
+        }
+        Raw::Records(record) => Err(input.invalid(format_args!(
+            "holds {} bytes, which is not one or more records of {record} ({} bytes each)",
+            Grouped(input.len()),
+            Grouped(record.bytes())
+        ))),
+    }
+}
+
+fn open_array(input: &Input, layout: &Layout, offset: usize) -> Result<Dataset> {
     let held = input.len().saturating_sub(offset);
     let after = if offset == 0 { String::new() } else { format!(" after offset {offset}") };
     let sizes = format!(

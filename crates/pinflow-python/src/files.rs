@@ -1,11 +1,11 @@
 //! Files: `load`, and paths as sources.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Instant;
 
 use pinflow::DType;
-use pinflow_formats::{Dataset, Format, OpenOptions, Tensors};
+use pinflow_formats::{Contents, Dataset, OpenOptions, Tensors};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
@@ -32,18 +32,25 @@ pub fn paths(value: &Bound<'_, PyAny>) -> PyResult<Option<Vec<PathBuf>>> {
 }
 
 pub fn open(py: Python<'_>, paths: &[PathBuf]) -> PyResult<Dataset> {
-    let dataset = py.detach(|| OpenOptions::new().open_all(paths)).or_raise()?;
-    pass_on_notices(py, &dataset).map(|()| dataset)
+    let dataset = py.detach(|| interruptible().open_all(paths)).or_raise()?;
+    pass_on(py, dataset.notices()).map(|()| dataset)
 }
 
-fn pass_on_notices(py: Python<'_>, dataset: &Dataset) -> PyResult<()> {
-    dataset.notices().iter().try_for_each(|notice| warn(py, notice))
+/// Options with which Ctrl-C ends an open on this thread.
+fn interruptible() -> OpenOptions {
+    let watch = Watch::new();
+    OpenOptions::new().cancel_check(move || watch.check())
+}
+
+fn pass_on(py: Python<'_>, notices: &[String]) -> PyResult<()> {
+    notices.iter().try_for_each(|notice| warn(py, notice))
 }
 
 /// Read a file straight to the device. A folder or a list of files is joined into one array.
 ///
-/// It takes .npy, TIFF, MRC and MetaImage. A safetensors file, index or folder gives a dict by
-/// name, in which ``dtype`` converts only floats: indices, masks and quantised weights stay.
+/// It takes .npy, TIFF, MRC and MetaImage. A safetensors file, index, folder or list of shards
+/// gives a dict by name, in which ``dtype`` converts only floats: indices, masks, quantised weights
+/// and their scales stay.
 /// ``dtype``, ``device`` and ``framework`` are otherwise as for `upload`.
 #[pyfunction]
 #[pyo3(signature = (path, dtype=None, device=None, *, framework=None))]
@@ -62,14 +69,17 @@ pub fn load<'py>(
     })?;
     let (dtype, place) = (dtype::parse_optional(dtype)?, Place::of(py, device)?);
     let framework = Framework::of(framework, place)?;
-    let format = py.detach(|| pinflow_formats::detect(&paths[0])).or_raise()?;
-    if format != Format::Safetensors || paths.len() > 1 {
-        let (lender, report) = transfer::send(py, &open(py, &paths)?, place, dtype)?;
-        report::keep(py, place, report)?;
-        return framework.wrap(py, lender, None);
-    }
+    let tensors = match py.detach(|| interruptible().open_contents(&paths)).or_raise()? {
+        Contents::Tensors(tensors) => tensors,
+        Contents::Array(dataset) => {
+            pass_on(py, dataset.notices())?;
+            let (lender, report) = transfer::send(py, &dataset, place, dtype)?;
+            report::keep(py, place, report)?;
+            return framework.wrap(py, lender, None);
+        }
+    };
     let loaded = PyDict::new(py);
-    for (name, array) in load_tensors(py, &paths[0], place, dtype)? {
+    for (name, array) in load_tensors(py, &tensors, place, dtype)? {
         loaded.set_item(name, framework.wrap(py, Lender::new(place, array), None)?)?;
     }
     Ok(loaded.into_any())
@@ -77,13 +87,13 @@ pub fn load<'py>(
 
 fn load_tensors(
     py: Python<'_>,
-    path: &Path,
+    tensors: &Tensors,
     place: &'static Place,
     floats: Option<DType>,
 ) -> PyResult<Vec<(String, pinflow::Array)>> {
     let (start, watch, total) = (Instant::now(), Watch::new(), Mutex::new(None));
-    let tensors = py.detach(|| Tensors::open(path)).or_raise()?;
-    tensors.iter().try_for_each(|(_, tensor)| pass_on_notices(py, tensor))?;
+    pass_on(py, tensors.notices())?;
+    tensors.iter().try_for_each(|(_, tensor)| pass_on(py, tensor.notices()))?;
     floats.map_or(Ok(()), |to| dtype::check_conversion(DType::F32, to))?;
     let load = |tensor: &Dataset, dtype| {
         let (array, report) = transfer::load(watch.over(tensor), place, dtype)?;

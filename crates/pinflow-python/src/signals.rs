@@ -46,7 +46,8 @@ impl Watch {
         Watched { source, watch: self }
     }
 
-    fn check(&self) -> pinflow::Result<()> {
+    /// Fails once a signal handler raises.
+    pub fn check(&self) -> pinflow::Result<()> {
         if thread::current().id() != self.caller || lock(&self.checked).elapsed() < WORK {
             return Ok(());
         }

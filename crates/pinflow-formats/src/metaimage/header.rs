@@ -1,34 +1,15 @@
-//! The `Key = value` lines of a MetaImage header, as programs write them and as people type them.
+//! The values of a MetaImage header, as programs write them and as people type them.
 //!
-//! Lines that are not understood are passed over. A known key with a value that makes no sense, or
-//! with two different values, is an error. Errors are the rest of a sentence about the file.
+//! A value that makes no sense is an error. Errors are the rest of a sentence about the file.
 
 use std::collections::HashMap;
 
 use pinflow::{ByteOrder, DType};
 
-use crate::file::excerpt;
+use super::lines::{Lines, list_suffix};
+use crate::message::excerpt;
 
 type Result<T> = std::result::Result<T, String>;
-
-/// Each key that is used, then its other spellings.
-const KEYS: [&[&str]; 15] = [
-    &["ObjectType"],
-    &["NDims"],
-    &["DimSize"],
-    &["ElementType"],
-    &["ElementNumberOfChannels"],
-    &["BinaryData"],
-    &["BinaryDataByteOrderMSB", "ElementByteOrderMSB"],
-    &["CompressedData"],
-    &["CompressedDataSize"],
-    &["HeaderSize"],
-    &["ElementSpacing"],
-    &["ElementSize"],
-    &["Offset", "Origin", "Position"],
-    &["TransformMatrix", "Rotation", "Orientation"],
-    &["ElementDataFile"],
-];
 
 /// The first name of a type is the one that is written.
 pub(super) const ELEMENT_TYPES: [(&str, DType); 12] = [
@@ -46,68 +27,18 @@ pub(super) const ELEMENT_TYPES: [(&str, DType); 12] = [
     ("MET_DOUBLE", DType::F64),
 ];
 
-#[derive(Default)]
 pub(super) struct Header {
     values: HashMap<&'static str, String>,
     /// The lines after `ElementDataFile = LIST`.
-    pub list: Vec<String>,
+    pub list: String,
     /// The offset of the byte after the line `ElementDataFile = LOCAL`.
     pub local: Option<usize>,
 }
 
 impl Header {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let text = crate::text::to_utf8(bytes);
-        let mut header = Self::parse_lines(&text)?;
-        if let Some(end) = &mut header.local {
-            if !bytes.ends_with(&text) {
-                return Err("was saved as UTF-16 text, which destroys the data in it".into());
-            }
-            *end += bytes.len() - text.len();
-        }
-        Ok(header)
-    }
-
-    fn parse_lines(bytes: &[u8]) -> Result<Self> {
-        let mut header = Self::default();
-        let is_break = |byte: &u8| matches!(byte, b'\r' | b'\n');
-        let first_break = bytes.iter().position(is_break).map(|at| &bytes[at..]);
-        let old_mac = matches!(first_break, Some([b'\r', next, ..]) if *next != b'\n');
-        let mut end = 0;
-        for raw_line in bytes.split_inclusive(is_break) {
-            end += raw_line.len();
-            let line = decode(raw_line);
-            let line = line.trim();
-            match known_pair(line) {
-                Some((key, value)) => header.set(key, value)?,
-                None if line.is_empty() || line.starts_with('#') => {}
-                None if header.list_suffix().is_some() => header.list.push(unquote(line).into()),
-                None => {}
-            }
-            if header.text("ElementDataFile").is_some_and(|name| name.eq_ignore_ascii_case("LOCAL"))
-            {
-                let crlf = !old_mac && bytes[end - 1..].starts_with(b"\r\n");
-                header.local = Some(end + usize::from(crlf));
-                break;
-            }
-        }
-        Ok(header)
-    }
-
-    fn set(&mut self, key: &'static str, value: &str) -> Result<()> {
-        // A file's name may have a # in it.
-        let comment = value.find('#').filter(|_| key != "ElementDataFile");
-        let value = unquote(value[..comment.unwrap_or(value.len())].trim());
-        let words =
-            |text: &str| text.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ");
-        match self.values.insert(key, value.into()) {
-            Some(earlier) if words(&earlier) != words(value) => Err(format!(
-                "gives {key} twice: as {} and as {}",
-                excerpt(&earlier),
-                excerpt(value)
-            )),
-            _ => Ok(()),
-        }
+        let Lines { values, list, local } = Lines::parse(bytes)?;
+        Ok(Self { values, list, local })
     }
 
     pub fn text(&self, key: &str) -> Option<&str> {
@@ -125,9 +56,7 @@ impl Header {
 
     /// If the data is in a list of files, how many axes each of them has, where that is given.
     pub fn list_suffix(&self) -> Option<Option<usize>> {
-        let (word, rest) = self.text("ElementDataFile")?.split_at_checked(4)?;
-        let axes = rest.trim().trim_end_matches(['D', 'd']).trim().parse().ok();
-        (word.eq_ignore_ascii_case("LIST") && (rest.is_empty() || axes.is_some())).then_some(axes)
+        list_suffix(self.text("ElementDataFile")?)
     }
 
     /// The value of `key` as `parse` reads it. `wanted` says what would have been right.
@@ -202,24 +131,7 @@ impl Header {
     }
 }
 
-fn known_pair(line: &str) -> Option<(&'static str, &str)> {
-    let (key, value) = line.split_once(['=', ':'])?;
-    let is_key = |names: &&&[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(key.trim()));
-    Some((KEYS.iter().find(is_key)?[0], value))
-}
-
 /// Also takes `512.0`, as scripts print it, but not `1.000`, which may mean a thousand.
 fn whole_number(text: &str) -> Option<usize> {
     text.strip_suffix(".0").unwrap_or(text).parse().ok()
-}
-
-fn unquote(text: &str) -> &str {
-    let inside = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
-    inside('"').or_else(|| inside('\'')).unwrap_or(text)
-}
-
-/// UTF-8, or failing that Latin-1.
-fn decode(bytes: &[u8]) -> String {
-    str::from_utf8(bytes)
-        .map_or_else(|_| bytes.iter().copied().map(char::from).collect(), Into::into)
 }

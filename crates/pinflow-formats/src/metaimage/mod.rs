@@ -1,16 +1,20 @@
 //! MetaImage: a text header, with the data after it (.mha), beside it (.mhd) or in a file a slice.
 
 mod header;
+mod lines;
 pub(crate) mod write;
-pub(crate) mod zlib;
+mod zlib;
 
 use pinflow::{Layout, Result};
 
 use self::header::Header;
-use crate::dataset::{Geometry, Kind, check_surplus};
-use crate::file::{Input, excerpt};
+use crate::dataset::Dataset;
+use crate::dataset::{Kind, check_surplus};
+use crate::file::Input;
+use crate::format::Format;
+use crate::geometry::Geometry;
+use crate::message::excerpt;
 use crate::payload::{Payload, Plain, split};
-use crate::{Dataset, Format};
 
 const USUAL_HEADER_LEN: usize = 16 << 10;
 const MAX_HEADER_LEN: usize = 16 << 20;
@@ -52,12 +56,22 @@ pub(crate) fn open(input: &Input) -> Result<Dataset> {
     Ok(dataset)
 }
 
+/// The one file that holds the data of the header `input`, if it has one of its own.
+pub(crate) fn data_file(input: &Input) -> Option<Input> {
+    let header = read_header(input).ok().filter(|header| header.local.is_none())?;
+    let (mut files, _) = data_files(input, &header, &header.sizes().ok()?).ok()?;
+    files.pop().filter(|_| files.is_empty())
+}
+
 fn read_header(input: &Input) -> Result<Header> {
     let complete = |header: &Header| header.local.is_some_and(|end| end < USUAL_HEADER_LEN);
     if let Some(header) = Header::parse(&input.head(USUAL_HEADER_LEN)?).ok().filter(complete) {
         return Ok(header);
     }
-    let header = Header::parse(&input.head(MAX_HEADER_LEN)?).map_err(|why| input.invalid(why))?;
+    let head = input.head(MAX_HEADER_LEN)?;
+    // As text, a byte may take three. Parts of that are copied.
+    input.check_room(6 * head.len(), "its header")?;
+    let header = Header::parse(&head).map_err(|why| input.invalid(why))?;
     if header.local.is_none() && input.len() > MAX_HEADER_LEN {
         return Err(input.invalid("has no MetaImage header that ends within 16 MiB"));
     }
@@ -71,6 +85,7 @@ fn geometry(header: &Header, axes: usize, channels: bool) -> Result<Geometry, St
         origin: header.reals("Offset", axes)?,
         direction: header.reals("TransformMatrix", axes * axes)?,
         channels,
+        in_angstroms: false,
     })
 }
 
@@ -79,7 +94,11 @@ fn data_files(input: &Input, header: &Header, sizes: &[usize]) -> Result<(Vec<In
     let name = header.required("ElementDataFile").map_err(|why| input.invalid(why))?;
     let open = |name: &str| {
         let from_windows = |error| input.sibling(name.replace('\\', "/")).map_err(|_| error);
-        input.sibling(name).or_else(from_windows)
+        let retry = |error| if name.contains('\\') { from_windows(error) } else { Err(error) };
+        input.sibling(name).or_else(retry).map_err(|error| match name.contains('\u{fffd}') {
+            true => error.context("the header is not UTF-8: save it so"),
+            false => error,
+        })
     };
     let check_count = |axes: usize, count: usize| match sizes[axes..].iter().product::<usize>() {
         needed if needed == count => Ok(()),
@@ -91,9 +110,11 @@ fn data_files(input: &Input, header: &Header, sizes: &[usize]) -> Result<(Vec<In
         Ok((vec![input.clone()], sizes.len()))
     } else if let Some(axes) = header.list_suffix() {
         let axes = axes.unwrap_or(sizes.len() - 1).min(sizes.len());
-        check_count(axes, header.list.len())?;
-        Ok((header.list.iter().map(|name| open(name)).collect::<Result<_>>()?, axes))
-    } else if let Some(series) = Series::parse(name).filter(|_| open(name).is_err()) {
+        check_count(axes, header.list.lines().count())?;
+        Ok((header.list.lines().map(open).collect::<Result<_>>()?, axes))
+    } else if let Some(series) =
+        Series::parse(name).filter(|_| !input.path().with_file_name(name).exists())
+    {
         let axes = sizes.len() - 1;
         check_count(axes, series.count().unwrap_or(sizes[axes]))?;
         Ok(((0..sizes[axes]).map(|i| open(&series.name(i))).collect::<Result<_>>()?, axes))

@@ -5,7 +5,8 @@ use std::fmt::Display;
 use pinflow::{DType, Layout};
 
 use super::header::ELEMENT_TYPES;
-use crate::dataset::Geometry;
+use crate::geometry::Geometry;
+use crate::message::cannot_hold;
 
 /// The header for `layout`, whose data is in `data_file` or else follows. An error says why not.
 pub(crate) fn header(
@@ -15,7 +16,7 @@ pub(crate) fn header(
 ) -> Result<String, String> {
     let dtype = if layout.dtype() == DType::Bool { DType::U8 } else { layout.dtype() };
     let Some((element, _)) = ELEMENT_TYPES.iter().find(|(_, known)| *known == dtype) else {
-        return Err(crate::output::cannot_hold("MetaImage", dtype));
+        return Err(cannot_hold("MetaImage", dtype));
     };
     if layout.is_empty() {
         return Err(format!("MetaImage cannot hold an empty array ({layout}): write .npy"));

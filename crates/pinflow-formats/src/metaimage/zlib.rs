@@ -1,49 +1,35 @@
 //! Reading one zlib stream of any size by position, in bounded memory.
 //!
-//! A stream can only be decoded forwards. A [`Cursor`] keeps the last blocks, for threads that
-//! arrive out of turn, and a fixed number of snapshots of the decoder, to go back to.
+//! A stream can only be decoded forwards. While it is read in order, a [`Cursor`] serves it. The
+//! first read out of order decodes all of it into a scratch file, which serves every later one.
 
-use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use miniz_oxide::inflate::stream::{InflateState, inflate};
-use miniz_oxide::{DataFormat, MZError, MZFlush, MZStatus};
+use flate2::{Decompress, FlushDecompress, Status};
 use pinflow::{Layout, Result};
 
 use crate::cache::lock;
-use crate::file::{Grouped, Input};
+use crate::codecs::deflate::MAX_RATIO;
+use crate::cursor::{BLOCK, Cursor};
+use crate::file::Input;
+use crate::message::Grouped;
 use crate::payload::{Payload, split};
+use crate::scratch::Scratch;
 
-/// Streams up to this size are decoded in one go.
+/// Streams up to this size are best decoded whole by one thread.
 const SMALL: usize = 4 << 20;
-const BLOCK: usize = 1 << 20;
-const RECENT_BLOCKS: usize = 32;
-const SNAPSHOTS: usize = 256;
 const READ_AHEAD: usize = 128 << 10;
-/// The best that deflate can do.
-const MAX_RATIO: usize = 1032;
 
 pub(super) struct Stream {
     input: Input,
     offset: usize,
     /// Of the decoded data.
     len: usize,
-}
-
-pub(crate) struct Cursor {
-    /// Absent after an error.
-    current: Option<Decoder>,
-    /// In order; the first is the stream's start.
-    snapshots: Vec<Decoder>,
-    recent: VecDeque<(usize, Arc<Vec<u8>>)>,
-}
-
-#[derive(Clone)]
-struct Decoder {
-    state: Box<InflateState>,
-    /// The next byte of the file, and the next of the decoded data.
-    read: usize,
-    written: usize,
+    /// The bytes that its cursor has served.
+    served: AtomicUsize,
+    /// The scratch file and the offset in it, once the stream has been decoded to there.
+    unpacked: Mutex<Option<(Arc<Scratch>, usize)>>,
 }
 
 impl Stream {
@@ -65,48 +51,75 @@ impl Stream {
                 Grouped(stored)
             )));
         }
-        Ok(Self { input: input.clone(), offset, len: layout.bytes() })
+        Ok(Self {
+            input: input.clone(),
+            offset,
+            len: layout.bytes(),
+            served: AtomicUsize::new(0),
+            unpacked: Mutex::new(None),
+        })
     }
 
-    fn start(&self) -> Decoder {
-        Decoder { state: InflateState::new_boxed(DataFormat::Zlib), read: self.offset, written: 0 }
+    /// Serves a read from the cursor. `false` if it is out of order.
+    fn read_in_order(&self, offset: usize, out: &mut [u8]) -> Result<bool> {
+        let pool = self.input.pool();
+        let id = self.input.id();
+        let start = || {
+            // A cursor is evicted midway only when reads jump among many streams. Once that has
+            // been seen, starting another would be work done twice.
+            let is_shuffled = self.served.load(Ordering::Relaxed) > 0 || pool.has_unpacked();
+            (!is_shuffled)
+                .then(|| Arc::new((self.len, Mutex::new(Cursor::new(self.len)))))
+                .ok_or(())
+        };
+        let Ok(entry) = pool.cursors.get_or_insert_with(&id, start) else { return Ok(false) };
+        let len = out.len();
+        for (number, within, out) in split(BLOCK, offset, out) {
+            let decode = |decoder: &mut _, block: &mut [u8]| self.decode(decoder, block);
+            let Some(block) = lock(&entry.1).block(number, out.len(), decode)? else {
+                return Ok(false);
+            };
+            out.copy_from_slice(&block[within..][..out.len()]);
+        }
+        let _one_at_a_time = lock(&entry.1);
+        if self.served.fetch_add(len, Ordering::Relaxed) + len >= self.len {
+            // The next pass starts afresh.
+            self.served.store(0, Ordering::Relaxed);
+            pool.cursors.remove(&id);
+        }
+        Ok(true)
     }
 
-    fn block(&self, cursor: &mut Cursor, number: usize) -> Result<Arc<Vec<u8>>> {
-        if let Some((_, block)) = cursor.recent.iter().find(|(kept, _)| *kept == number) {
-            return Ok(block.clone());
+    /// Where the decoded stream lies. The first call decodes it.
+    fn unpack(&self) -> Result<(Arc<Scratch>, usize)> {
+        let mut unpacked = lock(&self.unpacked);
+        if let Some(place) = &*unpacked {
+            return Ok(place.clone());
         }
-        let (start, interval) = (number * BLOCK, self.len.div_ceil(SNAPSHOTS * BLOCK) * BLOCK);
-        let snapshot = &cursor.snapshots[(start / interval).min(cursor.snapshots.len() - 1)];
-        let nearer = |decoder: &Decoder| (snapshot.written..=start).contains(&decoder.written);
-        let mut decoder = cursor.current.take().filter(nearer).unwrap_or_else(|| snapshot.clone());
-        loop {
-            let reached = decoder.written / BLOCK;
-            let mut block = vec![0; BLOCK.min(self.len - decoder.written)];
-            self.decode(&mut decoder, &mut block)?;
-            if decoder.written == cursor.snapshots.len() * interval {
-                cursor.snapshots.push(decoder.clone());
-            }
-            let block = Arc::new(block);
-            cursor.recent.truncate(RECENT_BLOCKS - 1);
-            cursor.recent.push_front((reached, block.clone()));
-            if reached == number {
-                cursor.current = Some(decoder);
-                return Ok(block);
-            }
+        let failed = |error| self.input.cannot_read("its compressed data out of order", error);
+        let scratch = self.input.pool().unpacked().map_err(failed)?;
+        self.input.pool().cursors.remove(&self.input.id());
+        let start = scratch.allocate(self.len);
+        let mut decoder = Decompress::new(true);
+        let mut buffer = vec![0; BLOCK.min(self.len)];
+        for offset in (0..self.len).step_by(BLOCK) {
+            let block = &mut buffer[..BLOCK.min(self.len - offset)];
+            self.decode(&mut decoder, block)?;
+            scratch.write(start + offset, block).map_err(failed)?;
         }
+        Ok(unpacked.insert((scratch, start)).clone())
     }
 
     /// Fills `out` with the next bytes. After the last ones, checks that the stream ends well.
-    fn decode(&self, decoder: &mut Decoder, out: &mut [u8]) -> Result<()> {
+    fn decode(&self, decoder: &mut Decompress, out: &mut [u8]) -> Result<()> {
         if self.inflate(decoder, out)? < out.len() {
             return Err(self.input.invalid(format_args!(
                 "unpacks to {} bytes, but its header promises {}",
-                Grouped(decoder.written),
+                Grouped(decoder.total_out() as usize),
                 Grouped(self.len)
             )));
         }
-        if decoder.written == self.len && self.inflate(decoder, &mut [0])? > 0 {
+        if decoder.total_out() == self.len as u64 && self.inflate(decoder, &mut [0])? > 0 {
             return Err(self.input.invalid(format_args!(
                 "unpacks to more than the {} bytes that its header promises",
                 Grouped(self.len)
@@ -116,48 +129,39 @@ impl Stream {
     }
 
     /// Decodes until `out` is full or the stream ends. Gives the number of bytes.
-    fn inflate(&self, decoder: &mut Decoder, out: &mut [u8]) -> Result<usize> {
-        let mut done = 0;
-        while done < out.len() {
-            let ahead = READ_AHEAD.min(self.input.len() - decoder.read);
-            let stored = self.input.read(decoder.read, ahead, "its compressed data")?;
-            let step = inflate(&mut decoder.state, &stored, &mut out[done..], MZFlush::None);
-            decoder.read += step.bytes_consumed;
-            decoder.written += step.bytes_written;
-            done += step.bytes_written;
-            match step.status {
-                Ok(MZStatus::StreamEnd) => break,
-                Ok(MZStatus::Ok) | Err(MZError::Buf)
-                    if step.bytes_consumed + step.bytes_written > 0 => {}
-                Ok(MZStatus::Ok) | Err(MZError::Buf) => {
+    fn inflate(&self, decoder: &mut Decompress, out: &mut [u8]) -> Result<usize> {
+        let start = decoder.total_out();
+        let done = |decoder: &Decompress| (decoder.total_out() - start) as usize;
+        while done(decoder) < out.len() {
+            let before = (decoder.total_in(), decoder.total_out());
+            let at = self.offset + decoder.total_in() as usize;
+            let ahead = READ_AHEAD.min(self.input.len() - at);
+            let stored = self.input.read(at, ahead, "its compressed data")?;
+            match decoder.decompress(&stored, &mut out[done(decoder)..], FlushDecompress::None) {
+                Ok(Status::StreamEnd) => break,
+                Ok(_) if (decoder.total_in(), decoder.total_out()) != before => {}
+                Ok(_) => {
                     let why = "ends inside its compressed data. Was the copy cut short?";
                     return Err(self.input.invalid(why));
                 }
-                _ => return Err(self.input.invalid("has damaged compressed data")),
+                Err(_) => return Err(self.input.invalid("has damaged compressed data")),
             }
         }
-        Ok(done)
+        Ok(done(decoder))
     }
 }
 
 impl Payload for Stream {
     fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
-        let (pool, id) = (self.input.pool(), self.input.id());
-        if self.len <= SMALL {
-            let decode = |whole: &mut [u8]| self.decode(&mut self.start(), whole);
-            return pool.read_block(((id, 0, 0), self.len), offset, out, decode);
+        let is_unpacked = lock(&self.unpacked).is_some();
+        if !is_unpacked && out.len() == self.len {
+            return self.decode(&mut Decompress::new(true), out);
         }
-        let snapshots = SNAPSHOTS.min(self.len / BLOCK) * size_of::<InflateState>();
-        let cursor =
-            pool.cursors.get(id, self.len.min(RECENT_BLOCKS * BLOCK) + snapshots, || {
-                let snapshots = vec![self.start()];
-                Ok(Mutex::new(Cursor { current: None, snapshots, recent: VecDeque::new() }))
-            })?;
-        for (number, within, out) in split(BLOCK, offset, out) {
-            let block = self.block(&mut lock(&cursor), number)?;
-            out.copy_from_slice(&block[within..][..out.len()]);
+        if !is_unpacked && self.read_in_order(offset, out)? {
+            return Ok(());
         }
-        Ok(())
+        let (scratch, start) = self.unpack()?;
+        scratch.read(start + offset, out)
     }
 
     fn granule(&self) -> Option<usize> {

@@ -4,14 +4,14 @@
 //! the file once for each. Instead the first read reorders the array, one tile at a time: a small
 //! array into memory, a large one into a nameless scratch file.
 
-use std::fs::File;
-use std::path::PathBuf;
+use std::sync::Arc;
 
 use pinflow::{Layout, Result};
 
-use crate::file::{Input, io_error};
+use crate::blocks::{BlockId, Encoded};
+use crate::file::Input;
 use crate::payload::Payload;
-use crate::platform::{read_exact_at, write_all_at};
+use crate::scratch::Scratch;
 
 const IN_MEMORY_BYTES: usize = 32 << 20;
 const TILE_BYTES: usize = 8 << 20;
@@ -25,20 +25,32 @@ pub(super) struct Reordered {
 
 impl Payload for Reordered {
     fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
-        let (pool, id) = (self.input.pool(), self.input.id());
-        let len = self.shape.iter().product::<usize>() * self.element;
-        if len <= IN_MEMORY_BYTES {
-            return pool.read_block(((id, 0, 0), len), offset, out, |whole| {
-                self.reorder(TILE_BYTES, |offset, run| {
-                    whole[offset..][..run.len()].copy_from_slice(run);
-                    Ok(())
-                })
-            });
+        let pool = self.input.pool();
+        if self.len() <= IN_MEMORY_BYTES {
+            return pool.blocks.read(self, offset, out);
         }
-        let scratch = pool.scratch.get(id, 1, || self.spill())?;
-        read_exact_at(&scratch, offset, out).map_err(|error| {
-            io_error(error, "cannot read the reordered copy of", self.input.path())
+        pool.reordered.get_or_insert_with(&self.input.id(), || self.spill())?.read(offset, out)
+    }
+}
+
+impl Encoded for Reordered {
+    fn id(&self) -> BlockId {
+        (self.input.id(), 0, 0)
+    }
+
+    fn len(&self) -> usize {
+        self.shape.iter().product::<usize>() * self.element
+    }
+
+    fn decode(&self, whole: &mut [u8]) -> Result<()> {
+        self.reorder(TILE_BYTES, |offset, run| {
+            whole[offset..][..run.len()].copy_from_slice(run);
+            Ok(())
         })
+    }
+
+    fn allocate(&self) -> Result<Vec<u8>> {
+        self.input.allocate(self.len(), "its Fortran-order array")
     }
 }
 
@@ -48,19 +60,11 @@ impl Reordered {
         Self { input: input.clone(), offset, shape, element: layout.dtype().size() }
     }
 
-    fn spill(&self) -> Result<File> {
-        // /tmp is often memory, and /var/tmp is not.
-        let on_disk = std::env::var_os("TMPDIR").is_none().then(|| PathBuf::from("/var/tmp"));
-        let made = |folder: PathBuf| (tempfile::tempfile_in(&folder), folder);
-        let on_disk = on_disk.map(made).filter(|(file, _)| file.is_ok());
-        let (file, folder) = on_disk.unwrap_or_else(|| made(std::env::temp_dir()));
-        let failed = |error| {
-            let needs = "is in Fortran order, and needs as much room again (TMPDIR says where) in";
-            io_error(error, &self.input.says(needs), &folder)
-        };
-        let file = file.map_err(failed)?;
-        self.reorder(TILE_BYTES, |offset, run| write_all_at(&file, offset, run).map_err(failed))?;
-        Ok(file)
+    fn spill(&self) -> Result<Arc<Scratch>> {
+        let failed = |error| self.input.cannot_read("its Fortran-order array", error);
+        let scratch = Scratch::new().map_err(failed)?;
+        self.reorder(TILE_BYTES, |offset, run| scratch.write(offset, run).map_err(failed))?;
+        Ok(Arc::new(scratch))
     }
 
     /// Gives `put` every byte of the C-order array once, as runs with their offsets.
@@ -185,7 +189,7 @@ mod tests {
             let file = tempfile::NamedTempFile::new().unwrap();
             std::fs::write(file.path(), stored).unwrap();
             let array =
-                Reordered::new(&Input::open(file.path(), &Pool::new()).unwrap(), 0, &layout);
+                Reordered::new(&Input::open(file.path(), &Pool::new(None)).unwrap(), 0, &layout);
             let expected: Vec<_> = (0..layout.len() as u16).flat_map(u16::to_le_bytes).collect();
             for tile_bytes in [2, 16, 50, 200, 4096] {
                 let mut ordered = vec![0xff; layout.bytes()];

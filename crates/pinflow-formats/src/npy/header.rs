@@ -2,8 +2,9 @@
 
 use pinflow::{ByteOrder, DType, Layout};
 
-use super::MAGIC;
-use crate::file::excerpt;
+use crate::message::{cannot_hold, excerpt};
+
+pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 
 const TYPE_CODES: [(&str, DType); 14] = [
     ("b1", DType::Bool),
@@ -30,8 +31,8 @@ pub(super) struct Header {
     pub shape: Vec<usize>,
 }
 
-/// An error is the rest of a sentence about the file.
-pub(super) fn parse(text: &str) -> Result<Header, String> {
+/// The data begins at byte `offset`. An error is the rest of a sentence about the file.
+pub(super) fn parse(text: &str, offset: usize) -> Result<Header, String> {
     let damaged = || format!("has a damaged .npy header: {}", excerpt(text.trim_end()));
     let mut rest = Tokens(text);
     let (mut descr, mut fortran, mut shape) = (None, None, None);
@@ -53,8 +54,30 @@ pub(super) fn parse(text: &str) -> Result<Header, String> {
         rest.take(",");
     }
     let ((descr, fortran), shape) = descr.zip(fortran).zip(shape).ok_or_else(damaged)?;
+    if let Some(advice) = untyped(descr, &shape, (!fortran).then_some(offset)) {
+        return Err(advice);
+    }
     let (dtype, order) = element(descr)?;
     Ok(Header { dtype, order, fortran, shape })
+}
+
+/// Advice for the types that NumPy saves without their names. `offset` is that of C-order data.
+fn untyped(descr: &str, shape: &[usize], offset: Option<usize>) -> Option<String> {
+    let (size, dtype, torch) = match descr.trim_start_matches(['<', '>', '|', '=']) {
+        "V2" => (2, DType::BF16, "bfloat16"),
+        "V1" => (1, DType::F8E4M3, "float8_e4m3fn"),
+        "f1" => (1, DType::F8E5M2, "float8_e5m2"),
+        _ => return None,
+    };
+    let axes: Vec<_> = shape.iter().map(usize::to_string).collect();
+    let axes = if axes.is_empty() { "1".into() } else { axes.join("x") };
+    let flags = offset.map_or(String::new(), |offset| {
+        format!("with --raw-shape {axes} --raw-dtype {dtype} --raw-offset {offset}, or ")
+    });
+    Some(format!(
+        "holds {size}-byte elements with no type ({descr}), which may be {dtype}. If so, read it \
+         {flags}in Python as torch.from_numpy(numpy.load(path).view('i{size}')).view(torch.{torch})"
+    ))
 }
 
 fn element(descr: &str) -> Result<(DType, ByteOrder), String> {
@@ -77,7 +100,7 @@ pub(crate) fn write(layout: &Layout) -> Result<Vec<u8>, String> {
     const PREFIX_LEN: usize = 10;
     const ALIGNMENT: usize = 64;
     let found = TYPE_CODES.iter().find(|(_, dtype)| *dtype == layout.dtype());
-    let (code, _) = found.ok_or_else(|| crate::output::cannot_hold(".npy", layout.dtype()))?;
+    let (code, _) = found.ok_or_else(|| cannot_hold(".npy", layout.dtype()))?;
     let order = if layout.dtype().size() == 1 { '|' } else { '<' };
     let axes: Vec<_> = layout.shape().iter().map(usize::to_string).collect();
     let shape = axes.join(", ") + if axes.len() == 1 { "," } else { "" };
@@ -132,7 +155,7 @@ mod tests {
             "{u'descr': u'>i2', u'fortran_order': True, u'shape': (2, 3)}",
             r#" { "shape":(2,3,) , "fortran_order":True,"descr":">i2"}"#,
         ] {
-            assert_eq!(parse(text).as_ref(), Ok(&expected), "{text}");
+            assert_eq!(parse(text, 128).as_ref(), Ok(&expected), "{text}");
         }
     }
 
@@ -145,7 +168,7 @@ mod tests {
             ("{'descr': '<f4', 'shape': (1,)}", "damaged"),
             ("{'descr': '<f4', ", "damaged"),
         ] {
-            assert!(parse(text).unwrap_err().contains(cause), "{text}");
+            assert!(parse(text, 128).unwrap_err().contains(cause), "{text}");
         }
     }
 }

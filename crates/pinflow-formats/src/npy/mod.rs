@@ -5,10 +5,11 @@ pub(crate) mod header;
 
 use pinflow::Result;
 
+use self::header::MAGIC;
+use crate::dataset::Dataset;
 use crate::file::Input;
-use crate::{Dataset, Format};
+use crate::format::Format;
 
-const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER_LEN: usize = 1 << 20;
 
 pub(crate) fn open(input: &Input) -> Result<Dataset> {
@@ -28,8 +29,8 @@ pub(crate) fn open(input: &Input) -> Result<Dataset> {
         );
     }
     let text = input.read(start, len, "its header")?;
-    let header =
-        header::parse(&String::from_utf8_lossy(&text)).map_err(|why| input.invalid(why))?;
+    let header = header::parse(&String::from_utf8_lossy(&text), start + len)
+        .map_err(|why| input.invalid(why))?;
     let layout = input.layout(header.dtype, &header.shape)?;
     let offset = start + len;
     let dataset = Dataset::plain(Format::Npy, input, offset, layout.clone(), header.order)?;

@@ -4,22 +4,23 @@
 //! The frame is written first, so the workers can then write their ranges in any order.
 
 mod coverage;
+mod detached;
+mod sink;
 mod staged;
+mod writeback;
 
-use std::fmt;
-use std::ops::Range;
-use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::path::Path;
 
-use pinflow::{ByteOrder, DType, Drain, Encoding, Error, ErrorKind, Layout, Result, Sink};
+use pinflow::{Error, ErrorKind, Layout, Result};
 
-use self::coverage::Coverage;
+use self::detached::DetachedHeader;
+pub use self::sink::Output;
 use self::staged::Staged;
-use crate::cache::lock;
-use crate::dataset::Geometry;
-use crate::format::extension;
-use crate::payload::byte_offset;
-use crate::{Dataset, Format, metaimage, npy, tiff};
+use crate::dataset::Dataset;
+use crate::format::{Format, extension};
+use crate::geometry::Geometry;
+use crate::platform::{self, FileId};
+use crate::{metaimage, npy, tiff};
 
 /// Starts a file of `layout`, in the format that its extension names: `.npy`, `.tif`, `.tiff`,
 /// `.mha`, `.mhd`, or the headerless `.raw` and `.bin`.
@@ -48,6 +49,8 @@ pub struct CreateOptions {
     spacing: Option<Vec<f64>>,
     origin: Option<Vec<f64>>,
     headerless: bool,
+    no_sync: bool,
+    inputs: Vec<FileId>,
 }
 
 impl CreateOptions {
@@ -58,8 +61,10 @@ impl CreateOptions {
 
     /// Keeps the spacing, origin, orientation and colour axis of `input`.
     ///
-    /// They apply if the output is any number of the input's records, or one alone.
-    pub fn like(self, input: &Dataset) -> Self {
+    /// They apply if the output is any number of the input's records, or one alone. The input's
+    /// files count among the [`CreateOptions::inputs`].
+    pub fn like(mut self, input: &Dataset) -> Self {
+        self.inputs.extend_from_slice(&input.files.ids);
         Self { like: Some((input.layout(), input.geometry.clone())), ..self }
     }
 
@@ -78,14 +83,29 @@ impl CreateOptions {
         Self { headerless: true, ..self }
     }
 
+    /// Whether [`Output::commit`] waits for the disk, as it does by default.
+    ///
+    /// Without that, a power cut soon after can lose both the output and the file that it replaced.
+    pub fn sync(self, sync: bool) -> Self {
+        Self { no_sync: !sync, ..self }
+    }
+
+    /// Names files that the job reads. The `.raw` file of a `.mhd` output never replaces one.
+    pub fn inputs(mut self, paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
+        self.inputs.extend(paths.into_iter().filter_map(|path| platform::identify(path.as_ref())));
+        self
+    }
+
     /// Like [`create`]. An earlier file of that name is not touched before [`Output::commit`].
     pub fn create(&self, path: impl AsRef<Path>, layout: &Layout) -> Result<Output> {
-        let (path, geometry) = (path.as_ref(), self.geometry(layout));
+        let path = path.as_ref();
+        let geometry = self.geometry(layout);
+        let sync = !self.no_sync;
         let refuse = |why: String| {
             Error::new(ErrorKind::Unsupported, format!("cannot write {}: {why}", path.display()))
         };
         let after = |header: &[u8], path: &Path, format| {
-            let data = Staged::create(path, header.len() + layout.bytes())?;
+            let data = Staged::create(path, header.len() + layout.bytes(), sync)?;
             data.write(0, header).map(|()| Output::new(format, layout, data, header.len()))
         };
         match &*extension(path) {
@@ -97,21 +117,12 @@ impl CreateOptions {
                 after(text.as_bytes(), path, Format::MetaImage)
             }
             "mhd" => {
-                let data = path.with_extension("raw");
-                let name = data.file_name().and_then(|name| name.to_str());
-                let name =
-                    name.ok_or_else(|| refuse("its name is not UTF-8: write .mha".into()))?;
-                let text =
-                    metaimage::write::header(layout, &geometry, Some(name)).map_err(refuse)?;
-                let header = Staged::create(path, text.len())?;
-                header.write(0, text.as_bytes())?;
-                let mut output = after(&[], &data, Format::MetaImage)?;
-                output.files.insert(0, path.to_owned());
-                Ok(Output { header: Some(header), ..output })
+                let header = DetachedHeader::create(path, layout, geometry, &self.inputs, sync)?;
+                Ok(after(&[], header.data_path(), Format::MetaImage)?.with_header(header))
             }
             "tif" | "tiff" => {
-                let frame = tiff::write::Frame::new(layout, geometry.channels).map_err(refuse)?;
-                let data = Staged::create(path, frame.len())?;
+                let frame = tiff::write::Frame::new(layout, &geometry).map_err(refuse)?;
+                let data = Staged::create(path, frame.len(), sync)?;
                 frame.write(|offset, bytes| data.write(offset, bytes))?;
                 Ok(Output::new(Format::Tiff, layout, data, frame.offset))
             }
@@ -134,84 +145,8 @@ impl CreateOptions {
         Geometry {
             spacing: self.spacing.clone().or(kept.spacing),
             origin: self.origin.clone().or(kept.origin),
+            in_angstroms: kept.in_angstroms && self.spacing.is_none(),
             ..kept
         }
-    }
-}
-
-/// Why `format` will not do for `dtype`, and what will.
-pub(crate) fn cannot_hold(format: &str, dtype: DType) -> String {
-    let remedy = match dtype {
-        DType::C64 | DType::C128 => "write .npy",
-        _ if dtype.is_convertible() => "convert them (--dtype f32), or write their bytes to .raw",
-        _ => "write their bytes to .raw",
-    };
-    format!("{format} cannot hold {dtype} elements: {remedy}")
-}
-
-/// A file that is being written. It is a [`Sink`]: any range can be written, from many threads.
-///
-/// [`Output::commit`] gives the file its name. If it is dropped instead, nothing is left behind.
-#[must_use = "the file appears only when `commit` is called"]
-pub struct Output {
-    format: Format,
-    layout: Layout,
-    files: Vec<PathBuf>,
-    data: Staged,
-    /// Of the first element in `data`.
-    offset: usize,
-    /// A header that is a file of its own.
-    header: Option<Staged>,
-    written: Mutex<Coverage>,
-}
-
-impl Output {
-    fn new(format: Format, layout: &Layout, data: Staged, offset: usize) -> Self {
-        let (layout, files) = (layout.clone(), vec![data.path().to_owned()]);
-        Self { format, layout, files, data, offset, header: None, written: Mutex::default() }
-    }
-
-    /// The format that is written.
-    pub fn format(&self) -> Format {
-        self.format
-    }
-
-    /// The files that `commit` makes or replaces: one, or a `.mhd` header and its `.raw` data.
-    pub fn files(&self) -> &[PathBuf] {
-        &self.files
-    }
-
-    /// Puts the file in place, in one step. Fails unless every element has been written.
-    pub fn commit(self) -> Result<()> {
-        let (written, path) = (lock(&self.written).len(), self.files[0].display());
-        if written < self.layout.len() {
-            return Err(Error::invalid(format!(
-                "{path} is not complete: {written} of its {} elements were written",
-                self.layout.len()
-            )));
-        }
-        let (data, header) = (self.data.finish()?, self.header.map(Staged::finish).transpose()?);
-        data.publish()?;
-        header.map_or(Ok(()), staged::Finished::publish)
-    }
-}
-
-impl Sink for Output {
-    fn layout(&self) -> Layout {
-        self.layout.clone()
-    }
-
-    fn drain_range(&self, range: Range<usize>, from: &mut Drain<'_>) -> Result<()> {
-        let start = self.offset + byte_offset(&self.layout, &range)?;
-        let encoding = Encoding::new(self.layout.dtype(), ByteOrder::Little);
-        from.write(encoding, range.len(), |offset, bytes| self.data.write(start + offset, bytes))?;
-        lock(&self.written).add(range);
-        Ok(())
-    }
-}
-
-impl fmt::Debug for Output {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Output({} as {} in {})", self.layout, self.format, self.files[0].display())
     }
 }

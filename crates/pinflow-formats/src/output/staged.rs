@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use pinflow::{Bytes, Error, ErrorKind, Result};
 use tempfile::TempPath;
 
-use crate::file::io_error;
+use super::writeback::{self, Writeback};
+use crate::message::io_error;
 use crate::platform;
 
 pub(super) struct Staged {
@@ -21,6 +22,8 @@ pub(super) struct Staged {
     /// Absolute, with symbolic links followed.
     target: PathBuf,
     place: Place,
+    sync: bool,
+    writeback: Option<Writeback>,
 }
 
 enum Place {
@@ -32,7 +35,7 @@ enum Place {
 
 impl Staged {
     /// A file of `len` bytes, with its space reserved where the system can.
-    pub fn create(path: &Path, len: usize) -> Result<Self> {
+    pub fn create(path: &Path, len: usize, sync: bool) -> Result<Self> {
         let failed = |error| io_error(error, "cannot write", path);
         let refuse = |why: &str| {
             Err(Error::new(ErrorKind::Io, format!("cannot write {}: {why}", path.display())))
@@ -51,8 +54,10 @@ impl Staged {
             // A rename would replace even a file that its owner has protected.
             let file = File::options().write(true).open(path).map_err(failed)?;
             if !earlier.is_file() {
-                let (path, target) = (path.to_owned(), path.to_owned());
-                return Ok(Self { file, len, path, target, place: Place::Device });
+                let path = path.to_owned();
+                let target = path.clone();
+                let place = Place::Device;
+                return Ok(Self { file, len, path, target, place, sync, writeback: None });
             }
         }
         let target = follow_links(path).map_err(failed)?;
@@ -71,7 +76,8 @@ impl Staged {
             // File systems without permissions refuse this, and lose nothing by it.
             let _ = file.set_permissions(earlier.permissions());
         }
-        let staged = Self { file, len, path: path.to_owned(), target, place };
+        let writeback = (sync && len > writeback::STEP).then(|| Writeback::start(&file)).flatten();
+        let staged = Self { file, len, path: path.to_owned(), target, place, sync, writeback };
         platform::reserve(&staged.file, len).map_err(|error| staged.failed(error))?;
         Ok(staged)
     }
@@ -81,30 +87,34 @@ impl Staged {
     }
 
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
-        platform::write_all_at(&self.file, offset, bytes).map_err(|error| self.failed(error))
+        let write = |(index, piece)| {
+            platform::write_all_at(&self.file, offset + index * writeback::STEP, piece)?;
+            self.writeback.as_ref().map_or(Ok(()), |writeback| writeback.add(piece.len()))
+        };
+        let written: io::Result<()> = bytes.chunks(writeback::STEP).enumerate().try_for_each(write);
+        written.map_err(|error| self.failed(error))
     }
 
     /// Does all that can fail for lack of room. What is left is one rename.
-    pub fn finish(self) -> Result<Finished> {
+    pub fn finish(mut self) -> Result<Finished> {
+        let writeback = self.writeback.take();
         let failed = |error| self.failed(error);
-        match self.place {
+        // Linux's network file systems have no nameless files. They report a failed write only
+        // now, and closing would wait for the server anyway.
+        let may_be_remote = cfg!(target_os = "linux") && matches!(self.place, Place::Hidden(_));
+        if self.sync || may_be_remote {
+            platform::sync(&self.file).map_err(failed)?;
+        }
+        writeback.map_or(Ok(()), Writeback::finish).map_err(failed)?;
+        let name = match self.place {
             Place::Nameless => {
                 let link = |name: &Path| platform::link(&self.file, name);
-                let ((), name) = hidden(folder_of(&self.target), link).map_err(failed)?;
-                Ok(Finished { name: Some(name), target: self.target })
+                Some(hidden(folder_of(&self.target), link).map_err(failed)?.1)
             }
-            Place::Hidden(_) => {
-                // Network file systems report a failed write only now.
-                self.file.sync_data().map_err(failed)?;
-                Ok(self.into_finished())
-            }
-            Place::Device => Ok(self.into_finished()),
-        }
-    }
-
-    fn into_finished(self) -> Finished {
-        let name = if let Place::Hidden(name) = self.place { Some(name) } else { None };
-        Finished { name, target: self.target }
+            Place::Hidden(name) => Some(name),
+            Place::Device => None,
+        };
+        Ok(Finished { name, target: self.target, sync: self.sync })
     }
 
     fn failed(&self, error: io::Error) -> Error {
@@ -122,12 +132,26 @@ impl Staged {
 pub(super) struct Finished {
     name: Option<TempPath>,
     target: PathBuf,
+    sync: bool,
 }
 
 impl Finished {
+    /// A second hidden name for the file, in `folder`, if the file system allows one.
+    pub fn link_in(&self, folder: &Path) -> Option<TempPath> {
+        let name = self.name.as_ref()?;
+        let ((), link) = hidden(folder, |link| fs::hard_link(name, link)).ok()?;
+        (!self.sync || platform::sync_folder(folder).is_ok()).then_some(link)
+    }
+
+    /// Gives the file its name, in the place of any other.
     pub fn publish(self) -> Result<()> {
-        let renamed = self.name.map_or(Ok(()), |name| name.persist(&self.target));
-        renamed.map_err(|failure| io_error(failure.error, "cannot write", &self.target))
+        let Some(name) = self.name else { return Ok(()) };
+        let failed = |error| io_error(error, "cannot write", &self.target);
+        name.persist(&self.target).map_err(|failure| failed(failure.error))?;
+        if self.sync {
+            platform::sync_folder(folder_of(&self.target)).map_err(failed)?;
+        }
+        Ok(())
     }
 }
 

@@ -1,17 +1,19 @@
-//! The header of one safetensors file, and the index of a sharded set. Both are JSON.
+//! The header of a safetensors file, which is JSON.
 //!
 //! As the format demands, the tensors must tile the file exactly. So none overlaps another, and no
 //! byte goes unread.
 
-use std::collections::BTreeMap;
-use std::path::{Component, Path};
-
 use pinflow::{DType, Layout, Result};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use crate::file::{Grouped, Input, excerpt};
+use super::json;
+use crate::file::Input;
+use crate::message::{Grouped, excerpt};
 
-const MAX_JSON_LEN: usize = 100_000_000;
+/// Of the JSON that describes one tensor.
+const MAX_ENTRY_LEN: usize = 64 << 10;
+/// An upper bound on what an opened tensor takes in memory, besides its name.
+const BYTES_A_TENSOR: usize = 2048;
 
 pub(super) struct Entry {
     pub name: String,
@@ -28,10 +30,16 @@ pub(super) fn entries(input: &Input) -> Result<Vec<Entry>> {
     input.check_holds(0, len.len(), "its header")?;
     input.read_into(0, &mut len)?;
     let len = usize::from_le_bytes(len);
-    let mut json = object(input, 8, len, "safetensors header")?;
-    json.remove("__metadata__");
-    let entries = json.into_iter().map(|(name, value)| entry(input, name, &value, 8 + len));
-    let mut entries = entries.collect::<Result<Vec<_>>>()?;
+    let mut entries = Vec::new();
+    json::read(input, 8, len, "safetensors header", |header| {
+        header.check_room(BYTES_A_TENSOR)?;
+        header.for_each(|name, text| {
+            if name != "__metadata__" {
+                entries.push(entry(input, name, text, 8 + len)?);
+            }
+            Ok(())
+        })
+    })?;
     entries.sort_by_key(|entry| (entry.offset, entry.layout.bytes()));
     let mut end = 8 + len;
     for Entry { name, layout, offset, .. } in &entries {
@@ -52,8 +60,11 @@ pub(super) fn entries(input: &Input) -> Result<Vec<Entry>> {
     }
 }
 
-fn entry(input: &Input, name: String, value: &Value, data_start: usize) -> Result<Entry> {
+fn entry(input: &Input, name: String, text: &str, data_start: usize) -> Result<Entry> {
     let wrong = |why: &str| input.invalid(format_args!("has a tensor {} {why}", excerpt(&name)));
+    let value = (text.len() <= MAX_ENTRY_LEN).then(|| serde_json::from_str::<Value>(text).ok());
+    let value =
+        value.flatten().ok_or_else(|| wrong("whose description is too long or too deep"))?;
     let numbers = |key: &str| -> Option<Vec<usize>> {
         value.get(key)?.as_array()?.iter().map(|number| Some(number.as_u64()? as usize)).collect()
     };
@@ -111,48 +122,4 @@ fn opaque_bits(name: &str) -> Option<usize> {
         "F8_E4M3FNUZ" | "F8_E5M2FNUZ" => Some(8),
         _ => None,
     }
-}
-
-/// Whether the file is JSON from its first byte. A shard begins with a length, which has zeros.
-pub(super) fn is_index(input: &Input) -> Result<bool> {
-    let is_json = crate::format::extension(input.path()) == "json";
-    Ok(is_json && input.head(8)?.get(4..) != Some(&[0; 4]))
-}
-
-/// Each shard that an index names, with the tensors that it should hold.
-pub(super) fn shards(input: &Input) -> Result<BTreeMap<String, Vec<String>>> {
-    let Some(Value::Object(map)) = object(input, 0, input.len(), "index")?.remove("weight_map")
-    else {
-        return Err(input.invalid("is JSON, but not a safetensors index: it has no weight_map"));
-    };
-    let mut shards = BTreeMap::<_, Vec<_>>::new();
-    for (tensor, shard) in map {
-        // An index comes with a download, and has no business elsewhere on the disk.
-        let is_local = |name: &&str| {
-            Path::new(name)
-                .components()
-                .all(|c| matches!(c, Component::Normal(_) | Component::CurDir))
-        };
-        let Some(shard) = shard.as_str().filter(is_local) else {
-            return Err(input.invalid(format_args!(
-                "puts the tensor {} in {}, which is not a file within its folder",
-                excerpt(&tensor),
-                excerpt(&shard.as_str().map_or_else(|| shard.to_string(), Into::into))
-            )));
-        };
-        shards.entry(shard.trim_start_matches("./").to_owned()).or_default().push(tensor);
-    }
-    Ok(shards)
-}
-
-fn object(input: &Input, offset: usize, len: usize, what: &str) -> Result<Map<String, Value>> {
-    if len > MAX_JSON_LEN {
-        return Err(input.invalid(format_args!(
-            "has no valid {what}: it would take {} bytes, and the limit is 100 MB",
-            Grouped(len)
-        )));
-    }
-    let bytes = input.read(offset, len, format_args!("its {what}"))?;
-    serde_json::from_slice(&crate::text::to_utf8(&bytes))
-        .map_err(|error| input.invalid(format_args!("has no valid {what}: {error}")))
 }

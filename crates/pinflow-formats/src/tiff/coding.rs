@@ -1,15 +1,19 @@
 //! How a page's samples are laid out and encoded, from its tags.
 //!
-//! A page is planes of *bands*. A band spans the width: it is one strip, or one row of tiles.
-//! Strips and tiles are both *chunks*. Every size that an accepted [`Coding`] gives fits a `usize`.
+//! A page is *slices* of rows: one for each planar sample and each step in depth. Strips and tiles
+//! are both *chunks*. A *band* spans the width: it is one strip, or one row of tiles, and so may
+//! reach through several slices. Every size that an accepted [`Coding`] gives fits a `usize`.
 
 use pinflow::{Bytes, DType, Layout, Result};
 
-use super::codec::{Compression, Predictor};
+use super::compression::Compression;
 use super::directory::{Container, Directory, tag};
+use super::predictor::Predictor;
+use crate::codecs::jpeg;
 
 /// Of what has to be decoded in one piece.
 const MAX_BAND_BYTES: usize = 1 << 30;
+const RGB: usize = 2;
 const YCBCR: usize = 6;
 
 /// TIFF's sample formats, and the element types that they stand for at each size.
@@ -20,11 +24,12 @@ pub(super) const SAMPLE_FORMATS: [(usize, &[DType]); 4] = [
     (6, &[DType::C64, DType::C128]),
 ];
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Coding {
     pub layout: Layout,
     pub width: usize,
     pub height: usize,
+    pub depth: usize,
     /// One of these two is 1: samples are either in planes of their own, or interleaved.
     pub planes: usize,
     pub interleaved: usize,
@@ -33,6 +38,8 @@ pub(super) struct Coding {
     pub tiled: bool,
     pub chunk_width: usize,
     pub chunk_height: usize,
+    pub chunk_depth: usize,
+    is_rgb: bool,
     pub compression: Compression,
     pub predictor: Predictor,
 }
@@ -61,33 +68,39 @@ impl Coding {
         })?;
         let compression = Compression::from_tag(or(tag::COMPRESSION, 1)?).map_err(unsupported)?;
         let predictor = match or(tag::PREDICTOR, 1)? {
-            _ if compression == Compression::None => Predictor::None,
+            _ if matches!(compression, Compression::None | Compression::Jpeg) => Predictor::None,
             number => Predictor::from_tag(number, dtype, bits).map_err(unsupported)?,
         };
-        if or(tag::IMAGE_DEPTH, 1)? > 1 {
-            return Err(unsupported("has a volume in one page: save it as a page a slice".into()));
+        let depth = or(tag::IMAGE_DEPTH, 1)?.max(1);
+        let is_planar = or(tag::PLANAR_CONFIGURATION, 1)? == 2;
+        let (planes, interleaved) = if is_planar { (samples, 1) } else { (1, samples) };
+        let photometric = or(tag::PHOTOMETRIC, 1)?;
+        if compression == Compression::Jpeg && (bits != 8 || dtype == DType::I8) {
+            let why = format!("has JPEG of {bits}-bit {dtype}: save it plain, or with deflate");
+            return Err(unsupported(why));
         }
-        if or(tag::PHOTOMETRIC, 1)? == YCBCR && samples > 1 {
+        // JPEG undoes its own subsampling.
+        if photometric == YCBCR && samples > 1 && (compression != Compression::Jpeg || is_planar) {
             let factors = directory.field(tag::YCBCR_SUBSAMPLING);
             if factors.map(|f| container.integers(f, 0..2)).transpose()? != Some(vec![1, 1]) {
                 return Err(unsupported("has subsampled YCbCr colour: save it as RGB".into()));
             }
         }
-        let (shape, planes, interleaved) = match or(tag::PLANAR_CONFIGURATION, 1)? {
-            _ if samples == 1 => (vec![height, width], 1, 1),
-            2 => (vec![samples, height, width], samples, 1),
-            _ => (vec![height, width, samples], 1, samples),
-        };
+        let long = |len: usize| (len > 1).then_some(len);
+        let shape = [long(planes), long(depth), Some(height), Some(width), long(interleaved)];
+        let shape: Vec<_> = shape.into_iter().flatten().collect();
         let tiled = directory.field(tag::TILE_WIDTH).is_some();
         let (chunk_width, chunk_height) = match or(tag::ROWS_PER_STRIP, 0)? {
             _ if tiled => (size(tag::TILE_WIDTH, 0, "tiles")?, size(tag::TILE_HEIGHT, 0, "tiles")?),
             0 => (width, height),
             rows => (width, rows.min(height)),
         };
+        let chunk_depth = if tiled { or(tag::TILE_DEPTH, 1)?.max(1) } else { 1 };
         let coding = Self {
             layout: input.layout(dtype, &shape)?,
             width,
             height,
+            depth,
             planes,
             interleaved,
             bits,
@@ -95,11 +108,14 @@ impl Coding {
             tiled,
             chunk_width,
             chunk_height,
+            chunk_depth,
+            is_rgb: photometric == RGB && samples == 3,
             compression,
             predictor,
         };
         let padded_width = width.next_multiple_of(chunk_width);
-        let band = input.layout(dtype, &[chunk_height, padded_width, interleaved])?.bytes();
+        let band =
+            input.layout(dtype, &[chunk_depth, chunk_height, padded_width, interleaved])?.bytes();
         if band > MAX_BAND_BYTES && !coding.is_plain() {
             return Err(unsupported(format!(
                 "has {} in one strip or row of tiles, and the limit is {}: save it in smaller ones",
@@ -125,22 +141,73 @@ impl Coding {
         self.interleaved * self.layout.dtype().size()
     }
 
-    /// The decoded size of a whole band.
-    pub fn band_bytes(&self) -> usize {
-        self.chunk_height.min(self.height) * self.width * self.pixel_bytes()
+    pub fn row_bytes(&self) -> usize {
+        self.width * self.pixel_bytes()
     }
 
-    pub fn bands_per_plane(&self) -> usize {
+    pub fn slice_bytes(&self) -> usize {
+        self.height * self.row_bytes()
+    }
+
+    /// The decoded size of a whole band's share of one slice.
+    pub fn band_bytes(&self) -> usize {
+        self.chunk_height.min(self.height) * self.row_bytes()
+    }
+
+    fn bands_per_slice(&self) -> usize {
         self.height.div_ceil(self.chunk_height)
+    }
+
+    /// The layers of chunks, in depth, that one planar sample has.
+    fn layers(&self) -> usize {
+        self.depth.div_ceil(self.chunk_depth)
+    }
+
+    pub fn bands(&self) -> usize {
+        self.planes * self.layers() * self.bands_per_slice()
     }
 
     pub fn chunks_per_band(&self) -> usize {
         self.width.div_ceil(self.chunk_width)
     }
 
-    /// The rows of the image that a band covers. Bands are counted through all planes.
+    /// The band that is number `row` from the top in `slice`, and the offset of that slice in it.
+    pub fn locate(&self, slice: usize, row: usize) -> (usize, usize) {
+        let z = slice % self.depth;
+        let layer = slice / self.depth * self.layers() + z / self.chunk_depth;
+        let band = layer * self.bands_per_slice() + row;
+        (band, z % self.chunk_depth * self.rows(band) * self.row_bytes())
+    }
+
+    /// The rows of the image that a band covers.
     pub fn rows(&self, band: usize) -> usize {
-        self.chunk_height.min(self.height - band % self.bands_per_plane() * self.chunk_height)
+        self.chunk_height.min(self.height - band % self.bands_per_slice() * self.chunk_height)
+    }
+
+    /// The slices that it reaches through.
+    pub fn slices(&self, band: usize) -> usize {
+        let layer = band / self.bands_per_slice() % self.layers();
+        self.chunk_depth.min(self.depth - layer * self.chunk_depth)
+    }
+
+    /// The size of a whole chunk before compression.
+    pub fn chunk_bytes(&self) -> usize {
+        self.chunk_depth * self.chunk_height * self.stored_row_bytes()
+    }
+
+    /// The same for a chunk of `band`, up to its last row that lies in the image.
+    pub fn needed_bytes(&self, band: usize) -> usize {
+        ((self.slices(band) - 1) * self.chunk_height + self.rows(band)) * self.stored_row_bytes()
+    }
+
+    /// What a chunk holds if it is JPEG.
+    pub fn jpeg_image(&self) -> jpeg::Expected {
+        jpeg::Expected {
+            width: self.chunk_width,
+            max_height: self.chunk_depth * self.chunk_height,
+            components: self.interleaved,
+            is_rgb: self.is_rgb,
+        }
     }
 
     /// The size of a chunk's row before compression.

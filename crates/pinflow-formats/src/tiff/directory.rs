@@ -19,10 +19,14 @@ pub(super) mod tag {
     pub const FILL_ORDER: u16 = 266;
     pub const DESCRIPTION: u16 = 270;
     pub const STRIP_OFFSETS: u16 = 273;
+    pub const ORIENTATION: u16 = 274;
     pub const SAMPLES_PER_PIXEL: u16 = 277;
     pub const ROWS_PER_STRIP: u16 = 278;
     pub const STRIP_BYTE_COUNTS: u16 = 279;
+    pub const X_RESOLUTION: u16 = 282;
+    pub const Y_RESOLUTION: u16 = 283;
     pub const PLANAR_CONFIGURATION: u16 = 284;
+    pub const RESOLUTION_UNIT: u16 = 296;
     pub const PREDICTOR: u16 = 317;
     pub const TILE_WIDTH: u16 = 322;
     pub const TILE_HEIGHT: u16 = 323;
@@ -31,13 +35,21 @@ pub(super) mod tag {
     pub const SUB_DIRECTORIES: u16 = 330;
     pub const EXTRA_SAMPLES: u16 = 338;
     pub const SAMPLE_FORMAT: u16 = 339;
+    pub const JPEG_TABLES: u16 = 347;
     pub const YCBCR_SUBSAMPLING: u16 = 530;
     pub const IMAGE_DEPTH: u16 = 32997;
+    pub const TILE_DEPTH: u16 = 32998;
     pub const METAMORPH_PLANES: u16 = 33629;
+    pub const GDAL_NO_DATA: u16 = 42113;
 }
 
+/// Of a file that is read, and so of one that is written.
+pub(super) const MAX_PAGES: usize = 1 << 24;
+/// The type of a field of fractions.
+pub(super) const RATIONAL: u16 = 5;
 const MAX_FIELDS: usize = 4096;
-const MAX_TEXT_LEN: usize = 1 << 20;
+/// Most directories fit in so many bytes, and then take one read.
+const USUAL_DIRECTORY_LEN: usize = 512;
 
 pub(super) struct Container {
     pub input: Input,
@@ -48,6 +60,7 @@ pub(super) struct Container {
 
 pub(super) struct Directory {
     fields: Vec<(u16, Field)>,
+    pub offset: usize,
     /// The offset of the next directory, or zero.
     pub next: usize,
     /// The bytes that this one takes.
@@ -58,6 +71,7 @@ pub(super) struct Directory {
 pub(super) struct Field {
     /// The bytes of one value, or zero for types that are neither integers nor text.
     size: u8,
+    is_rational: bool,
     pub count: usize,
     /// The values if they fit, or else their offset.
     inline: [u8; 8],
@@ -70,8 +84,8 @@ impl Directory {
 }
 
 impl Container {
-    /// The container, and the offset of its first directory.
-    pub fn open(input: &Input) -> Result<(Self, usize)> {
+    /// The container, and its first directory.
+    pub fn open(input: &Input) -> Result<(Self, Directory)> {
         let (order, word) = match input.head(4)?[..] {
             [b'I', b'I', 42, 0] => (ByteOrder::Little, 4),
             [b'I', b'I', 43, 0] => (ByteOrder::Little, 8),
@@ -81,28 +95,37 @@ impl Container {
         };
         let container = Self { input: input.clone(), order, word };
         let first = container.integer(&input.read(word, word, "its header")?);
-        Ok((container, first))
+        if first == 0 {
+            return Err(input.invalid("has no pages. Was it written to the end?"));
+        }
+        container.directory(first, 1).map(|first| (container, first))
     }
 
     /// The directory at `offset`, which is that of page number `page`.
     pub fn directory(&self, offset: usize, page: usize) -> Result<Directory> {
         let read = |at, len| self.input.read(at, len, format_args!("the directory of page {page}"));
         let count_len = if self.word == 8 { 8 } else { 2 };
-        let count = self.integer(&read(offset, count_len)?);
+        let room = self.input.len().saturating_sub(offset);
+        let mut bytes = read(offset, room.clamp(count_len, USUAL_DIRECTORY_LEN))?;
+        let count = self.integer(&bytes[..count_len]);
         if count > MAX_FIELDS {
             return Err(self.input.invalid(format_args!(
                 "is damaged: page {page} claims {count} tags, and the limit is {MAX_FIELDS}"
             )));
         }
         let entry_len = 4 + 2 * self.word;
-        let bytes = read(offset + count_len, count * entry_len + self.word)?;
-        let (entries, next) = bytes.split_at(count * entry_len);
+        let len = count_len + count * entry_len + self.word;
+        if len > bytes.len() {
+            bytes = read(offset, len)?;
+        }
+        let (entries, next) = bytes[count_len..len].split_at(count * entry_len);
         let fields = entries.chunks(entry_len).map(|entry| self.entry(entry)).collect();
-        Ok(Directory { fields, next: self.integer(next), len: count_len + bytes.len() })
+        Ok(Directory { fields, offset, next: self.integer(next), len })
     }
 
     fn entry(&self, entry: &[u8]) -> (u16, Field) {
-        let size = match self.integer(&entry[2..4]) {
+        let kind = self.integer(&entry[2..4]) as u16;
+        let size = match kind {
             1 | 2 | 6 | 7 => 1,
             3 | 8 => 2,
             4 | 9 | 13 => 4,
@@ -112,7 +135,9 @@ impl Container {
         let (count, value) = entry[4..].split_at(self.word);
         let mut inline = [0; 8];
         inline[..self.word].copy_from_slice(value);
-        (self.integer(&entry[..2]) as u16, Field { size, count: self.integer(count), inline })
+        let field =
+            Field { size, is_rational: kind == RATIONAL, count: self.integer(count), inline };
+        (self.integer(&entry[..2]) as u16, field)
     }
 
     /// Some of the values of `field`.
@@ -124,16 +149,35 @@ impl Container {
     /// The first value of a field, if it is there.
     pub fn first(&self, directory: &Directory, tag: u16) -> Result<Option<usize>> {
         let field = directory.field(tag).filter(|field| field.count > 0);
-        field.map(|field| Ok(self.integer(&self.bytes(field, 0..1)?))).transpose()
+        let value = |field: Field| match usize::from(field.size) {
+            size @ 1.. if field.count == 1 && size <= self.word => {
+                Ok(self.integer(&field.inline[..size]))
+            }
+            _ => Ok(self.integer(&self.bytes(field, 0..1)?)),
+        };
+        field.map(value).transpose()
     }
 
-    /// The start of a text field, or nothing.
-    pub fn text(&self, directory: &Directory, tag: u16) -> Result<String> {
-        let Some(field) = directory.field(tag).filter(|field| field.size == 1) else {
-            return Ok(String::new());
+    /// The numerator and the denominator of a field of one fraction, if it is there and in the file.
+    pub fn rational(&self, directory: &Directory, tag: u16) -> Result<Option<[f64; 2]>> {
+        let is_whole = |field: &Field| {
+            self.word == 8 || self.integer(&field.inline[..4]) + 8 <= self.input.len()
         };
-        let bytes = self.bytes(field, 0..field.count.min(MAX_TEXT_LEN))?;
-        Ok(String::from_utf8_lossy(&bytes).trim_end_matches('\0').into())
+        let field = directory.field(tag).filter(|f| f.is_rational && f.count == 1 && is_whole(f));
+        let parts = field.map(|field| self.integers(Field { size: 4, count: 2, ..field }, 0..2));
+        Ok(parts.transpose()?.map(|parts| [parts[0] as f64, parts[1] as f64]))
+    }
+
+    /// Up to `len` bytes of a field of bytes or text. Nothing if it is absent or of another type.
+    pub fn start_of(&self, field: Option<Field>, len: usize) -> Result<Vec<u8>> {
+        let field = field.filter(|field| field.size == 1);
+        field.map_or(Ok(Vec::new()), |field| self.bytes(field, 0..field.count.min(len)))
+    }
+
+    /// The same as text.
+    pub fn text(&self, field: Option<Field>, len: usize) -> Result<String> {
+        let bytes = self.start_of(field, len)?;
+        Ok(self.input.decode(&bytes, "one of its tags")?.trim_end_matches('\0').into())
     }
 
     fn bytes(&self, field: Field, range: Range<usize>) -> Result<Vec<u8>> {

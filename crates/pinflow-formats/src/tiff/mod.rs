@@ -1,109 +1,125 @@
 //! TIFF and BigTIFF files as one array: the pages are stacked, and their samples stay as stored.
 //!
 //! Programs that write stacks describe the whole array in the first page's tags. That description
-//! gives the axes, and may also stand for pages that have no directory of their own.
+//! gives the axes. It may also stand for pages that have no directory, or that are in other files.
 
-mod codec;
+mod axes;
+mod chunks;
 mod coding;
+mod compression;
+mod description;
 mod directory;
-mod page;
+mod ome;
+mod pages;
+mod predictor;
+mod spacing;
 mod stack;
 pub(crate) mod write;
 
-use pinflow::{Layout, Result};
+use pinflow::Result;
 
+use self::axes::Axes;
+use self::description::Description;
 use self::directory::{Container, Directory, tag};
+use self::pages::Pages;
 use self::stack::Stack;
-use crate::dataset::Kind;
+use crate::dataset::{Dataset, Kind};
 use crate::file::Input;
+use crate::format::Format;
 use crate::payload::Plain;
-use crate::{Dataset, Format};
 
-pub(crate) fn open(input: &Input) -> Result<Dataset> {
-    let (container, start) = Container::open(input)?;
-    if start == 0 {
-        return Err(input.invalid("has no pages. Was it written to the end?"));
-    }
-    let first = container.directory(start, 1)?;
-    let description = container.text(&first, tag::DESCRIPTION)?;
+/// Of a description that is not OME-XML. What matters comes first.
+const MAX_DESCRIPTION_LEN: usize = 1 << 20;
+
+/// `among_others` says whether `input` is one of several files that are being opened.
+///
+/// The data set's first file is `input`. Any others are those of its OME set.
+pub(crate) fn open(input: &Input, among_others: bool) -> Result<Dataset> {
+    let (container, first) = Container::open(input)?;
+    let text = container.text(first.field(tag::DESCRIPTION), MAX_DESCRIPTION_LEN)?;
+    let description = Description::parse(&text);
     let mut notices = Vec::new();
-    let stack = Stack::walk(container, &first, start, &mut notices)?;
-    if stack.len() > 1 && description.contains(r#""truncated": true"#) {
+    let mut steps = spacing::from_tags(&container, &first, &description, &mut notices)?;
+    let pages = Pages::walk(container, &first, &mut notices)?;
+    let coding = pages.coding.clone();
+    let set = ome::is_ome(&text).then(|| ome::open(&pages, &first, among_others, &mut notices));
+    let (mut dataset, mut axes) = match set.transpose()?.flatten() {
+        Some(set) => {
+            steps = if set.steps == [None; 3] { steps } else { set.steps };
+            of_set(pages, set)?
+        }
+        None => of_file(pages, &first, &description)?,
+    };
+    let shape = dataset.layout.shape();
+    let is_image = shape == coding.layout.shape() && coding.depth == 1;
+    let channels =
+        coding.interleaved > 1 && shape.len() > 2 && shape.last() == Some(&coding.interleaved);
+    let in_space = shape.len() - usize::from(channels);
+    if coding.depth > 1 {
+        axes.z = in_space.checked_sub(3);
+    }
+    dataset.kind = if is_image { Kind::Image } else { Kind::Stack };
+    dataset.geometry.channels = channels;
+    dataset.geometry.spacing =
+        spacing::as_written(&description, axes.shape.len() - usize::from(channels))
+            .or_else(|| spacing::along(&axes, channels, steps));
+    dataset.notices.append(&mut notices);
+    Ok(dataset)
+}
+
+fn of_set(own: Pages, set: ome::Set) -> Result<(Dataset, Axes)> {
+    let input = own.container.input.clone();
+    let order = own.container.order;
+    let layout = input.layout(own.coding.layout.dtype(), &set.axes.shape)?;
+    let others = set.others.iter().map(|pages| pages.container.input.clone());
+    let others: Vec<_> = others.chain(set.companion).collect();
+    let stack = Stack::of_planes([own].into_iter().chain(set.others).collect(), set.planes);
+    let mut dataset = Dataset::new(Format::Tiff, &input, layout, order, stack);
+    others.iter().for_each(|other| dataset.add_file(other));
+    Ok((dataset, set.axes))
+}
+
+/// The axes are those of [`Dataset::described`], where there is one.
+fn of_file(pages: Pages, first: &Directory, description: &Description) -> Result<(Dataset, Axes)> {
+    let input = &pages.container.input.clone();
+    let order = pages.container.order;
+    let page = &pages.coding.layout;
+    if pages.len() > 1 && description.is_truncated() {
         return Err(input.unsupported("holds several series, not all of whose pages are listed"));
     }
-    let (coding, order) = (stack.coding.clone(), stack.container.order);
-    let page = &coding.layout;
-    let found = input.layout(page.dtype(), &of_pages(&[stack.len()], page))?;
-    let declared = declared_shape(&first, &description, page);
-    let declared = declared.map(|shape| input.layout(page.dtype(), &shape)).transpose()?;
-    let declared = declared.filter(|declared| declared.len() >= found.len());
-    let declared = declared.unwrap_or_else(|| found.clone());
+    let with_layout =
+        |axes: Axes| input.layout(page.dtype(), &axes.shape).map(|found| (found, axes));
+    let (found, flat) = with_layout(Axes::of_pages(&[('Z', pages.len())], page))?;
+    let declared = match first.field(tag::METAMORPH_PLANES) {
+        Some(planes) => Some(Axes::flat(planes.count, page)),
+        None => description.axes(&pages.coding, pages.len()),
+    };
+    let declared = declared.map(with_layout).transpose()?;
+    let new =
+        |layout, pages| Dataset::new(Format::Tiff, input, layout, order, Stack::of_file(pages));
+    let Some((declared, axes)) = declared.filter(|(declared, _)| declared.len() >= found.len())
+    else {
+        return Ok((new(found, pages), flat));
+    };
 
     // ImageJ past 4 GiB, MetaMorph and tifffile's "truncate" list only the first page. The others
     // follow it, and no directory lies among them.
     let holds_the_rest = |&offset: &usize| {
         let run = offset..offset.saturating_add(declared.bytes());
-        ![start, first.next].iter().any(|directory| run.contains(directory))
+        ![first.offset, first.next].iter().any(|directory| run.contains(directory))
+            && (pages.len() == 1 || run.end <= input.len())
     };
-    let shortfall = || format!("is described as {declared}, but holds {found}");
-    let mut dataset = if declared.len() == found.len() {
-        Dataset::new(Format::Tiff, input, declared, order, stack)
-    } else if let Some(offset) = stack.run().filter(holds_the_rest) {
+    Ok(if declared.len() == found.len() {
+        (new(declared, pages), axes)
+    } else if let Some(offset) = pages.run().filter(holds_the_rest) {
         input.check_payload(offset, &declared)?;
-        Dataset::new(Format::Tiff, input, declared, order, Plain { input: input.clone(), offset })
-    } else if stack.len() == 1 {
+        let payload = Plain { input: input.clone(), offset };
+        (Dataset::new(Format::Tiff, input, declared, order, payload), axes)
+    } else if pages.len() == 1 {
         // Tools that split a stack leave its description in every image.
-        notices.push(input.says(shortfall()));
-        Dataset::new(Format::Tiff, input, found, order, stack)
+        let notice = input.says(format_args!("is described as {declared}, but holds {found}"));
+        (Dataset { notices: vec![notice], ..new(found, pages) }, flat)
     } else {
-        return Err(input.invalid(format_args!("{}. Was it written to the end?", shortfall())));
-    };
-    let shape = dataset.layout.shape();
-    dataset.kind = if shape == page.shape() { Kind::Image } else { Kind::Stack };
-    dataset.geometry.channels =
-        coding.interleaved > 1 && shape.len() > 2 && shape.last() == Some(&coding.interleaved);
-    dataset.notices = notices;
-    Ok(dataset)
-}
-
-/// The whole array's shape as MetaMorph, ImageJ or tifffile give it.
-fn declared_shape(first: &Directory, description: &str, page: &Layout) -> Option<Vec<usize>> {
-    // After a crop or a turn by another program, tifffile's shape no longer ends in the page's.
-    let fits = |shape: &Vec<usize>| long_axes(shape).ends_with(&long_axes(page.shape()));
-    match first.field(tag::METAMORPH_PLANES) {
-        Some(planes) => Some(of_pages(&[planes.count], page)),
-        None if description.starts_with("ImageJ=") => {
-            Some(of_pages(&imagej_axes(description), page))
-        }
-        None => tifffile_shape(description).filter(fits),
-    }
-}
-
-/// The shape of pages that are arranged along `axes`.
-fn of_pages(axes: &[usize], page: &Layout) -> Vec<usize> {
-    [&long_axes(axes), page.shape()].concat()
-}
-
-fn long_axes(shape: &[usize]) -> Vec<usize> {
-    shape.iter().copied().filter(|&axis| axis > 1).collect()
-}
-
-/// Time, depth and channel, or a single axis if they do not account for all the images.
-fn imagej_axes(description: &str) -> Vec<usize> {
-    let count = |key: &str| {
-        let value = description.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='));
-        value?.trim().parse::<usize>().ok()
-    };
-    let axes = ["frames", "slices", "channels"].map(|key| count(key).unwrap_or(1));
-    match count("images") {
-        Some(images) if axes.into_iter().try_fold(1, usize::checked_mul) != Some(images) => {
-            vec![images]
-        }
-        _ => axes.into(),
-    }
-}
-
-fn tifffile_shape(description: &str) -> Option<Vec<usize>> {
-    let json: serde_json::Value = serde_json::from_str(description).ok()?;
-    json.get("shape")?.as_array()?.iter().map(|axis| Some(axis.as_u64()? as usize)).collect()
+        (Dataset { described: Some(declared), ..new(found, pages) }, axes)
+    })
 }

@@ -2,12 +2,17 @@
 //! run, then the other pages' directories.
 //!
 //! The description holds the whole shape as tifffile writes it, so that any number of axes
-//! survives. Other readers see a plain stack.
+//! survives, and the spacing along each. Other readers see a plain stack, and the spacing of its
+//! pixels.
 
 use pinflow::{DType, Layout, Result};
+use serde_json::json;
 
 use super::coding::SAMPLE_FORMATS;
-use super::directory::tag;
+use super::directory::{MAX_PAGES, RATIONAL, tag};
+use super::spacing::EVERY_AXIS_KEY;
+use crate::geometry::Geometry;
+use crate::message::{Grouped, cannot_hold};
 
 const ASCII: u16 = 2;
 const SHORT: u16 = 3;
@@ -24,6 +29,8 @@ pub(crate) struct Frame {
     element: usize,
     sample_format: usize,
     description: Vec<u8>,
+    /// The resolution tags, if the spacing is known.
+    resolution: Vec<Entry>,
     /// The size of an offset: 4 bytes, or 8 in BigTIFF.
     word: usize,
     /// Where the samples start.
@@ -34,27 +41,41 @@ pub(crate) struct Frame {
 type Entry = (u16, u16, Vec<u8>);
 
 impl Frame {
-    /// With `channels`, the last axis is a pixel's samples. An error says why TIFF will not do.
-    pub fn new(layout: &Layout, channels: bool) -> Result<Self, String> {
+    /// An error says why TIFF will not do.
+    pub fn new(layout: &Layout, geometry: &Geometry) -> Result<Self, String> {
         let dtype = if layout.dtype() == DType::Bool { DType::U8 } else { layout.dtype() };
         let found = SAMPLE_FORMATS.iter().find(|(_, dtypes)| dtypes.contains(&dtype));
-        let &(sample_format, _) = found.ok_or_else(|| crate::output::cannot_hold("TIFF", dtype))?;
+        let &(sample_format, _) = found.ok_or_else(|| cannot_hold("TIFF", dtype))?;
         let (height, width, samples) = match *layout.shape() {
-            [.., height, width, samples @ ..=0xffff] if channels => (height, width, samples),
+            [.., height, width, samples @ ..=0xffff] if geometry.channels => {
+                (height, width, samples)
+            }
             [.., height, width] => (height, width, 1),
             _ => (1, layout.len(), 1),
         };
         if layout.is_empty() || u32::try_from(height.max(width)).is_err() {
             return Err(format!("TIFF cannot hold an array of {layout}: write .npy"));
         }
+        let pages = layout.len() / (height * width * samples);
+        if pages > MAX_PAGES {
+            let [pages, limit] = [pages, MAX_PAGES].map(Grouped);
+            return Err(format!("{layout} is {pages} pages, and the limit is {limit}: write .npy"));
+        }
+        let mut description = format!("{{\"shape\": {:?}", layout.shape());
+        if let Some(spacing) = &geometry.spacing {
+            let unit = if geometry.in_angstroms { "angstrom" } else { "mm" };
+            description +=
+                &format!(", \"unit\": \"{unit}\", \"{EVERY_AXIS_KEY}\": {}", json!(spacing));
+        }
         let mut frame = Self {
             width,
             height,
             samples,
-            pages: layout.len() / (height * width * samples),
+            pages,
             element: dtype.size(),
             sample_format,
-            description: format!("{{\"shape\": {:?}}}\0", layout.shape()).into_bytes(),
+            description: (description + "}\0").into_bytes(),
+            resolution: resolution(geometry).unwrap_or_default(),
             word: 4,
             offset: 0,
         };
@@ -125,6 +146,8 @@ impl Frame {
             shorts(tag::EXTRA_SAMPLES, 0, self.samples - colours),
             shorts(tag::SAMPLE_FORMAT, self.sample_format, self.samples),
         ];
+        entries.extend_from_slice(&self.resolution);
+        entries.sort_by_key(|&(tag, ..)| tag);
         entries.retain(|(_, _, values)| !values.is_empty());
         entries
     }
@@ -159,6 +182,34 @@ impl Frame {
     }
 }
 
+/// The tags for pixels a centimetre. Ångströms stay as they are, with the tag for no unit.
+fn resolution(geometry: &Geometry) -> Option<Vec<Entry>> {
+    let (length, unit) = if geometry.in_angstroms { (1.0, 1u16) } else { (10.0, 3) };
+    let spacing = geometry.spacing.as_ref()?;
+    let entry = |tag, step: &f64| {
+        Some((tag, RATIONAL, fraction(length / step)?.map(u32::to_le_bytes).concat()))
+    };
+    Some(vec![
+        entry(tag::X_RESOLUTION, spacing.first()?)?,
+        entry(tag::Y_RESOLUTION, spacing.get(1)?)?,
+        (tag::RESOLUTION_UNIT, SHORT, unit.to_le_bytes().into()),
+    ])
+}
+
+/// The last convergent of `value`'s continued fraction whose parts fit 32 bits, if it is above zero.
+fn fraction(mut value: f64) -> Option<[u32; 2]> {
+    let mut before = [0.0, 1.0];
+    let mut best = [1.0, 0.0];
+    loop {
+        let next = [0, 1].map(|part| value.floor() * best[part] + before[part]);
+        if !next.iter().all(|part| (0.0..=f64::from(u32::MAX)).contains(part)) {
+            return (!best.contains(&0.0)).then(|| best.map(|part| part as u32));
+        }
+        before = std::mem::replace(&mut best, next);
+        value = value.fract().recip();
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -168,7 +219,7 @@ mod tests {
     fn a_stack_becomes_bigtiff_once_its_last_directory_passes_4_gib() {
         for (pages, version) in [(4095, 42), (4096, 43), (5000, 43)] {
             let layout = Layout::new(DType::U8, &[pages, 1024, 1024]).unwrap();
-            let frame = Frame::new(&layout, false).unwrap();
+            let frame = Frame::new(&layout, &Geometry::default()).unwrap();
             let sparse = tempfile::NamedTempFile::new().unwrap();
             let put = |offset, bytes: &[u8]| Ok(write_all_at(sparse.as_file(), offset, bytes)?);
             frame.write(put).unwrap();

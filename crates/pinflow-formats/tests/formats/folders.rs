@@ -120,6 +120,8 @@ fn a_file_that_was_replaced_while_closed_is_an_error() {
         folder.ramp(&format!("{i}.npy"), &[1, 2], 0);
     }
     let stack = open(folder.root()).unwrap();
-    folder.ramp("0.npy", &[2, 2], 0);
-    assert_fails(try_bytes(&stack), &["0.npy", "has changed"]);
+    for i in 0..40 {
+        folder.ramp(&format!("{i}.npy"), &[2, 2], 0);
+    }
+    assert_fails(try_bytes(&stack), &[".npy", "has changed"]);
 }

@@ -39,9 +39,7 @@ fn bytes_are_signed_unless_imod_says_otherwise() {
 #[test]
 fn a_header_that_makes_no_sense_is_refused_by_name() {
     let folder = Folder::new();
-    for (word, value, cause) in
-        [(3, 101, "mode 101"), (0, -1, "no valid"), (2, 1 << 30, "cut short")]
-    {
+    for (word, value, cause) in [(3, 5, "mode 5"), (0, -1, "no valid"), (2, 1 << 30, "cut short")] {
         let head = header(&[(0, 1), (1, 1), (2, 1), (3, 2), (word, value)], i32::to_le_bytes);
         assert_fails(open(folder.put("a.map", [head, vec![0; 4]].concat())), &["a.map", cause]);
     }

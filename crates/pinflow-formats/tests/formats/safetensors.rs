@@ -128,7 +128,7 @@ fn a_tensor_that_cannot_be_read_fails_the_whole_load_by_name() {
     let (model, _) = mixed_model(&folder);
     let file = std::fs::File::options().write(true).open(&model.files()[0]).unwrap();
     file.set_len(file.metadata().unwrap().len() - 1).unwrap();
-    assert_fails(model.load(&Device::best().unwrap()), &["\"t119\"", "shorter"]);
+    assert_fails(model.load(&Device::best().unwrap()), &["\"t", "m.safetensors", "has changed"]);
 }
 
 #[test]

@@ -1,0 +1,198 @@
+//! The tensors of a model, by name.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use pinflow::{Array, DType, Device, Error, Layout, Result};
+
+use super::load;
+use super::quantised::Quantised;
+use super::set::{Found, Selection};
+use crate::dataset::{Dataset, Files};
+use crate::message::{excerpt, first_few};
+use crate::pool::Pool;
+
+/// The tensors of a safetensors file or of a sharded set. Only headers have been read.
+///
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// # std::env::set_current_dir(&folder)?;
+/// # let header = br#"{"bias":{"dtype":"U8","shape":[2],"data_offsets":[0,2]}}"#;
+/// # std::fs::write("model.safetensors", [&header.len().to_le_bytes()[..], header, &[3, 4]].concat())?;
+/// let model = pinflow_formats::Tensors::open("model.safetensors")?;
+/// for (name, array) in model.load(&pinflow::Device::best()?)? {
+///     assert_eq!((&*name, array.to_vec::<u8>()?), ("bias", vec![3, 4]));
+/// }
+/// # Ok::<(), pinflow::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Tensors {
+    /// What messages call the whole.
+    name: String,
+    files: Files,
+    /// In the order in which they lie on the disk.
+    tensors: Vec<(String, Dataset)>,
+    positions: HashMap<String, usize>,
+    notices: Vec<String>,
+}
+
+impl Tensors {
+    /// Opens a file, an index (`model.safetensors.index.json`), or a folder with either.
+    ///
+    /// [`OpenOptions::open_tensors`](crate::OpenOptions::open_tensors) takes a list of shards.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let pool = Pool::new(None);
+        Self::read(&Selection::of(&[path.as_ref()], &pool)?, &pool)
+    }
+
+    /// The number of tensors.
+    pub fn len(&self) -> usize {
+        self.tensors.len()
+    }
+
+    /// Whether there are no tensors.
+    pub fn is_empty(&self) -> bool {
+        self.tensors.is_empty()
+    }
+
+    /// The names and the tensors, in the order in which they are stored.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Dataset)> {
+        self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor))
+    }
+
+    /// The tensor called `name`. The error lists the names that there are.
+    pub fn get(&self, name: &str) -> Result<&Dataset> {
+        let found = self.positions.get(name).map(|&position| &self.tensors[position].1);
+        found.ok_or_else(|| {
+            let names = self.names_like(name);
+            Error::invalid(format!("{} has no tensor {name:?}; it has {names}", self.name))
+        })
+    }
+
+    /// The index, if there is one, and the shards.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files.paths
+    }
+
+    /// Sentences to show to the user about files and tensors that are left out. Each tensor may
+    /// have [notices](Dataset::notices) of its own.
+    pub fn notices(&self) -> &[String] {
+        &self.notices
+    }
+
+    /// Copies every tensor to an array of its own, and gives them in the order of [`Tensors::iter`].
+    ///
+    /// It returns once the files have been read. Every later use waits for the last bytes.
+    pub fn load(&self, device: &Device) -> Result<Vec<(String, Array)>> {
+        self.load_with(None, |tensor, dtype| device.load_as(tensor, dtype))
+    }
+
+    /// Like [`Tensors::load`], converting floats of 16 bits or more to `dtype` on the way.
+    ///
+    /// Indices, masks, quantised weights and their scales keep their types.
+    pub fn load_as(&self, device: &Device, dtype: DType) -> Result<Vec<(String, Array)>> {
+        self.load_with(Some(dtype), |tensor, dtype| device.load_as(tensor, dtype))
+    }
+
+    /// Like [`Tensors::load_as`] if there is a type for the `floats`, with `load` in the place of
+    /// [`Device::load_as`]: to watch the progress, say, or to stop early.
+    ///
+    /// It is called for several tensors at once, on this thread and a few others.
+    pub fn load_with(
+        &self,
+        floats: Option<DType>,
+        load: impl Fn(&Dataset, DType) -> Result<Array> + Sync,
+    ) -> Result<Vec<(String, Array)>> {
+        let layouts = self.layouts(floats)?;
+        let arrays = self.load_each(|position, tensor| load(tensor, layouts[position].dtype()))?;
+        Ok(self.iter().map(|(name, _)| name.to_owned()).zip(arrays).collect())
+    }
+
+    /// The layouts that [`Tensors::load_with`] gives the tensors, in the order of [`Tensors::iter`].
+    pub fn layouts(&self, floats: Option<DType>) -> Result<Vec<Layout>> {
+        let quantised = Quantised::of(self.iter().map(|(name, t)| (name, t.layout.dtype())));
+        let layout = |(name, tensor): (&str, &Dataset)| {
+            let stored = tensor.layout.dtype();
+            let converted = floats.filter(|_| quantised.may_convert(name, stored));
+            tensor.layout.with_dtype(converted.unwrap_or(stored))
+        };
+        self.iter().map(layout).collect()
+    }
+
+    /// Calls `load` with each tensor and its position in [`Tensors::iter`], as
+    /// [`Tensors::load_with`] does: to fill memory that is already allocated, say.
+    pub fn load_each<T: Send + Sync>(
+        &self,
+        load: impl Fn(usize, &Dataset) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let sizes: Vec<_> = self.iter().map(|(_, tensor)| tensor.stored_bytes).collect();
+        load::overlapped(&sizes, |position| {
+            let (name, tensor) = &self.tensors[position];
+            load(position, tensor)
+                .map_err(|error| error.context(format_args!("{} of {}", excerpt(name), self.name)))
+        })
+    }
+
+    pub(crate) fn read(selection: &Selection, pool: &Arc<Pool>) -> Result<Self> {
+        Self::new(selection, selection.read(pool)?)
+    }
+
+    /// Like [`Tensors::read`], but `None` if files share a name and `is_series` accepts that, given
+    /// the numbers of files and of tensors.
+    pub(crate) fn read_unless_series(
+        selection: &Selection,
+        pool: &Arc<Pool>,
+        is_series: impl FnOnce(usize, usize) -> bool,
+    ) -> Result<Option<Self>> {
+        let found = selection.read(pool)?;
+        let files = found.files.paths.len();
+        let may_share = files > 1 && is_series(files, found.tensors.len());
+        Self::new(selection, found).map(Some).or_else(|e| if may_share { Ok(None) } else { Err(e) })
+    }
+
+    /// Fails if two tensors have one name.
+    fn new(selection: &Selection, Found { files, tensors, notices }: Found) -> Result<Self> {
+        let mut positions = HashMap::with_capacity(tensors.len());
+        for (position, (name, _)) in tensors.iter().enumerate() {
+            if let Some(earlier) = positions.insert(name.clone(), position) {
+                let [one, other] = [position, earlier].map(|at| tensors[at].1.files()[0].display());
+                let name = excerpt(name);
+                return Err(Error::invalid(format!(
+                    "{one} holds the tensor {name}, and so does {other}"
+                )));
+            }
+        }
+        Ok(Self { name: selection.name.clone(), files, tensors, positions, notices })
+    }
+
+    /// The tensor called `name`, or the only one, as a data set whose files are the whole set's.
+    pub(crate) fn pick(mut self, name: Option<&str>) -> Result<Dataset> {
+        let set = &self.name;
+        let mut tensor = match (name, &self.tensors[..]) {
+            (Some(name), _) => self.get(name)?.clone(),
+            (None, [(_, only)]) => only.clone(),
+            (None, []) => return Err(Error::invalid(format!("{set} holds no tensors"))),
+            (None, _) => {
+                return Err(Error::invalid(format!(
+                    "{set} holds {} tensors: pick one by name (--tensor) from {}",
+                    self.len(),
+                    self.names_like("")
+                )));
+            }
+        };
+        tensor.files = self.files;
+        tensor.notices.append(&mut self.notices);
+        Ok(tensor)
+    }
+
+    /// A few names for a message, those that begin most like `wanted` first.
+    fn names_like(&self, wanted: &str) -> String {
+        let shared = |name: &str| {
+            name.bytes().zip(wanted.bytes()).take_while(|(a, b)| a.eq_ignore_ascii_case(b)).count()
+        };
+        let mut names: Vec<_> = self.iter().map(|(name, _)| name).collect();
+        names.sort_by_cached_key(|name| std::cmp::Reverse(shared(name)));
+        first_few(names.into_iter().map(excerpt))
+    }
+}
