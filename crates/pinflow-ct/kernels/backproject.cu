@@ -3,40 +3,27 @@
 // ptx: texture.ptx -DTEXTURE
 // ptx: exact.ptx
 //
-// A thread owns DEPTH voxels along z, and sums its views in registers, in order. Blocks lie on a
+// A thread owns DEPTH voxels along z, and sums its views in registers, in order. Tiles lie on a
 // lattice fixed to the whole volume, so a voxel's sum does not depend on how the work is divided.
+// A tile is one block of threads, or PARTS of them on a device whose blocks are smaller.
 
 #ifdef __CUDACC__
-#ifdef TEXTURE
-#define KERNEL extern "C" __global__ void
-#else
+#ifndef TEXTURE
 // Fewer blocks get the registers to keep all their loads in flight, and leave more of the cache.
-#define KERNEL extern "C" __global__ void __launch_bounds__(MAX_VIEWS, 6)
+#define BOUNDS __launch_bounds__(MAX_VIEWS, 6)
 #endif
-#define FUNCTION static __device__ inline
-#define GLOBAL
-#define LOCAL __shared__
-#define BARRIER __syncthreads()
-#define THREAD threadIdx.x
-#define BLOCK(axis) (int)(axis == 0 ? blockIdx.x : axis == 1 ? blockIdx.y : blockIdx.z)
+// Every CUDA device takes a whole tile.
+#define PARTS 1
 #define IMAGES cudaTextureObject_t
 #define SAMPLE(images, u, v, layer) tex2DLayered<float>(images, u, v, layer)
 #define LOAD __ldg
-#define as_uint __float_as_uint
 #define MAD fmaf
-typedef unsigned uint;
 FUNCTION float reciprocal(float x) {
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 }
 #else
-#define KERNEL kernel void
-#define FUNCTION static inline
-#define GLOBAL global
-#define LOCAL local
-#define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
-#define THREAD get_local_id(0)
-#define BLOCK(axis) (int)get_group_id(axis)
+#define PARTS (MAX_VIEWS / THREADS_IN_BLOCK)
 #define IMAGES read_only image2d_array_t
 #define SAMPLE(images, u, v, layer) read_imagef(images, BILINEAR, (float4)(u, v, layer, 0)).x
 #define LOAD *
@@ -53,8 +40,12 @@ FUNCTION float reciprocal(float x) {
 #endif
 #endif
 
+#ifndef BOUNDS
+#define BOUNDS
+#endif
+
 // These and `Launch` are as in src/kernel.rs.
-enum { BLOCK_X = 16, BLOCK_Y = 8, DEPTH = 8, MAX_VIEWS = BLOCK_X * BLOCK_Y };
+enum { TILE_X = 16, TILE_Y = 8, DEPTH = 8, MAX_VIEWS = TILE_X * TILE_Y };
 enum { FROM_ZERO, IN_PLACE, FROM_SUMS };
 
 typedef struct {
@@ -67,20 +58,20 @@ typedef struct {
     int start, sums_z;
 } Launch;
 
-// Where a view sees a block.
+// Where a view sees a tile.
 enum { OUTSIDE, ON_BORDER, INSIDE };
 
 FUNCTION float apply(float4 row, float x, float y, float z) {
     return MAD(row.x, x, MAD(row.y, y, MAD(row.z, z, row.w)));
 }
 
-// As w is positive, the images of a block's corners enclose those of all its voxels.
+// As w is positive, the images of a tile's corners enclose those of all its voxels.
 FUNCTION int locate(float4 a, float4 b, float4 c, int x0, int y0, int z0, Launch l) {
     float left = 1e30f, right = -1e30f, top = 1e30f, bottom = -1e30f;
 #pragma unroll
     for (int corner = 0; corner < 8; corner++) {
-        float x = (corner & 1 ? min(x0 + BLOCK_X, l.size_x) - 1 : x0) - l.size_x / 2;
-        float y = (corner & 2 ? min(y0 + BLOCK_Y, l.size_y) - 1 : y0) - l.size_y / 2;
+        float x = (corner & 1 ? min(x0 + TILE_X, l.size_x) - 1 : x0) - l.size_x / 2;
+        float y = (corner & 2 ? min(y0 + TILE_Y, l.size_y) - 1 : y0) - l.size_y / 2;
         float z = (corner & 4 ? min(z0 + DEPTH, l.size_z) - 1 : z0) - l.size_z / 2;
         float r = reciprocal(apply(c, x, y, z));
         float u = apply(a, x, y, z) * r + l.width / 2, v = apply(b, x, y, z) * r + l.height / 2;
@@ -125,28 +116,32 @@ FUNCTION float interpolate(GLOBAL const float *view, float u, float v, int place
         sum[k] = MAD(value, r * r, sum[k]);                                                        \
     }
 
-KERNEL backproject(GLOBAL float *out, GLOBAL const float *sums,
+KERNEL BOUNDS backproject(GLOBAL float *out, GLOBAL const float *sums,
 #ifdef TEXTURE
-                   IMAGES views,
+                          IMAGES views,
 #else
-                   GLOBAL const float *views,
+                          GLOBAL const float *views,
 #endif
-                   GLOBAL const float4 *matrices, Launch l) {
+                          GLOBAL const float4 *matrices, Launch l) {
     LOCAL float4 rows[MAX_VIEWS][3];
     LOCAL int places[MAX_VIEWS];
     LOCAL int seen;
-    int thread = THREAD;
-    int x0 = BLOCK(0) * BLOCK_X, y0 = BLOCK(1) * BLOCK_Y, z0 = (l.first_z / DEPTH + BLOCK(2)) * DEPTH;
+    int thread = BLOCK(0) % PARTS * THREADS_IN_BLOCK + THREAD_IN_BLOCK;
+    int x0 = BLOCK(0) / PARTS * TILE_X, y0 = BLOCK(1) * TILE_Y;
+    int z0 = (l.first_z / DEPTH + BLOCK(2)) * DEPTH;
 
-    // Each of the first threads prepares one view for the whole block.
-    if (thread == 0) seen = 0;
+    // The threads of a block prepare the views for all of them, in turn.
+    if (THREAD_IN_BLOCK == 0) seen = 0;
     BARRIER;
-    if (thread < l.views) {
-        GLOBAL const float4 *matrix = matrices + 3 * (l.first_view + thread);
-        float4 a = matrix[0], b = matrix[1], c = matrix[2];
-        rows[thread][0] = a, rows[thread][1] = b, rows[thread][2] = c;
-        int place = places[thread] = locate(a, b, c, x0, y0, z0, l);
-        if (place != OUTSIDE) seen = 1;
+    for (int turn = 0; turn < PARTS; turn++) {
+        int view = turn * THREADS_IN_BLOCK + THREAD_IN_BLOCK;
+        if (view < l.views) {
+            GLOBAL const float4 *matrix = matrices + 3 * (l.first_view + view);
+            float4 a = matrix[0], b = matrix[1], c = matrix[2];
+            rows[view][0] = a, rows[view][1] = b, rows[view][2] = c;
+            int place = places[view] = locate(a, b, c, x0, y0, z0, l);
+            if (place != OUTSIDE) seen = 1;
+        }
     }
     BARRIER;
 

@@ -10,7 +10,6 @@ use pinflow::{HostArgs, Result};
 
 use crate::geometry::Centred;
 use crate::kernel::{FROM_SUMS, FROM_ZERO, Launch};
-use crate::threads;
 
 /// The voxels of a row that go through each loop together.
 const RUN: usize = 32;
@@ -54,7 +53,7 @@ pub(crate) fn launch(args: &HostArgs<'_>) -> Result<()> {
             tiles[(z - slices.start) / TILE_DEPTH * across + y / height].push(Row { y, z, voxels });
         }
     }
-    threads::for_each(tiles.into_iter(), |mut tile| {
+    pinflow::parallel_for(tiles.into_iter(), |mut tile| {
         for Row { y, z, voxels } in &mut tile {
             if launch.start == FROM_ZERO {
                 voxels.fill(0.0);

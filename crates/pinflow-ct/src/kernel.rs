@@ -5,17 +5,17 @@
 
 use std::ops::Range;
 
-use pinflow::{Arg, Array, Buffer, DType, Device, Error, Grid, Images, Kernel, KernelSource};
+use pinflow::{Arg, Array, Buffer, DType, Device, Error, Grid, Images, Kernel};
 use pinflow::{Layout, Queue, Region, Result};
 
 use crate::geometry::Centred;
 use crate::{Volume, cpu};
 
 const SOURCE: &str = include_str!("../kernels/backproject.cu");
-/// The voxels of a block along x, y and z.
-pub(crate) const BLOCK: [usize; 3] = [16, 8, 8];
-/// The threads of a block, and the most views in a launch.
-const THREADS: usize = BLOCK[0] * BLOCK[1];
+/// The voxels of a tile along x, y and z.
+pub(crate) const TILE: [usize; 3] = [16, 8, 8];
+/// The threads of a tile, and the most views in a launch.
+const THREADS: usize = TILE[0] * TILE[1];
 
 /// What a launch adds its views to.
 pub(crate) const FROM_ZERO: i32 = 0;
@@ -48,8 +48,7 @@ fn build(device: &Device, textures: bool) -> Result<Kernel> {
         true => (include_str!("../kernels/texture.ptx"), format!("#define TEXTURE\n{SOURCE}")),
         false => (include_str!("../kernels/exact.ptx"), SOURCE.to_owned()),
     };
-    let source = KernelSource::new("backproject").ptx(ptx).cuda(source.clone()).opencl(source);
-    device.kernel(&source.host(cpu::launch))
+    device.kernel(&pinflow::portable_kernel("backproject", &source).ptx(ptx).host(cpu::launch))
 }
 
 /// A compiled kernel, and whether it reads textures.
@@ -171,8 +170,10 @@ impl Store {
         };
         let others = self.uploaded.iter().map(|matrices| &**matrices).chain(sums);
         let uses = (out.write(), views, others.map(Array::read).collect::<Vec<_>>());
-        let layers = slices.end.div_ceil(BLOCK[2]) - slices.start / BLOCK[2];
-        let threads = [x.div_ceil(BLOCK[0]) * THREADS, y.div_ceil(BLOCK[1]), layers];
+        let layers = slices.end.div_ceil(TILE[2]) - slices.start / TILE[2];
+        let threads = [x.div_ceil(TILE[0]) * THREADS, y.div_ceil(TILE[1]), layers];
+        // A block that is smaller than a tile must divide it.
+        let block = 1 << self.kernel.max_block().clamp(1, THREADS).ilog2();
         self.queue.submit(uses, |stream, (out, views, others)| {
             let (matrices, sums) = (others[0], others[others.len() - 1]);
             for first_view in (0..self.len().max(1)).step_by(THREADS) {
@@ -193,7 +194,7 @@ impl Store {
                 // The store has these views and matrices, and the kernel reads within a view. It
                 // writes only `out`, and reads `sums` only if there are any.
                 unsafe {
-                    stream.launch(&self.kernel, Grid::blocks(threads, [THREADS, 1, 1]), &args)
+                    stream.launch(&self.kernel, Grid::blocks(threads, [block, 1, 1]), &args)
                 }?;
             }
             Ok(())

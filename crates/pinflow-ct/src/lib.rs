@@ -22,7 +22,6 @@
 //! ```
 
 mod geometry;
-mod threads;
 
 mod cpu;
 mod kernel;

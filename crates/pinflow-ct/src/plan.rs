@@ -7,7 +7,7 @@
 use pinflow::{Bytes, Error, ErrorKind, Result};
 
 use crate::Volume;
-use crate::kernel::BLOCK;
+use crate::kernel::TILE;
 
 /// Fewer views a launch would leave it waiting for the sums' trip through memory.
 const CHUNK: usize = 16;
@@ -89,8 +89,8 @@ impl Needs {
         let tail = if load == 0 { 1 } else { UPDATES_PER_FLOAT.div_ceil(chunk).min(most) } * chunk;
         let head = views.saturating_sub(tail).next_multiple_of(chunk);
         let piece = (PIECE_BYTES / self.slice_bytes()).max(slices / 32).min(slices.div_ceil(8));
-        let piece = piece.next_multiple_of(BLOCK[2]).min(max_piece.max(1)).min(slices);
-        let piece = if piece > BLOCK[2] { piece - piece % BLOCK[2] } else { piece };
+        let piece = piece.next_multiple_of(TILE[2]).min(max_piece.max(1)).min(slices);
+        let piece = if piece > TILE[2] { piece - piece % TILE[2] } else { piece };
         Plan { chunk, batch, head, store: batch.min(head).max(views - head), piece, slab: slices }
     }
 

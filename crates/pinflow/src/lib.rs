@@ -32,6 +32,9 @@ mod backend;
 mod copy;
 
 mod memory;
+
+mod kernels;
+
 mod trace;
 
 mod transfer;
@@ -58,6 +61,7 @@ pub use copy::{default_threads, parallel_for};
 pub use backend::sim;
 pub use backend::{Api, DeviceInfo, Grid, HostArgs, KernelSource, Placement};
 
+pub use kernels::portable_kernel;
 pub use memory::{Pinned, Usage, fault_in, pinned_usage, set_pinned_budget};
 
 pub use transfer::{Bottleneck, Report, Route, Traffic};

@@ -111,8 +111,8 @@ fn computing(bench: &mut Bench, queue: &Queue, values: &[f32]) -> Result<()> {
 }
 
 pub fn compute() -> KernelSource {
-    let source = KernelSource::new("compute").ptx(include_str!("kernels/compute.ptx"));
-    source.opencl(include_str!("kernels/compute.cu")).host(|args| {
+    let source = pinflow::portable_kernel("compute", include_str!("kernels/compute.cu"));
+    source.ptx(include_str!("kernels/compute.ptx")).host(|args| {
         let (x, y) = (args.input::<f32>(0)?, args.output::<f32>(1)?);
         for _ in 0..args.value::<u32>(3)? {
             y.iter_mut().zip(x).for_each(|(y, x)| *y = *y * 0.5 + x);

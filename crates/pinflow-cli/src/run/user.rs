@@ -4,13 +4,9 @@
 use std::io::Read;
 use std::path::Path;
 
-use pinflow::{Api, DType, Device, Error, ErrorKind, Grid, Kernel, KernelSource, Sink};
+use pinflow::{Api, Array, DType, Device, Error, ErrorKind, Grid, Kernel, KernelSource, Queue};
 
-use super::Operation;
-use super::builtin::size_arg;
-use super::job::Job;
 use super::signature::{self, Tokens};
-use super::window::Band;
 use crate::common::{DeviceArgs, Failure, Result};
 
 const SIGNATURE: &str = "process(const T *in, T *out, u64 count, u64 record_len)";
@@ -116,18 +112,18 @@ fn check(tokens: &Tokens<'_>, dtype: DType) -> pinflow::Result<()> {
 
 pub struct UserKernel(Kernel);
 
-impl Operation for UserKernel {
-    fn run(&self, job: &mut Job<'_>, sink: &dyn Sink) -> pinflow::Result<()> {
-        let band = Band::records(job.layout());
-        job.map(&band, sink, |queue, input, output| {
-            queue.submit((input.read(), output.overwrite()), |stream, (x, y)| {
-                // What the kernel leaves unwritten must not hold an earlier chunk.
-                stream.zero(y)?;
-                let args = [x.into(), y.into(), size_arg(x.len()), size_arg(band.pitch)];
-                // SAFETY: the user asks for this code to run, and vouches for it as for any program.
-                unsafe { stream.launch(&self.0, Grid::linear(x.len()), &args) }
-                    .map_err(|error| error.context(format_args!("cannot launch {SIGNATURE}")))
-            })
+impl UserKernel {
+    /// Enqueues the kernel for one chunk of whole records.
+    pub fn launch(&self, queue: &Queue, input: &Array, output: &mut Array) -> pinflow::Result<()> {
+        let count = input.len() as u64;
+        let record_len = input.layout().record().len() as u64;
+        queue.submit((input.read(), output.overwrite()), |stream, (x, y)| {
+            // What the kernel leaves unwritten must not hold an earlier chunk.
+            stream.zero(y)?;
+            let args = [x.into(), y.into(), count.into(), record_len.into()];
+            // SAFETY: the user asks for this code to run, and vouches for it as for any program.
+            unsafe { stream.launch(&self.0, Grid::linear(x.len()), &args) }
+                .map_err(|error| error.context(format_args!("cannot launch {SIGNATURE}")))
         })
     }
 }

@@ -3,7 +3,7 @@
 use pinflow::{DType, Error, Layout, Result, Sink};
 
 use super::{Header, REFERENCE_EDGES, Units};
-use crate::{Phantom, Volume, threads};
+use crate::{Phantom, Volume};
 
 /// Air is 0 and water 1000, as on the scale of a real scan.
 const UNITS: Units = Units { scale: 1000.0, offset: 0.0 };
@@ -45,7 +45,7 @@ impl<'a> Writer<'a> {
         pinflow::write_from(to, 0, words.map(u32::to_le_bytes).as_flattened())?;
 
         let view_len = self.header.view_len();
-        threads::for_each(self.phantom.matrices().iter().enumerate(), |(view, matrix)| {
+        pinflow::parallel_for(self.phantom.matrices().iter().enumerate(), |(view, matrix)| {
             let mut pixels = vec![0_f32; view_len];
             pinflow::read_into(self.phantom, view * view_len, &mut pixels)?;
             let mut record = matrix.column_major().map(f64::to_le_bytes).as_flattened().to_vec();
@@ -55,7 +55,7 @@ impl<'a> Writer<'a> {
 
         for (index, &edge) in REFERENCE_EDGES[..self.references].iter().enumerate() {
             let volume = Volume::rabbitct(edge)?;
-            threads::for_each(0..edge, |z| {
+            pinflow::parallel_for(0..edge, |z| {
                 let density = |i| self.phantom.density(volume.position([i % edge, i / edge, z]));
                 let slice =
                     (0..edge * edge).flat_map(|i| units.of(density(i) as f32).to_le_bytes());

@@ -3,10 +3,9 @@
 
 use std::ops::Range;
 
-use crate::{DevicePtr, Grid, HostArgs, Kernel, KernelSource, Region, Result, Stream};
+pub(super) use crate::kernels::move_records::kernel_source;
+use crate::{DevicePtr, Grid, Kernel, Region, Result, Stream};
 
-const SOURCE: &str = include_str!("kernels/move_records.cu");
-const PTX: &str = include_str!("kernels/move_records.ptx");
 /// From this size on, a record takes the device about as long to copy as the host to enqueue.
 const LARGE_RECORD: usize = 1 << 20;
 /// So few copies cost less than sending their table.
@@ -19,22 +18,6 @@ pub(super) type Move = [u32; 2];
 
 pub(super) fn needs_kernel(record_bytes: usize, batch_size: usize) -> bool {
     (1..LARGE_RECORD).contains(&record_bytes) && batch_size > FEW_RECORDS
-}
-
-pub(super) fn kernel_source() -> KernelSource {
-    KernelSource::new("move_records").ptx(PTX).opencl(SOURCE).host(on_host)
-}
-
-fn on_host(args: &HostArgs<'_>) -> Result<()> {
-    let (to, from) = (args.output::<u8>(0)?, args.input::<u8>(1)?);
-    let (moves, _) = args.input::<u32>(2)?.as_chunks::<2>();
-    let number = |index| args.value::<u64>(index).map(|n| n as usize);
-    let bytes = number(5)? * args.value::<u32>(6)? as usize;
-    for rows in &moves[number(3)?..][..number(4)?] {
-        let [write, read] = rows.map(|row| row as usize * bytes);
-        to[write..][..bytes].copy_from_slice(&from[read..][..bytes]);
-    }
-    Ok(())
 }
 
 /// One batch's moves, during a submission.

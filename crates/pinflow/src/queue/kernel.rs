@@ -1,4 +1,4 @@
-//! A small launcher for CUDA C, PTX, OpenCL C and Rust closures.
+//! The public handle to a kernel, and its arguments.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,35 +6,35 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{DevicePtr, Stream};
-use crate::backend::{RawArg, RawKernel};
-use crate::{Device, Element, Error, Grid, KernelSource, Result};
+use crate::backend::RawArg;
+use crate::kernels::Launcher;
+use crate::{Device, Element, Grid, KernelSource, Result};
 
 /// A kernel that was built for one device. Cheap to clone.
 #[derive(Clone)]
 pub struct Kernel {
-    raw: Arc<dyn RawKernel>,
-    name: Arc<str>,
+    launcher: Arc<Launcher>,
     device: Device,
 }
 
 impl Device {
     /// Compiles or loads the form of `source` that suits this device.
     pub fn kernel(&self, source: &KernelSource) -> Result<Kernel> {
-        let raw = self.driver().call(|backend| backend.build(source))?.into();
-        Ok(Kernel { raw, name: source.name.as_str().into(), device: self.clone() })
+        let launcher = Arc::new(Launcher::build(self.driver(), source)?);
+        Ok(Kernel { launcher, device: self.clone() })
     }
 }
 
 impl Kernel {
     /// The most threads in a block of [`Grid::blocks`] that the device is sure to accept for it.
     pub fn max_block(&self) -> usize {
-        self.raw.max_block()
+        self.launcher.max_block()
     }
 }
 
 impl fmt::Debug for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Kernel({} on {})", self.name, self.device.info().id())
+        write!(f, "Kernel({} on {})", self.launcher.name, self.device.info().id())
     }
 }
 
@@ -95,14 +95,7 @@ impl Stream<'_> {
     /// The arguments match the kernel's parameters. The kernel stays inside its arrays, and writes
     /// none that was submitted only for reading.
     pub unsafe fn launch(&self, kernel: &Kernel, grid: Grid, args: &[Arg<'_>]) -> Result<()> {
-        let device = &self.queue.device;
-        device.check_owns(&kernel.device, "kernel")?;
-        if grid.block.is_some_and(|block| block.contains(&0)) {
-            return Err(Error::invalid(format!(
-                "{}: a block needs threads on each axis",
-                kernel.name
-            )));
-        }
+        self.queue.device.check_owns(&kernel.device, "kernel")?;
         let raw = args.iter().map(|arg| match &arg.0 {
             Kind::Value(bytes) => Ok(RawArg::Value(bytes.clone())),
             &Kind::Array(array) => self.check(array, false).map(|()| RawArg::Memory {
@@ -112,10 +105,7 @@ impl Stream<'_> {
             }),
         });
         let raw = raw.collect::<Result<SmallVec<[RawArg; 8]>>>()?;
-        if grid.threads.contains(&0) {
-            return Ok(());
-        }
         // SAFETY: the caller vouches for the kernel, and the submission orders and keeps the arrays.
-        device.driver().call(|_| unsafe { kernel.raw.launch(self.queue.handle.raw(), grid, &raw) })
+        unsafe { kernel.launcher.launch(self.queue.handle.raw(), grid, &raw) }
     }
 }

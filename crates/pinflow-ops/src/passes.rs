@@ -1,7 +1,7 @@
-//! The passes of one run over its input, and the one report of them all.
+//! The passes of one job over its input, and the one report of them all.
 //!
 //! An operation that keeps something for each element of a record takes huge records in bands of
-//! columns, a pass each. So memory is bounded whatever the size of the file or of its records.
+//! columns, a pass each. So memory is bounded whatever the size of the input or of its records.
 
 use std::time::Instant;
 
@@ -9,8 +9,7 @@ use pinflow::{
     Array, DType, Device, Error, Layout, Order, Queue, Report, Result, Sink, Source, Step,
 };
 
-use super::window::{Band, Window};
-use crate::common::Progress;
+use crate::band::{Band, Banded};
 
 /// The most bytes of one record, in the type of its arithmetic, that a pass takes.
 const BAND_BYTES: usize = 8 << 20;
@@ -21,50 +20,54 @@ const BATCH_BYTES: usize = 8 << 20;
 const BATCH_RECORDS: usize = 256 << 10;
 const BATCHES_AHEAD: usize = 4;
 
-/// An order other than that of the file.
+pub type ProgressFn<'a> = dyn Fn(usize) -> Result<()> + 'a;
+
+/// An order other than that of the source.
 pub struct Visits {
     pub order: Order,
-    pub count: usize,
     /// The bytes that the device may keep for later visits.
     pub cache: usize,
 }
 
-pub struct Job<'a> {
-    pub device: &'a Device,
+pub struct Passes<'a> {
     pub queue: Queue,
     /// The device memory that the cache leaves.
     pub room: usize,
+    pub progress: &'a ProgressFn<'a>,
     source: &'a dyn Source,
     visits: Option<Visits>,
-    layout: Layout,
-    progress: Progress,
+    layout: &'a Layout,
     started: Instant,
-    passes: Vec<Report>,
+    reports: Vec<Report>,
 }
 
-impl<'a> Job<'a> {
-    /// A job whose input, converted and in the order of its `visits`, has `layout`.
+impl<'a> Passes<'a> {
+    /// For an input that has `layout`, once it is converted and in the order of its `visits`.
     pub fn new(
-        device: &'a Device,
+        device: &Device,
         source: &'a dyn Source,
         visits: Option<Visits>,
-        layout: Layout,
+        layout: &'a Layout,
+        progress: &'a ProgressFn<'a>,
     ) -> Result<Self> {
-        let (mut visits, budget) = (visits.filter(|_| !layout.is_empty()), device.usage().limit);
+        let mut visits = visits.filter(|_| !layout.is_empty());
+        let budget = device.usage().limit;
         let cache = visits.as_mut().map_or(0, |visits| {
             // The cache gives way to the chunks in flight.
             let kept = (layout.record().bytes().saturating_mul(4)).max(budget / 8).max(64 << 10);
             visits.cache = visits.cache.min(budget.saturating_sub(kept));
             visits.cache
         });
-        let (queue, progress) = (device.queue()?, Progress::new(layout.bytes()));
-        let (room, started, passes) = (budget - cache, Instant::now(), Vec::new());
-        Ok(Self { device, queue, room, source, visits, layout, progress, started, passes })
-    }
-
-    /// The layout of the input as the device gets it.
-    pub fn layout(&self) -> &Layout {
-        &self.layout
+        Ok(Self {
+            queue: device.queue()?,
+            room: budget - cache,
+            progress,
+            source,
+            visits,
+            layout,
+            started: Instant::now(),
+            reports: Vec::new(),
+        })
     }
 
     /// Like [`map`](Self::map) over all the input, for a `step` that does not care where records end.
@@ -74,14 +77,14 @@ impl<'a> Job<'a> {
         mut step: impl FnMut(&Queue, &Array, &mut Array) -> Result<()>,
     ) -> Result<()> {
         if self.visits.is_none() {
-            return self.map(&Band::elements(&self.layout), sink, step);
+            return self.map(&Band::elements(self.layout), sink, step);
         }
-        let mut bands = self.bands(self.layout.record().len(), self.layout.dtype());
-        bands.try_for_each(|band| self.map(&band, sink, &mut step))
+        self.bands(self.layout.dtype()).try_for_each(|band| self.map(&band, sink, &mut step))
     }
 
-    /// The passes over records of `pitch` elements, for arithmetic in `real`. There is at least one.
-    pub fn bands(&self, pitch: usize, real: DType) -> impl Iterator<Item = Band> + use<> {
+    /// The band of each pass, for arithmetic in `real`. There is at least one.
+    pub fn bands(&self, real: DType) -> impl Iterator<Item = Band> + use<> {
+        let pitch = self.layout.record().len();
         let hints = self.source.hints();
         // What is decoded as a whole is not cut, or each pass would decode it again.
         let granule =
@@ -118,25 +121,27 @@ impl<'a> Job<'a> {
         sink: Option<&dyn Sink>,
         step: &mut dyn FnMut(Step<'_>) -> Result<()>,
     ) -> Result<()> {
-        let (dtype, sink) = (self.layout.dtype(), sink.map(|s| Window::sink(s, band)).transpose()?);
-        let mut pipeline = self.device.pipeline().queue(&self.queue);
+        let device = self.queue.device();
+        let dtype = self.layout.dtype();
+        let sink = sink.map(|sink| Banded::sink(sink, band)).transpose()?;
+        let mut pipeline = device.pipeline().queue(&self.queue);
         if let Some(sink) = &sink {
-            pipeline = pipeline.output(sink);
+            pipeline = pipeline.output_as(sink, dtype);
         }
         let step = |chunk: Step<'_>| {
             let bytes = chunk.inputs[0].layout().bytes();
-            step(chunk).and_then(|()| self.progress.advance(bytes))
+            step(chunk).and_then(|()| (self.progress)(bytes))
         };
         let report = match &self.visits {
-            None => pipeline.input_as(Window::source(self.source, band)?, dtype).run(step),
-            Some(Visits { order, cache, .. }) => {
+            None => pipeline.input_as(Banded::source(self.source, band)?, dtype).run(step),
+            Some(Visits { order, cache }) => {
                 let stored = band.with_rows(self.source.layout().records());
                 let batch =
                     BATCH_BYTES.min(self.room / ROOM_PER_BYTE) / (band.width() * dtype.size());
                 // Each band caches as many records as whole ones would fit.
                 let share = *cache as u128 * band.width() as u128 / band.pitch as u128;
-                self.device
-                    .feed_as(Window::source(self.source, &stored)?, dtype)
+                device
+                    .feed_as(Banded::source(self.source, &stored)?, dtype)
                     .order(order.clone())
                     .batch_size(batch.clamp(1, BATCH_RECORDS))
                     .prefetch(BATCHES_AHEAD)
@@ -144,22 +149,23 @@ impl<'a> Job<'a> {
                     .run(|mut feed| pipeline.run_fed(&mut feed, step))
             }
         };
-        self.passes.push(report?);
+        self.reports.push(report?);
         Ok(())
     }
 
     /// Writes `result`, which is the columns of `band` of one record, to `sink`.
     pub fn write(&mut self, result: &Array, band: &Band, sink: &dyn Sink) -> Result<()> {
-        self.passes.push(result.download(&Window::sink(sink, &band.with_rows(1))?)?);
+        self.reports.push(result.download(&Banded::sink(sink, &band.with_rows(1))?)?);
         Ok(())
     }
 
     /// The totals of all passes, in which a record that is taken in bands counts once.
     pub fn finish(self) -> Result<Report> {
-        let cache_hits = self.passes.iter().map(|pass| pass.cache_hits).max().unwrap_or(0);
-        let total = self.passes.into_iter().reduce(|total, pass| total + pass);
+        let cache_hits = self.reports.iter().map(|pass| pass.cache_hits).max().unwrap_or(0);
+        let total = self.reports.into_iter().reduce(|total, pass| total + pass);
         let mut report = total.ok_or_else(|| Error::invalid("the job made no pass"))?;
-        (report.records, report.cache_hits) = (self.layout.records(), cache_hits);
+        report.records = self.layout.records();
+        report.cache_hits = cache_hits;
         report.elapsed = self.started.elapsed();
         Ok(report)
     }

@@ -1,15 +1,11 @@
-// Mean and maximum over records, for CUDA and OpenCL. src/run/host/ has the same in Rust.
+// Mean and maximum over records, for CUDA and OpenCL. src/host/ has the same in Rust.
 //
 // The state has `width` cells, a whole number of records, and starts as zeros. `*_add` takes element
 // i of a chunk into cell i % width, so that tiny records keep as many threads busy as huge ones.
 // `*_fold` merges the `count` cells from `offset` on into the first, and `*_finish` writes the result.
 //
-// ptx: reduce.ptx --fmad=false
-// ptx: reduce_wide.ptx --fmad=false -DWIDE
-
-#ifdef __CUDACC__
-#include "prelude.h"
-#endif
+// ptx: reduce.ptx --pre-include=elements.h --fmad=false
+// ptx: reduce_wide.ptx --pre-include=elements.h --fmad=false -DWIDE
 
 // A sum of floats, in twice their precision.
 typedef struct { real high, low; } Pair;

@@ -1,12 +1,11 @@
-//! `--op scale`: `x * mul + add`.
+//! `x * mul + add`.
 #![allow(unsafe_code)]
 
 use pinflow::{DType, Device, Grid, Kernel, Result, Sink};
 
-use super::Operation;
-use super::builtin::{MAP, real_arg, real_for, size_arg, type_arg};
-use super::host;
-use super::job::Job;
+use crate::host;
+use crate::passes::Passes;
+use crate::program::{MAP, real_arg, real_for, size_arg, type_arg};
 
 pub struct Scale {
     kernel: Kernel,
@@ -20,14 +19,13 @@ impl Scale {
         let kernel = MAP.kernel(device, "scale", real_for(dtype), host::scale(dtype))?;
         Ok(Self { kernel, dtype, mul, add })
     }
-}
 
-impl Operation for Scale {
-    fn run(&self, job: &mut Job<'_>, sink: &dyn Sink) -> Result<()> {
+    pub fn run(&self, passes: &mut Passes<'_>, sink: &dyn Sink) -> Result<()> {
         let real = real_for(self.dtype);
-        job.map_elements(sink, |queue, input, output| {
+        passes.map_elements(sink, |queue, input, output| {
             queue.submit((input.read(), output.overwrite()), |stream, (x, y)| {
-                let (mul, add) = (real_arg(real, self.mul), real_arg(real, self.add));
+                let mul = real_arg(real, self.mul);
+                let add = real_arg(real, self.add);
                 let args = [x.into(), y.into(), size_arg(x.len()), type_arg(self.dtype), mul, add];
                 // SAFETY: these are the kernel's parameters, and both arrays have that many elements.
                 unsafe { stream.launch(&self.kernel, Grid::linear(x.len()), &args) }

@@ -1,4 +1,4 @@
-//! `--op mean` and `--op max`. Only the result leaves the device.
+//! The mean and the maximum of all records. Only the result leaves the device.
 //!
 //! Small records are reduced in many lanes side by side, which are folded at the end. So a million
 //! records of one element keep a GPU as busy as a few records of a million.
@@ -6,11 +6,10 @@
 
 use pinflow::{Api, Array, DType, Device, Grid, Kernel, Layout, Queue, Result, Sink};
 
-use super::Operation;
-use super::builtin::{HostKernel, REDUCE, real_for, size_arg, type_arg};
-use super::host;
-use super::job::Job;
-use super::window::Band;
+use crate::band::Band;
+use crate::host;
+use crate::passes::Passes;
+use crate::program::{HostKernel, REDUCE, real_for, size_arg, type_arg};
 
 /// Fills a GPU. It is no power of two, so that a CPU's walk down a lane uses all of its cache.
 const CELLS: usize = 120_000;
@@ -46,9 +45,13 @@ impl Reduction {
         dtype: DType,
     ) -> Result<Self> {
         let build = |stage, host| REDUCE.kernel(device, &format!("{name}_{stage}"), real, host);
-        let (add, fold, finish) =
-            (build("add", add)?, build("fold", fold)?, build("finish", finish)?);
-        Ok(Self { add, fold, finish, cell_words, dtype })
+        Ok(Self {
+            add: build("add", add)?,
+            fold: build("fold", fold)?,
+            finish: build("finish", finish)?,
+            cell_words,
+            dtype,
+        })
     }
 
     /// The state before the first row of `band`, for a job with `room` on the device.
@@ -63,15 +66,13 @@ impl Reduction {
         queue.submit(cells.overwrite(), |stream, cells| stream.zero(cells))?;
         Ok(State { reduction: self, queue, cells, lanes, band: band.clone() })
     }
-}
 
-impl Operation for Reduction {
-    fn run(&self, job: &mut Job<'_>, sink: &dyn Sink) -> Result<()> {
-        let queue = job.queue.clone();
-        for band in job.bands(job.layout().record().len(), real_for(self.dtype)) {
-            let mut state = self.start(&queue, &band, job.room)?;
-            job.visit(&band, |chunk| state.add(chunk))?;
-            job.write(&state.finish()?, &band, sink)?;
+    pub fn run(&self, passes: &mut Passes<'_>, sink: &dyn Sink) -> Result<()> {
+        let queue = passes.queue.clone();
+        for band in passes.bands(real_for(self.dtype)) {
+            let mut state = self.start(&queue, &band, passes.room)?;
+            passes.visit(&band, |chunk| state.add(chunk))?;
+            passes.write(&state.finish()?, &band, sink)?;
         }
         Ok(())
     }
@@ -101,17 +102,20 @@ impl State<'_> {
     /// The result: one row of the band.
     pub fn finish(self) -> Result<Array> {
         let Self { reduction, queue, mut cells, mut lanes, band } = self;
-        let (columns, dtype) = (band.width(), reduction.dtype);
+        let columns = band.width();
+        let dtype = reduction.dtype;
         let mut result = queue.device().array(Layout::new(dtype, &[columns])?)?;
         queue.submit((cells.write(), result.overwrite()), |stream, (cells, out)| {
             while lanes > 1 {
-                let (count, offset) = (lanes / 2 * columns, lanes.div_ceil(2) * columns);
+                let count = lanes / 2 * columns;
+                let offset = lanes.div_ceil(2) * columns;
                 let args = [cells.into(), size_arg(count), size_arg(offset)];
                 // SAFETY: these are the kernel's parameters, and `count + offset` cells exist.
                 unsafe { stream.launch(&reduction.fold, Grid::linear(count), &args) }?;
                 lanes = lanes.div_ceil(2);
             }
-            let (count, records) = (size_arg(columns), size_arg(band.rows));
+            let count = size_arg(columns);
+            let records = size_arg(band.rows);
             let args = [cells.into(), out.into(), count, type_arg(dtype), records];
             // SAFETY: these are the kernel's parameters, and both arrays have `columns` entries.
             unsafe { stream.launch(&reduction.finish, Grid::linear(columns), &args) }

@@ -20,7 +20,7 @@ macro_rules! with_type {
                 type $T = $type;
                 $body
             })*
-            other => unreachable!("the options allow no arithmetic on {other}"),
+            other => unreachable!("a job allows no arithmetic on {other}"),
         }
     };
 }
@@ -28,19 +28,17 @@ use with_type;
 
 /// Calls `work` with pieces of `items` and their positions, on several threads if that pays.
 /// An item stands for `weight` elements.
-fn in_pieces<T: Send>(items: &mut [T], weight: usize, work: impl Fn(usize, &mut [T]) + Sync) {
-    /// Takes several times as long as starting a thread does.
+fn in_pieces<T: Send>(
+    items: &mut [T],
+    weight: usize,
+    work: impl Fn(usize, &mut [T]) + Sync,
+) -> pinflow::Result<()> {
+    /// Takes several times as long as waking a worker does.
     const LEAST_ELEMENTS: usize = 256 << 10;
-    static CORES: std::sync::LazyLock<usize> =
-        std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
-    let threads = (items.len() * weight / LEAST_ELEMENTS).clamp(1, *CORES);
-    let len = items.len().div_ceil(threads).max(1);
-    let pieces = std::sync::Mutex::new(items.chunks_mut(len).enumerate());
-    let next = || pieces.lock().ok()?.next();
-    let help = || std::iter::from_fn(next).for_each(|(index, piece)| work(index * len, piece));
-    std::thread::scope(|scope| {
-        // A thread that cannot start leaves its piece to the others.
-        (1..threads).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, help)));
-        help();
-    });
+    let pieces = (items.len() * weight / LEAST_ELEMENTS).clamp(1, pinflow::default_threads()?);
+    let len = items.len().div_ceil(pieces).max(1);
+    pinflow::parallel_for(items.chunks_mut(len).enumerate(), |(index, piece)| {
+        work(index * len, piece);
+        Ok(())
+    })
 }

@@ -45,7 +45,8 @@ impl Band {
         }
         let mut at = range.start;
         while at < range.end {
-            let (row, skip) = (at / self.width(), at % self.width());
+            let row = at / self.width();
+            let skip = at % self.width();
             let start = row * self.pitch + self.columns.start + skip;
             let len = (self.width() - skip).min(range.end - at);
             each(start..start + len)?;
@@ -56,13 +57,13 @@ impl Band {
 }
 
 /// A band of a source or sink, as a two-dimensional array.
-pub struct Window<T> {
+pub struct Banded<T> {
     whole: T,
     band: Band,
     layout: Layout,
 }
 
-impl<T> Window<T> {
+impl<T> Banded<T> {
     fn new(layout: Layout, whole: T, band: &Band) -> Result<Self> {
         // Any number of empty rows is no work.
         let rows = if band.width() == 0 { 0 } else { band.rows };
@@ -71,19 +72,19 @@ impl<T> Window<T> {
     }
 }
 
-impl<'a> Window<&'a dyn Source> {
+impl<'a> Banded<&'a dyn Source> {
     pub fn source(whole: &'a dyn Source, band: &Band) -> Result<Self> {
         Self::new(whole.layout(), whole, band)
     }
 }
 
-impl<'a> Window<&'a dyn Sink> {
+impl<'a> Banded<&'a dyn Sink> {
     pub fn sink(whole: &'a dyn Sink, band: &Band) -> Result<Self> {
         Self::new(whole.layout(), whole, band)
     }
 }
 
-impl<T: Source> Source for Window<T> {
+impl<T: Source> Source for Banded<T> {
     fn layout(&self) -> Layout {
         self.layout.clone()
     }
@@ -95,9 +96,13 @@ impl<T: Source> Source for Window<T> {
     fn hints(&self) -> Hints {
         self.whole.hints()
     }
+
+    fn memory(&self, first: usize) -> Option<&[u8]> {
+        self.whole.memory(first).filter(|_| self.band.width() == self.band.pitch)
+    }
 }
 
-impl<T: Sink> Sink for Window<T> {
+impl<T: Sink> Sink for Banded<T> {
     fn layout(&self) -> Layout {
         self.layout.clone()
     }

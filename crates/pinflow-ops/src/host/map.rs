@@ -4,7 +4,7 @@ use pinflow::{DType, HostArgs, Result};
 
 use super::number::{Number, Real};
 use super::{in_pieces, with_type};
-use crate::run::builtin::HostKernel;
+use crate::program::HostKernel;
 
 pub fn scale(dtype: DType) -> HostKernel {
     with_type!(dtype, T => scale_as::<T>)
@@ -15,19 +15,22 @@ pub fn flatfield(dtype: DType) -> HostKernel {
 }
 
 fn scale_as<T: Number>(args: &HostArgs<'_>) -> Result<()> {
-    let (input, output) = (args.input::<T>(0)?, args.output::<T>(1)?);
-    let (mul, add) = (args.value::<T::Real>(4)?, args.value::<T::Real>(5)?);
+    let input = args.input::<T>(0)?;
+    let output = args.output::<T>(1)?;
+    let mul = args.value::<T::Real>(4)?;
+    let add = args.value::<T::Real>(5)?;
     in_pieces(output, 1, |first, piece| {
         for (out, x) in piece.iter_mut().zip(&input[first..]) {
             *out = T::narrow(x.widen() * mul + add);
         }
-    });
-    Ok(())
+    })
 }
 
 fn flatfield_as<T: Number>(args: &HostArgs<'_>) -> Result<()> {
-    let (input, output) = (args.input::<T>(0)?, args.output::<T>(1)?);
-    let (dark, flat) = (args.input::<T::Real>(4)?, args.input::<T::Real>(5)?);
+    let input = args.input::<T>(0)?;
+    let output = args.output::<T>(1)?;
+    let dark = args.input::<T::Real>(4)?;
+    let flat = args.input::<T::Real>(5)?;
     let take_log = args.value::<u32>(7)? != 0;
     in_pieces(output, 1, |mut first, mut piece| {
         let mut column = first % dark.len();
@@ -40,6 +43,5 @@ fn flatfield_as<T: Number>(args: &HostArgs<'_>) -> Result<()> {
             }
             (first, column, piece) = (first + row.len(), 0, rest);
         }
-    });
-    Ok(())
+    })
 }

@@ -2,7 +2,7 @@
 
 use pinflow::{Api, Arg, DType, Device, Error, ErrorKind, HostArgs, Kernel, KernelSource, Result};
 
-const PRELUDE: &str = include_str!("../../kernels/prelude.h");
+const ELEMENTS: &str = include_str!("../kernels/elements.h");
 
 /// One source file, and its PTX for `f32` and for `f64` arithmetic.
 pub struct Program {
@@ -11,13 +11,13 @@ pub struct Program {
 }
 
 pub const MAP: Program = Program {
-    source: include_str!("../../kernels/map.cu"),
-    ptx: [include_str!("../../kernels/map.ptx"), include_str!("../../kernels/map_wide.ptx")],
+    source: include_str!("../kernels/map.cu"),
+    ptx: [include_str!("../kernels/map.ptx"), include_str!("../kernels/map_wide.ptx")],
 };
 
 pub const REDUCE: Program = Program {
-    source: include_str!("../../kernels/reduce.cu"),
-    ptx: [include_str!("../../kernels/reduce.ptx"), include_str!("../../kernels/reduce_wide.ptx")],
+    source: include_str!("../kernels/reduce.cu"),
+    ptx: [include_str!("../kernels/reduce.ptx"), include_str!("../kernels/reduce_wide.ptx")],
 };
 
 /// A kernel's form for `host` and `sim`. It takes the same arguments.
@@ -37,14 +37,13 @@ impl Program {
         // Oclgrind's interpreter miscomputes or rejects what the optimiser makes of these kernels.
         let interpreted = device.info().name.contains("Oclgrind");
         let pragma = if interpreted { "#pragma clang optimize off\n" } else { "" };
-        let source = KernelSource::new(name)
-            .ptx(self.ptx[usize::from(wide)])
-            .opencl([pragma, define, PRELUDE, self.source].concat())
-            .host(host);
+        let code = [pragma, define, ELEMENTS, self.source].concat();
+        let source =
+            pinflow::portable_kernel(name, &code).ptx(self.ptx[usize::from(wide)]).host(host);
         if wide && !has_double_precision(device)? {
             let message = format!(
-                "this operation on this --dtype computes in float64, which {} lacks. Use --dtype \
-                 f32, or another --device",
+                "this operation on this element type computes in float64, which {} lacks. Convert to \
+                 float32 (--dtype f32), or use another device",
                 device.info()
             );
             return Err(Error::new(ErrorKind::Unsupported, message));
@@ -77,7 +76,7 @@ pub fn real_arg<'s>(real: DType, value: f64) -> Arg<'s> {
     if real == DType::F64 { value.into() } else { (value as f32).into() }
 }
 
-/// The argument that names `dtype` to the kernels: its kind plus its size, as in `prelude.h`.
+/// The argument that names `dtype` to the kernels: its kind plus its size, as in `elements.h`.
 pub fn type_arg<'s>(dtype: DType) -> Arg<'s> {
     let kind = match dtype {
         DType::I8 | DType::I16 | DType::I32 | DType::I64 => 0x10,

@@ -5,7 +5,7 @@ use pinflow::{DType, HostArgs, Result};
 
 use super::number::Number;
 use super::{in_pieces, with_type};
-use crate::run::builtin::HostKernel;
+use crate::program::HostKernel;
 
 /// The kernels that add, fold and finish a mean.
 pub fn mean(dtype: DType) -> [HostKernel; 3] {
@@ -63,20 +63,21 @@ impl<T: Number> Reduce<T> for Max {
 
 fn add<T: Number, R: Reduce<T>>(args: &HostArgs<'_>) -> Result<()> {
     let state: &mut [R::Cell] = bytemuck::cast_slice_mut(args.output::<u64>(0)?);
-    let (width, input) = (args.value::<u64>(1)? as usize, args.input::<T>(2)?);
+    let width = args.value::<u64>(1)? as usize;
+    let input = args.input::<T>(2)?;
     in_pieces(&mut state[..width], input.len() / width, |first, cells| {
         for row in input.chunks(width) {
             for (cell, &x) in cells.iter_mut().zip(row.get(first..).unwrap_or_default()) {
                 *cell = R::merge(*cell, R::cell(x));
             }
         }
-    });
-    Ok(())
+    })
 }
 
 fn fold<T: Number, R: Reduce<T>>(args: &HostArgs<'_>) -> Result<()> {
     let state: &mut [R::Cell] = bytemuck::cast_slice_mut(args.output::<u64>(0)?);
-    let (count, offset) = (args.value::<u64>(1)? as usize, args.value::<u64>(2)? as usize);
+    let count = args.value::<u64>(1)? as usize;
+    let offset = args.value::<u64>(2)? as usize;
     let (kept, others) = state.split_at_mut(offset);
     kept.iter_mut().zip(&others[..count]).for_each(|(cell, &other)| *cell = R::merge(*cell, other));
     Ok(())
@@ -84,7 +85,8 @@ fn fold<T: Number, R: Reduce<T>>(args: &HostArgs<'_>) -> Result<()> {
 
 fn finish<T: Number, R: Reduce<T>>(args: &HostArgs<'_>) -> Result<()> {
     let state: &[R::Cell] = bytemuck::cast_slice(args.input::<u64>(0)?);
-    let (output, records) = (args.output::<T>(1)?, args.value::<u64>(4)?);
+    let output = args.output::<T>(1)?;
+    let records = args.value::<u64>(4)?;
     output.iter_mut().zip(state).for_each(|(out, &cell)| *out = R::result(cell, records));
     Ok(())
 }

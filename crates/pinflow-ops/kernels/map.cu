@@ -1,15 +1,11 @@
-// The element-wise operations, for CUDA and OpenCL. src/run/host/ has the same in Rust.
+// The element-wise operations, for CUDA and OpenCL. src/host/ has the same in Rust.
 //
-// ptx: map.ptx --fmad=false
-// ptx: map_wide.ptx --fmad=false -DWIDE
-
-#ifdef __CUDACC__
-#include "prelude.h"
-#endif
+// ptx: map.ptx --pre-include=elements.h --fmad=false
+// ptx: map_wide.ptx --pre-include=elements.h --fmad=false -DWIDE
 
 KERNEL scale(GLOBAL const uchar *in, GLOBAL uchar *out, u64 count, uint type, real mul, real add) {
     u64 i = THREAD;
-    if (i < count) store(out, i, type, load(in, i, type) * mul + add);
+    if (i < count) store(out, i, type, multiply(load(in, i, type), mul) + add);
 }
 
 // `dark` and `flat` have `columns` elements each.

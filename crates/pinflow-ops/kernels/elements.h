@@ -1,33 +1,13 @@
-// One dialect for CUDA and OpenCL, and elements whose type is known only at launch.
+// Elements whose type is known only at launch.
 //
 // The kernels wait for memory, so a switch that all threads take alike costs nothing, and one
 // build serves every type. Products and sums are never fused, so that all devices round alike.
 
-#ifdef __CUDACC__
-typedef unsigned char uchar;
-typedef unsigned short ushort;
-typedef unsigned int uint;
-typedef unsigned long long u64;
-typedef long long i64;
-#define KERNEL extern "C" __global__ void
-#define FUNCTION static __device__ inline
-#define GLOBAL
-#define THREAD ((u64)blockIdx.x * blockDim.x + threadIdx.x)
-#define as_float __uint_as_float
-#define as_uint __float_as_uint
-#define as_double __longlong_as_double
-#define as_ulong __double_as_longlong
-#else
+#ifndef __CUDACC__
 #pragma OPENCL FP_CONTRACT OFF
 #ifdef WIDE
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
-typedef ulong u64;
-typedef long i64;
-#define KERNEL kernel void
-#define FUNCTION static inline
-#define GLOBAL global
-#define THREAD ((u64)get_global_id(0))
 #endif
 
 // The type that arithmetic is done in. Only a WIDE build needs double precision.
@@ -37,7 +17,7 @@ typedef double real;
 typedef float real;
 #endif
 
-// A type's code is its kind plus its size in bytes, as in src/run/builtin.rs.
+// A type's code is its kind plus its size in bytes, as in src/program.rs.
 enum { UNSIGNED = 0x00, SIGNED = 0x10, FLOAT = 0x20, BRAIN_FLOAT = 0x30 };
 #define KIND(type) ((type) & 0xf0)
 #define SIZE(type) ((type) & 0x0f)
@@ -123,5 +103,16 @@ FUNCTION real divide(real a, real b) {
     return a;
 #else
     return a / b;
+#endif
+}
+
+// A product that is not fused, even where NVRTC compiles the source with its default options.
+FUNCTION real multiply(real a, real b) {
+#if !defined(__CUDACC__)
+    return a * b;
+#elif defined(WIDE)
+    return __dmul_rn(a, b);
+#else
+    return __fmul_rn(a, b);
 #endif
 }
