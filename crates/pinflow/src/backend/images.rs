@@ -4,7 +4,7 @@ use super::{Place, RawMemory, RawQueue};
 use crate::Result;
 
 /// The size of a stack of float32 images. No side is zero.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Stack {
     pub count: usize,
     pub height: usize,

@@ -110,11 +110,11 @@ pub(crate) trait RawKernel: Send + Sync {
 /// The arguments of one launch of a host kernel, by position.
 pub struct HostArgs<'a> {
     args: &'a [RawArg],
-    loans: Vec<Cell<Loan>>,
+    borrows: Vec<Cell<Borrow>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Loan {
+enum Borrow {
     None,
     Shared,
     Exclusive,
@@ -125,19 +125,19 @@ impl<'a> HostArgs<'a> {
     /// Each memory handle is the address of that many initialised bytes, which nothing else writes
     /// (or, if they are writable, reads) during `'a`.
     pub(crate) unsafe fn new(args: &'a [RawArg]) -> Self {
-        Self { args, loans: vec![Cell::new(Loan::None); args.len()] }
+        Self { args, borrows: vec![Cell::new(Borrow::None); args.len()] }
     }
 
     /// The array at position `index`, to read.
     pub fn input<T: Element>(&self, index: usize) -> Result<&'a [T]> {
-        // SAFETY: `lend` checked size and alignment, and that no exclusive loan of the bytes exists.
-        Ok(unsafe { self.lend(index, Loan::Shared)?.as_ref() })
+        // SAFETY: `lend` checked size and alignment, and that no exclusive borrow of the bytes exists.
+        Ok(unsafe { self.lend(index, Borrow::Shared)?.as_ref() })
     }
 
     /// The array at position `index`, to write. It can be taken once.
     pub fn output<T: Element>(&self, index: usize) -> Result<&'a mut [T]> {
-        // SAFETY: `lend` checked size and alignment, and that this is the only loan of the bytes.
-        Ok(unsafe { self.lend(index, Loan::Exclusive)?.as_mut() })
+        // SAFETY: `lend` checked size and alignment, and that this is the only borrow of the bytes.
+        Ok(unsafe { self.lend(index, Borrow::Exclusive)?.as_mut() })
     }
 
     /// The value at position `index`.
@@ -149,11 +149,11 @@ impl<'a> HostArgs<'a> {
         .ok_or_else(|| misuse(index, &format!("is not a {}", std::any::type_name::<T>())))
     }
 
-    fn lend<T: Element>(&self, index: usize, loan: Loan) -> Result<NonNull<[T]>> {
+    fn lend<T: Element>(&self, index: usize, borrow: Borrow) -> Result<NonNull<[T]>> {
         let Some(&RawArg::Memory { memory, bytes, writable }) = self.args.get(index) else {
             return Err(misuse(index, "is not an array"));
         };
-        if loan == Loan::Exclusive && !writable {
+        if borrow == Borrow::Exclusive && !writable {
             return Err(misuse(index, "was submitted for reading only"));
         }
         let Some(ptr) = NonNull::new(memory.0 as *mut T).filter(|_| bytes > 0) else {
@@ -162,17 +162,17 @@ impl<'a> HostArgs<'a> {
         if !ptr.is_aligned() || !bytes.is_multiple_of(size_of::<T>()) {
             return Err(misuse(index, &format!("is not an array of {}", T::DTYPE)));
         }
-        let conflicts = self.args.iter().zip(&self.loans).any(|(arg, held)| {
+        let conflicts = self.args.iter().zip(&self.borrows).any(|(arg, held)| {
             let overlaps = matches!(*arg, RawArg::Memory { memory: other, bytes: len, .. }
                 if other.0 < memory.0 + bytes && memory.0 < other.0 + len);
             overlaps
-                && held.get() != Loan::None
-                && (held.get(), loan) != (Loan::Shared, Loan::Shared)
+                && held.get() != Borrow::None
+                && (held.get(), borrow) != (Borrow::Shared, Borrow::Shared)
         });
         if conflicts {
             return Err(misuse(index, "is already borrowed"));
         }
-        self.loans[index].set(loan);
+        self.borrows[index].set(borrow);
         Ok(NonNull::slice_from_raw_parts(ptr, bytes / size_of::<T>()))
     }
 }

@@ -28,7 +28,7 @@ pub(crate) enum Mode {
 }
 
 /// What a block was allocated as.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Form {
     Plain,
     Mappable,

@@ -56,8 +56,3 @@ impl Drop for Charge {
         self.budget.used.fetch_sub(self.bytes, Relaxed);
     }
 }
-
-/// Whether an idle block of `capacity` may serve a request for `bytes`: at most 1/64 is wasted.
-pub(crate) fn fits(capacity: usize, bytes: usize) -> bool {
-    capacity.checked_sub(bytes).is_some_and(|spare| spare <= bytes / 64)
-}

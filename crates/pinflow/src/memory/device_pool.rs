@@ -1,14 +1,14 @@
-//! Device memory that arrays have given back, kept for the next array of that size.
+//! Device memory that arrays have given back, kept for the next array of about that size.
 //!
-//! Freeing waits for the whole device, so it happens only at a trim, at teardown, or under
-//! pressure. A block comes back with its fences, and is never freed before they are over.
+//! Freeing waits for the whole device, so it happens only at a trim, at teardown, under pressure,
+//! or as [`FreeLists`] says. A block comes back with its fences, and is never freed before they are over.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use super::block::Form;
 use super::budget::{Budget, Charge};
-use super::shelves::{Shelves, Spot};
+use super::free_lists::{Fit, FreeLists, fit};
 use super::{Block, Usage};
 use crate::backend::{Driver, RawMemory, Stack};
 use crate::sync::{Backoff, lock};
@@ -22,11 +22,13 @@ const RUN_AHEAD_BLOCKS: usize = 3;
 const RUN_AHEAD_BYTES: usize = 256 << 20;
 /// A stream looks for its own blocks among this many that came back last.
 const RECENT: usize = 256;
+/// Others look at this many of the oldest and the newest blocks of a size, as each costs a driver call.
+const ENDS: usize = 8;
 
 pub(crate) struct DevicePool {
     driver: Arc<Driver>,
     budget: Arc<Budget>,
-    idle: Mutex<Shelves>,
+    idle: Mutex<FreeLists<Form, Block>>,
 }
 
 impl DevicePool {
@@ -44,8 +46,7 @@ impl DevicePool {
 
     /// The part of the budget that no live array holds.
     pub(crate) fn available(&self) -> usize {
-        let Usage { limit, used, .. } = self.usage();
-        (limit + self.idle_bytes()).saturating_sub(used)
+        self.usage().limit.saturating_sub(self.in_use())
     }
 
     /// What a block for `bytes` takes from the budget.
@@ -78,18 +79,25 @@ impl DevicePool {
             return Err(Error::new(ErrorKind::OutOfMemory, message));
         }
         let bytes = Self::footprint(bytes).min(info.max_allocation);
-        if let Some(block) = self.reuse(bytes, form, false) {
+        let fit = self.fit(bytes);
+        if let Some(block) = self.reuse(&fit, form, false) {
             return Ok(block);
         }
-        // Other libraries share the device, so a large idle hoard counts as pressure too.
-        if self.idle_bytes() > self.usage().limit / 4 {
-            self.trim();
-        }
-        self.allocate(bytes, form).or_else(|error| {
+        let in_use = self.in_use() + bytes;
+        let mut idle = lock(&self.idle);
+        let capacity = Self::footprint(idle.new_capacity(form, &fit)).min(info.max_allocation);
+        // Other libraries share the device, so a large part of it counts as too much as well.
+        let surplus = match idle.bytes() > self.usage().limit / 4 {
+            true => idle.remove_all(may_free),
+            false => idle.surplus(in_use, may_free),
+        };
+        drop(idle);
+        drop(surplus);
+        self.allocate(capacity, form).or_else(|error| {
             if error.kind() != ErrorKind::OutOfMemory {
                 return Err(error);
             }
-            self.reuse(bytes, form, true).map_or_else(|| self.squeeze(bytes, form), Ok)
+            self.reuse(&fit, form, true).map_or_else(|| self.squeeze(bytes, form), Ok)
         })
     }
 
@@ -102,13 +110,15 @@ impl DevicePool {
         own: &mut HashSet<usize>,
     ) -> Result<Block> {
         self.driver.check()?;
-        let footprint = Self::footprint(bytes);
+        let form = if mappable { Form::Mappable } else { Form::Plain };
+        let fit = self.fit(Self::footprint(bytes));
         let mut idle = lock(&self.idle);
-        let suiting = idle.fitting(footprint, RECENT).filter(|(_, block)| {
-            block.is_mappable() == mappable && own.contains(&block.memory().0)
+        let recent = idle.fitting(form, &fit).flat_map(|(_, list)| {
+            (list.len().saturating_sub(RECENT)..list.len()).map(move |at| (at, &list[at]))
         });
-        let spot = choose(suiting, |busy| busy >= RUN_AHEAD_BLOCKS);
-        if let Some(block) = spot.and_then(|spot| idle.remove(spot)) {
+        let suiting = recent.filter(|(_, block)| own.contains(&block.memory().0));
+        let chosen = choose(suiting, |busy| busy >= RUN_AHEAD_BLOCKS);
+        if let Some(block) = chosen.and_then(|(capacity, at)| idle.remove(form, capacity, at)) {
             return Ok(block);
         }
         drop(idle);
@@ -117,13 +127,13 @@ impl DevicePool {
 
     pub(crate) fn give_back(&self, block: Block) {
         block.discard_contents();
-        lock(&self.idle).push(block);
+        lock(&self.idle).push(block.form(), block.capacity(), block);
     }
 
     /// Frees the blocks whose uses are over, and tells whether none remains.
     pub(crate) fn trim(&self) -> bool {
         let mut idle = lock(&self.idle);
-        let over = idle.remove_all(|block| block.poll_idle().unwrap_or(true));
+        let over = idle.remove_all(may_free);
         let emptied = idle.bytes() == 0;
         drop(idle);
         drop(over);
@@ -138,16 +148,27 @@ impl DevicePool {
         }
     }
 
-    fn idle_bytes(&self) -> usize {
-        lock(&self.idle).bytes()
+    fn in_use(&self) -> usize {
+        let idle = lock(&self.idle);
+        self.usage().used.saturating_sub(idle.bytes())
     }
 
-    fn reuse(&self, bytes: usize, form: Form, even_if_busy: bool) -> Option<Block> {
+    fn fit(&self, bytes: usize) -> Fit {
+        fit(bytes, self.in_use(), self.usage().limit)
+    }
+
+    fn reuse(&self, fit: &Fit, form: Form, even_if_busy: bool) -> Option<Block> {
         let mut idle = lock(&self.idle);
-        let suiting = idle.fitting(bytes, usize::MAX).filter(|(_, block)| block.form() == form);
-        let far_ahead = |busy| busy >= RUN_AHEAD_BLOCKS && busy * bytes >= RUN_AHEAD_BYTES;
-        let spot = choose(suiting, |busy| even_if_busy || far_ahead(busy))?;
-        idle.remove(spot)
+        let lists = idle.fitting(form, fit);
+        let count: usize = lists.clone().map(|(_, list)| list.len()).sum();
+        let far_ahead = count >= RUN_AHEAD_BLOCKS && count * fit.start() >= RUN_AHEAD_BYTES;
+        let ends = lists.flat_map(|(_, list)| {
+            let oldest = 0..list.len().min(ENDS);
+            let newest = list.len().saturating_sub(ENDS).max(ENDS)..list.len();
+            oldest.chain(newest).map(move |at| (at, &list[at]))
+        });
+        let (capacity, at) = choose(ends, |_| even_if_busy || far_ahead)?;
+        idle.remove(form, capacity, at)
     }
 
     /// Frees idle blocks as their uses end, until there is room or none is left.
@@ -192,18 +213,25 @@ impl DevicePool {
     }
 }
 
-/// The first block that nothing uses, since a busy one would tie its new owner to an old queue. If
-/// all are busy, the first of them, provided that their number is `enough`.
+/// Whether the block's uses are over, or its device is lost.
+fn may_free(block: &Block) -> bool {
+    block.poll_idle().unwrap_or(true)
+}
+
+/// The capacity and position of the first block that nothing uses, since a busy one would tie its new
+/// owner to an old queue. If all are busy, the first of them, provided that their number is `enough`.
 fn choose<'a>(
-    blocks: impl Iterator<Item = (Spot, &'a Block)>,
+    blocks: impl Iterator<Item = (usize, &'a Block)>,
     enough: impl FnOnce(usize) -> bool,
-) -> Option<Spot> {
-    let (mut first, mut busy) = (None, 0);
-    for (spot, block) in blocks {
+) -> Option<(usize, usize)> {
+    let mut first = None;
+    let mut busy = 0;
+    for (position, block) in blocks {
         if block.poll_idle().unwrap_or(false) {
-            return Some(spot);
+            return Some((block.capacity(), position));
         }
-        (first, busy) = (first.or(Some(spot)), busy + 1);
+        first.get_or_insert((block.capacity(), position));
+        busy += 1;
     }
     first.filter(|_| enough(busy))
 }

@@ -1,12 +1,13 @@
 //! The process's budget of pinned memory, and each device's idle pinned blocks.
 //!
 //! Unpinning stalls every thread of the process until the GPU is idle, so a dropped block waits
-//! here for reuse, a trim, teardown, or pressure on the budget.
+//! here for reuse, a trim, teardown or pressure on the budget, unless [`FreeLists`] finds too many.
 
 use std::sync::{Arc, Mutex, Weak};
 
 use super::abandoned::abandon;
-use super::budget::{Budget, Charge, fits};
+use super::budget::{Budget, Charge};
+use super::free_lists::{Fit, FreeLists, close_fit, fit};
 use super::{HostBlock, Usage};
 use crate::backend::Driver;
 use crate::platform::{self, PAGE, PerProcess};
@@ -48,10 +49,9 @@ pub fn pinned_usage() -> Usage {
 
 /// Takes `bytes` from the budget, freeing every device's idle blocks if that is what it takes.
 pub(crate) fn charge(bytes: usize) -> Result<Charge> {
-    let Process { budget, pools } = PROCESS.get();
+    let budget = &PROCESS.get().budget;
     let under_pressure = || {
-        let pools: Vec<_> = lock(pools).iter().filter_map(Weak::upgrade).collect();
-        pools.iter().for_each(|pool| pool.trim());
+        pools().iter().for_each(|pool| pool.trim());
         budget.charge(bytes)
     };
     budget.charge(bytes).or_else(under_pressure).ok_or_else(|| {
@@ -67,6 +67,24 @@ pub(crate) fn charge(bytes: usize) -> Result<Charge> {
     })
 }
 
+fn pools() -> Vec<Arc<Idle>> {
+    lock(&PROCESS.get().pools).iter().filter_map(Weak::upgrade).collect()
+}
+
+/// The pinned bytes of the process that are in no pool.
+fn in_use() -> usize {
+    let idle = pools().iter().map(|pool| lock(&pool.blocks).bytes()).sum();
+    pinned_usage().used.saturating_sub(idle)
+}
+
+/// What a dropped block waits for.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fate {
+    Reuse,
+    /// It was a caller's allocation, or is only partly pinned.
+    DeferredFree,
+}
+
 pub(crate) struct HostPool {
     driver: Arc<Driver>,
     idle: Arc<Idle>,
@@ -75,7 +93,7 @@ pub(crate) struct HostPool {
 /// What other devices reach. Once trimmed it keeps no driver alive, so they cannot outlast a close.
 #[derive(Default)]
 struct Idle {
-    blocks: Mutex<Vec<HostBlock>>,
+    blocks: Mutex<FreeLists<Fate, HostBlock>>,
     /// Held while blocks are freed, so that a trim returns only after every earlier one.
     freeing: Mutex<()>,
 }
@@ -83,8 +101,17 @@ struct Idle {
 impl Idle {
     fn trim(&self) {
         let _freeing = lock(&self.freeing);
-        let blocks = std::mem::take(&mut *lock(&self.blocks));
+        let blocks = lock(&self.blocks).remove_all(|_| true);
         drop(blocks);
+    }
+
+    /// Frees the blocks if they are too many, before `bytes` more are pinned.
+    fn shed(&self, bytes: usize) {
+        let in_use = in_use() + bytes;
+        // A thread that holds the lock is freeing them already, and may wait long for the device.
+        let Ok(_freeing) = self.freeing.try_lock() else { return };
+        let surplus = lock(&self.blocks).surplus(in_use, |_| true);
+        drop(surplus);
     }
 }
 
@@ -101,15 +128,26 @@ impl HostPool {
         &self.driver
     }
 
-    /// A block of at least `bytes`, with old contents unless `zeroed`.
+    /// A block of `bytes` or little more, with old contents unless `zeroed`.
     ///
     /// A full budget is an error. If the driver refuses to pin, the block is pageable.
     pub(crate) fn take(&self, bytes: usize, zeroed: bool) -> Result<HostBlock> {
         self.driver.check()?;
-        let bytes = bytes.max(1).next_multiple_of(PAGE);
+        self.take_fitting(&close_fit(whole_pages(bytes)), zeroed)
+    }
+
+    /// Like `take`, for a buffer that will come back. The block may be larger.
+    pub(super) fn take_for_buffer(&self, bytes: usize, zeroed: bool) -> Result<HostBlock> {
+        self.driver.check()?;
+        self.take_fitting(&fit(whole_pages(bytes), in_use(), pinned_usage().limit), zeroed)
+    }
+
+    fn take_fitting(&self, fit: &Fit, zeroed: bool) -> Result<HostBlock> {
         let mut idle = lock(&self.idle.blocks);
-        let suits = |block: &HostBlock| block.is_reusable() && fits(block.len(), bytes);
-        let reused = idle.iter().rposition(suits).map(|position| idle.remove(position));
+        let newest =
+            idle.fitting(Fate::Reuse, fit).next().map(|(size, list)| (size, list.len() - 1));
+        let reused = newest.and_then(|(size, position)| idle.remove(Fate::Reuse, size, position));
+        let bytes = whole_pages(idle.new_capacity(Fate::Reuse, fit));
         drop(idle);
         if let Some(mut block) = reused {
             if zeroed {
@@ -117,6 +155,7 @@ impl HostPool {
             }
             return Ok(block);
         }
+        self.idle.shed(bytes);
         HostBlock::pinned(&self.driver, bytes, charge(bytes)?).or_else(|refusal| {
             self.driver.check()?;
             self.note_refusal(&refusal);
@@ -126,11 +165,11 @@ impl HostPool {
 
     /// Registers an adopted block, if the budget and the driver allow all of it.
     pub(super) fn register(&self, block: &mut HostBlock) {
-        if block.len() > 0
-            && self.driver.info().can_register
-            && !self.driver.is_forked()
-            && let Err(refusal) = charge(block.len()).and_then(|charge| block.register(charge))
-        {
+        if block.len() == 0 || !self.driver.info().can_register || self.driver.is_forked() {
+            return;
+        }
+        self.idle.shed(block.len());
+        if let Err(refusal) = charge(block.len()).and_then(|charge| block.register(charge)) {
             self.note_refusal(&refusal);
         }
     }
@@ -149,7 +188,8 @@ impl HostPool {
         if block.pinned_bytes() == 0 {
             drop(block);
         } else if self.driver.check().is_ok() {
-            lock(&self.idle.blocks).push(block);
+            let fate = if block.is_reusable() { Fate::Reuse } else { Fate::DeferredFree };
+            lock(&self.idle.blocks).push(fate, block.pinned_bytes(), block);
         } else {
             self.driver.leak(block.len());
             abandon(block);
@@ -159,6 +199,10 @@ impl HostPool {
     pub(crate) fn trim(&self) {
         self.idle.trim();
     }
+}
+
+fn whole_pages(bytes: usize) -> usize {
+    bytes.max(1).next_multiple_of(PAGE)
 }
 
 impl Drop for HostPool {

@@ -6,13 +6,13 @@ mod block;
 mod budget;
 mod device_pool;
 mod fence;
+mod free_lists;
 mod host_block;
 mod host_pool;
 mod lease;
 mod lent;
 mod pinned;
 mod registration;
-mod shelves;
 
 pub(crate) use abandoned::abandon;
 pub(crate) use block::{Block, Dependency, Mode};

@@ -15,7 +15,7 @@ use crate::{Destination, Element, Fill, Hints, Layout, Result, Source};
 ///
 /// It is an ordinary, cached slice of exactly the size asked for, and counts against the
 /// [pinned budget](crate::set_pinned_budget). Dropping it keeps the memory for the next buffer of
-/// that size, until [`Device::trim`](crate::Device::trim).
+/// about that size, until [`Device::trim`](crate::Device::trim).
 ///
 /// ```
 /// # let gpu = pinflow::Device::best()?;
@@ -34,7 +34,7 @@ pub struct Pinned<T: Element> {
 
 impl<T: Element> Pinned<T> {
     pub(crate) fn new(pool: &Arc<HostPool>, len: usize, zeroed: bool) -> Result<Self> {
-        let block = pool.take(Layout::new(T::DTYPE, &[len])?.bytes(), zeroed)?;
+        let block = pool.take_for_buffer(Layout::new(T::DTYPE, &[len])?.bytes(), zeroed)?;
         Ok(Self::wrap(pool, block, len))
     }
 

@@ -13,11 +13,11 @@ use crate::{Array, Error, Layout, Result};
 
 /// A request to read, write or overwrite one array, for [`Queue::submit`](crate::Queue::submit).
 #[must_use = "a use does nothing until it is submitted"]
-pub struct Use<'a>(Claim<'a>);
+pub struct Use<'a>(DeclaredUse<'a>);
 
 /// A [`Use`] that can be copied, which users must not do.
 #[derive(Clone)]
-pub(super) struct Claim<'a> {
+pub(super) struct DeclaredUse<'a> {
     pub array: &'a Array,
     pub mode: Mode,
     pub elements: Range<usize>,
@@ -46,7 +46,7 @@ impl Keeper for () {}
 impl<'a> Use<'a> {
     /// Unless `mode` only reads, the caller has borrowed the array mutably for `'a`.
     pub(crate) fn new(array: &'a Array, mode: Mode) -> Self {
-        Self(Claim { array, mode, elements: 0..array.len(), keeper: None })
+        Self(DeclaredUse { array, mode, elements: 0..array.len(), keeper: None })
     }
 
     /// Like `new`, for `elements` of an array that has a keeper.
@@ -56,7 +56,7 @@ impl<'a> Use<'a> {
         elements: Range<usize>,
         keeper: &'a dyn Keeper,
     ) -> Self {
-        Self(Claim { array, mode, elements, keeper: Some(keeper) })
+        Self(DeclaredUse { array, mode, elements, keeper: Some(keeper) })
     }
 
     /// A keeper's own use of its array.
@@ -67,7 +67,7 @@ impl<'a> Use<'a> {
 
 impl fmt::Debug for Use<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Claim { array, mode, elements, .. } = &self.0;
+        let DeclaredUse { array, mode, elements, .. } = &self.0;
         write!(f, "Use({mode:?} {elements:?} of {array:?})")
     }
 }
@@ -137,13 +137,13 @@ pub trait Access: sealed::Sealed {
 }
 
 /// The uses of one submission.
-pub struct List<'a>(pub(super) SmallVec<[Claim<'a>; 4]>);
+pub struct List<'a>(pub(super) SmallVec<[DeclaredUse<'a>; 4]>);
 
 /// Proof that `submit` has ordered the stream. Users cannot make one, so they cannot call `pointers`.
 pub struct Grant<'s> {
     pub(super) stream: &'s Stream<'s>,
     /// The uses that have no pointer yet, in the order that they were listed.
-    pub(super) uses: &'s [Claim<'s>],
+    pub(super) uses: &'s [DeclaredUse<'s>],
 }
 
 mod sealed {
@@ -159,7 +159,7 @@ impl Access for Use<'_> {
     }
 
     fn pointers<'s>(&self, grant: &mut Grant<'s>) -> DevicePtr<'s> {
-        let Claim { array, mode, ref elements, .. } = grant.uses[0];
+        let DeclaredUse { array, mode, ref elements, .. } = grant.uses[0];
         grant.uses = &grant.uses[1..];
         let memory = if array.is_empty() { RawMemory(0) } else { array.block().memory() };
         let (layout, bounds) = (array.layout(), (elements.start, elements.end));

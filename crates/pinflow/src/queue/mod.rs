@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use access::Claim;
+use access::DeclaredUse;
 pub(crate) use access::Keeper;
 pub use access::{Access, DevicePtr, Use};
 pub use event::Event;
@@ -107,8 +107,10 @@ impl Queue {
         let mut open = Open { queue: self, uses: &uses.0, closed: false };
         let stream = Stream::new(self);
         let pointers = access.pointers(&mut access::Grant { stream: &stream, uses: &uses.0 });
-        let begun = uses.0.iter().try_for_each(|claim| {
-            claim.keeper.map_or(Ok(()), |k| k.begin(self, claim.elements.clone(), claim.mode))
+        let begun = uses.0.iter().try_for_each(|declared| {
+            declared
+                .keeper
+                .map_or(Ok(()), |k| k.begin(self, declared.elements.clone(), declared.mode))
         });
         let tracer = self.device.engine().tracer();
         let lap = tracer.lap(&self.handle);
@@ -155,13 +157,14 @@ impl Queue {
         &self.handle
     }
 
-    fn order_after(&self, uses: &[Claim<'_>]) -> Result<()> {
+    fn order_after(&self, uses: &[DeclaredUse<'_>]) -> Result<()> {
         self.handle.check()?;
-        uses.iter().try_for_each(|claim| self.device.check_owns(claim.array.device(), "array"))?;
-        for Claim { mode, elements, keeper, .. } in uses {
+        uses.iter()
+            .try_for_each(|declared| self.device.check_owns(declared.array.device(), "array"))?;
+        for DeclaredUse { mode, elements, keeper, .. } in uses {
             keeper.map_or(Ok(()), |keeper| keeper.prepare(elements.clone(), *mode))?;
         }
-        for Claim { array, mode, .. } in uses {
+        for DeclaredUse { array, mode, .. } in uses {
             for earlier in array.block().dependencies(*mode) {
                 if !omits!(self.device.driver(), Staging) {
                     self.device.engine().wait_settled(&earlier.fence);
@@ -178,7 +181,7 @@ impl Queue {
 /// A submission whose closure is running. It lives in `submit`'s frame, where nobody can forget it.
 struct Open<'a> {
     queue: &'a Queue,
-    uses: &'a [Claim<'a>],
+    uses: &'a [DeclaredUse<'a>],
     closed: bool,
 }
 
@@ -191,7 +194,7 @@ impl Open<'_> {
         }
         let event = self.queue.handle.mark();
         let fence = Fence::settled(event.clone().ok(), event.clone().err().or(failure));
-        for Claim { array, mode, elements, keeper } in self.uses {
+        for DeclaredUse { array, mode, elements, keeper } in self.uses {
             let Some(keeper) = keeper else {
                 array.block().record(*mode, fence.clone());
                 continue;

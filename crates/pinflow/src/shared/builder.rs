@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::Shared;
-use super::policy::{self, Wish};
+use super::policy::{self, PlacementRequest};
 use super::storage::Storage;
 use crate::backend::{HostMemory, Offer};
 use crate::{Device, Element, Error, ErrorKind, Layout, Placement, Result, TransferError};
@@ -22,7 +22,7 @@ use crate::{Device, Element, Error, ErrorKind, Layout, Placement, Result, Transf
 #[must_use]
 pub struct SharedBuilder {
     device: Device,
-    wish: Wish,
+    request: PlacementRequest,
     capacity: usize,
 }
 
@@ -34,7 +34,7 @@ impl Device {
 
     /// Makes a shared array with guarantees, a chosen placement, or from existing memory.
     pub fn shared_builder(&self) -> SharedBuilder {
-        SharedBuilder { device: self.clone(), wish: Wish::default(), capacity: 0 }
+        SharedBuilder { device: self.clone(), request: PlacementRequest::default(), capacity: 0 }
     }
 
     /// The placements that a shared array can have on this device, best first.
@@ -59,39 +59,39 @@ impl SharedBuilder {
     ///
     /// On a card with memory of its own, kernels then work across the bus.
     pub fn zero_copy(mut self) -> Self {
-        self.wish.zero_copy = true;
+        self.request.zero_copy = true;
         self
     }
 
     /// Requires one host address for the array's life. It then never grows past its capacity.
     pub fn lasting_address(mut self) -> Self {
-        self.wish.lasting_address = true;
+        self.request.lasting_address = true;
         self
     }
 
     /// Requires a lasting address at which the host may work whenever no kernel does, without
     /// asking first: nothing is mapped, and nothing is stale. See [`Shared::address`].
     pub fn coherent(mut self) -> Self {
-        self.wish.coherent = true;
+        self.request.coherent = true;
         self.lasting_address()
     }
 
     /// Declares that the CPU only overwrites and appends, which allows memory that it does not
     /// cache. Reading on the host is then an error on every device.
     pub fn host_writes_only(mut self) -> Self {
-        self.wish.host_writes_only = true;
+        self.request.host_writes_only = true;
         self
     }
 
     /// Requires this one of [`Device::placements`].
     pub fn placement(mut self, placement: Placement) -> Self {
-        self.wish.placement = Some(placement);
+        self.request.placement = Some(placement);
         self
     }
 
     /// Rules out a placement.
     pub fn avoid(mut self, placement: Placement) -> Self {
-        self.wish.avoided.push(placement);
+        self.request.avoided.push(placement);
         self
     }
 
@@ -151,22 +151,22 @@ impl SharedBuilder {
     }
 
     fn place<T: Element>(&self, len: usize, adopted: Option<&HostMemory>) -> Result<Shared<T>> {
-        let Self { device, wish, .. } = self;
+        let Self { device, request, .. } = self;
         device.driver().check()?;
         let (layout, shares_memory) = (Layout::new(T::DTYPE, &[len])?, device.info().shares_memory);
         let addresses = adopted.map(|memory| memory.address()..memory.address() + layout.bytes());
         let (mut passed, mut kind) = (Vec::new(), ErrorKind::Unsupported);
         let mut offers = device.offers();
-        offers.retain(|offer| wish.considers(offer, shares_memory, adopted.is_some()));
+        offers.retain(|offer| request.considers(offer, shares_memory, adopted.is_some()));
         for offer in offers {
-            if let Some(objection) = wish.objection(&offer, addresses.clone()) {
+            if let Some(objection) = request.objection(&offer, addresses.clone()) {
                 passed.push(format!("{} {objection}", offer.placement));
                 continue;
             }
             match Storage::new(device, offer, layout.clone(), adopted) {
                 Ok(storage) => {
-                    let reason = wish.reason(&offer, shares_memory, &passed);
-                    return Ok(Shared::new(storage, wish, reason));
+                    let reason = request.reason(&offer, shares_memory, &passed);
+                    return Ok(Shared::new(storage, request, reason));
                 }
                 // What comes after a mirror is slow, and no remedy for a full device.
                 Err(error) if offer.placement == Placement::Mirrored => return Err(error),
@@ -177,7 +177,7 @@ impl SharedBuilder {
                 }
             }
         }
-        if let (Some(forced), []) = (wish.placement, &passed[..]) {
+        if let (Some(forced), []) = (request.placement, &passed[..]) {
             let offered = device.placements();
             passed.push(format!("it does not have {forced}, only {offered:?}"));
         }

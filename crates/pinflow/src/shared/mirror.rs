@@ -133,13 +133,13 @@ impl Mirror {
             let first = self.ptr().add(range.start).as_ptr();
             match to {
                 Side::Device => {
-                    let loan = Arc::new((View::from_raw(first, part, &[1])?, memory));
-                    (HostEnd::source(&loan.0), loan as _)
+                    let kept = Arc::new((View::from_raw(first, part, &[1])?, memory));
+                    (HostEnd::source(&kept.0), kept as _)
                 }
                 Side::Host => {
                     let view = ViewMut::from_raw(first, part, &[1])?;
-                    let loan = Arc::new((Destination::from(view), memory));
-                    (HostEnd::destination(&loan.0), loan as _)
+                    let kept = Arc::new((Destination::from(view), memory));
+                    (HostEnd::destination(&kept.0), kept as _)
                 }
             }
         };

@@ -20,7 +20,7 @@ use std::ptr::NonNull;
 
 pub use builder::SharedBuilder;
 use ledger::Side;
-use policy::Wish;
+use policy::PlacementRequest;
 use storage::Storage;
 
 use crate::memory::Mode;
@@ -55,8 +55,8 @@ pub struct Shared<T: Element> {
 
 /// What it is.
 impl<T: Element> Shared<T> {
-    fn new(storage: Storage, wish: &Wish, reason: String) -> Self {
-        let (may_move, host_reads) = (!wish.lasting_address, !wish.host_writes_only);
+    fn new(storage: Storage, request: &PlacementRequest, reason: String) -> Self {
+        let (may_move, host_reads) = (!request.lasting_address, !request.host_writes_only);
         Self { storage, reason, may_move, host_reads, elements: PhantomData }
     }
 

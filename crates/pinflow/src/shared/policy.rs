@@ -14,7 +14,7 @@ const MIRRORED: Offer = Offer {
 
 /// What the caller has declared and required.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Wish {
+pub(super) struct PlacementRequest {
     pub placement: Option<Placement>,
     pub avoided: Vec<Placement>,
     pub zero_copy: bool,
@@ -33,7 +33,7 @@ pub(super) fn rank(mut offers: Vec<Offer>, shares_memory: bool) -> Vec<Offer> {
     offers
 }
 
-impl Wish {
+impl PlacementRequest {
     /// Whether `offer` is in the running at all.
     pub(super) fn considers(&self, offer: &Offer, shares_memory: bool, adopting: bool) -> bool {
         let on_request = offer.placement == Placement::Managed && (adopting || !shares_memory);

@@ -1,9 +1,9 @@
-//! A new array in a block that its last owner's work still uses.
+//! The device pool: how much it keeps, and blocks that their last owner's work still uses.
 
 use pinflow::Device;
 use pinflow::sim::Sim;
 
-use crate::support::{KIB, assert_clean};
+use crate::support::{KIB, MIB, assert_clean};
 
 #[test]
 fn reading_a_new_array_does_not_race_the_last_write_to_its_block() {
@@ -19,5 +19,64 @@ fn reading_a_new_array_does_not_race_the_last_write_to_its_block() {
     drop(stall);
     copied.unwrap();
     drop((new, copy, first, second, gpu));
+    assert_clean(&sim);
+}
+
+#[test]
+fn arrays_of_changing_size_share_a_few_blocks_and_none_is_freed() {
+    let growing = (1..=300).map(|step| step * 4 * MIB / 300);
+    let erratic = (1..=300).map(|step| step * 2_654_435_761 % (4 * MIB));
+    for sizes in [Vec::from_iter(growing), Vec::from_iter(erratic)] {
+        let sim = Sim::builder().build();
+        let gpu = sim.device().unwrap();
+        sizes.iter().for_each(|&size| drop(gpu.buffer::<u8>(size).unwrap()));
+        let usage = gpu.usage();
+        assert!(usage.peak <= 18 * MIB && usage.used == usage.peak, "{usage:?}");
+        let allocations = sim.stats().allocations;
+        assert!(allocations < 20, "{allocations}");
+        sizes.iter().for_each(|&size| drop(gpu.buffer::<u8>(size).unwrap()));
+        assert_eq!(sim.stats().allocations, allocations);
+    }
+}
+
+#[test]
+fn where_memory_is_scarce_blocks_are_exact_and_the_surplus_is_freed() {
+    let gpu = Device::builder().memory(1024 * MIB).open("host").unwrap();
+    let _held = gpu.buffer::<u8>(33 * MIB).unwrap();
+    for size in (16 * MIB..32 * MIB).step_by(MIB / 2) {
+        let before = gpu.usage().used;
+        let _array = gpu.buffer::<u8>(size).unwrap();
+        assert!([before + size, 33 * MIB + size].contains(&gpu.usage().used));
+    }
+    assert!(gpu.usage().peak < 360 * MIB, "{:?}", gpu.usage());
+}
+
+#[test]
+fn sizes_too_far_apart_to_share_blocks_keep_a_few_times_what_was_in_use() {
+    let gpu = Device::open("host").unwrap();
+    for size in (0..12).map(|doublings| (4 * KIB) << doublings) {
+        drop(Vec::from_iter((0..16 * MIB / size).map(|_| gpu.buffer::<u8>(size).unwrap())));
+    }
+    assert!(gpu.usage().peak <= 7 * 16 * MIB, "{:?}", gpu.usage());
+}
+
+#[test]
+fn blocks_that_a_stalled_queue_holds_hide_no_free_one_and_make_the_pool_free_nothing() {
+    let sim = Sim::builder().build();
+    let gpu = sim.device().unwrap();
+    let queue = gpu.queue().unwrap();
+    drop(gpu.buffer::<u8>(MIB).unwrap());
+    let stall = sim.stall(&queue);
+    for _ in 0..400 {
+        let mut array = gpu.buffer::<u8>(64 * KIB).unwrap();
+        queue.submit(array.overwrite(), |stream, array| stream.zero(array)).unwrap();
+    }
+    assert_eq!(gpu.usage().used, MIB + 400 * 64 * KIB);
+
+    drop(gpu.buffer::<u8>(64 * KIB).unwrap());
+    let allocations = sim.stats().allocations;
+    gpu.zeros::<u8>(64 * KIB).unwrap().wait().unwrap();
+    assert_eq!(sim.stats().allocations, allocations, "the free block lies behind the busy ones");
+    drop((stall, queue, gpu));
     assert_clean(&sim);
 }

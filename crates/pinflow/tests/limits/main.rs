@@ -85,6 +85,20 @@ fn large_pinned_buffers_are_not_rounded_up() {
 }
 
 #[test]
+fn pinned_buffers_of_growing_size_and_registered_vectors_are_not_hoarded() {
+    for budget in [2 << 30, 64 * MIB] {
+        let (_turn, gpu) = turn(budget);
+        let mut most = 0;
+        for size in (2 * MIB..4 * MIB).step_by(20_000) {
+            drop(gpu.pinned::<u8>(size).unwrap());
+            drop(gpu.register(vec![1u8; size]));
+            most = most.max(pinned_usage().used);
+        }
+        assert!(most <= 48 * MIB, "{} MiB of {}", most / MIB, budget / MIB);
+    }
+}
+
+#[test]
 fn trim_returns_dropped_pinned_memory_to_the_system() {
     let (_turn, gpu) = turn(2 << 30);
     let before = resident();
