@@ -39,16 +39,15 @@ fn in_runs(runs: &[Vec<(f64, &Name)>], field: usize) -> Vec<String> {
     let is_usual =
         |widest: &_| 2 * runs.iter().filter(|r| ends(r) == *widest).count() >= runs.len();
     let grid = widest.filter(is_usual);
-    let signed = widest.is_some_and(|(low, _)| low < 0.0);
     let mut gaps = Vec::new();
     for run in runs {
         let (low, high) = grid.unwrap_or(ends(run));
         let mut previous = (low - step, run[0].1);
         for &next in run.iter().chain([&(high + step, run[0].1)]) {
             let count = ((next.0 - previous.0) / step).round() - 1.0;
-            let named = |value| renumbered(previous.1, field, value, signed);
+            let named = |value| renumbered(previous.1, field, value);
             if count == 1.0 {
-                gaps.push(named(previous.0 + step));
+                gaps.push(named(previous.0.midpoint(next.0)));
             } else if count > 1.0 {
                 gaps.push(format!("{} to {}", named(previous.0 + step), named(next.0 - step)));
             }
@@ -70,8 +69,8 @@ fn usual_step(mut steps: Vec<f64>) -> Option<f64> {
     (median.is_normal() && 2 * alike >= steps.len()).then_some(median)
 }
 
-/// The stem of `name`, with `value` for its number at `field`. Unless `signed`, a dash stays.
-fn renumbered(name: &Name, field: usize, value: f64, signed: bool) -> String {
+/// The stem of `name`, with `value` for its number at `field`.
+fn renumbered(name: &Name, field: usize, value: f64) -> String {
     let number = &name.numbers[field];
     let (whole, fraction) = name.digits(field);
     let decimals = if fraction.is_empty() && value.fract() != 0.0 { 3 } else { fraction.len() };
@@ -80,7 +79,6 @@ fn renumbered(name: &Name, field: usize, value: f64, signed: bool) -> String {
     let sign = match number.sign {
         _ if value < 0.0 => "-",
         Some(Sign::Plus) => "+",
-        Some(Sign::DashAfterLetter) if !signed => "-",
         _ => "",
     };
     let before = &name.stem[..number.span.start];

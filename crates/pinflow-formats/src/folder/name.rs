@@ -36,7 +36,7 @@ pub(super) fn stem(path: &Path) -> String {
 
 pub(super) struct Name {
     pub stem: String,
-    /// The words in lower case, with [`NUMBER`] for each number and its sign.
+    /// The words in lower case, with [`NUMBER`] for each number and the dashes before it.
     pub pattern: String,
     pub numbers: Vec<Number>,
 }
@@ -70,13 +70,21 @@ impl Name {
         let mut done = 0;
         while let Some(found) = stem[done..].find(|c: char| c.is_ascii_digit()) {
             let number = Number::parse(&stem, done + found);
-            pattern += &stem[done..number.span.start].to_lowercase();
+            pattern += &stem[done..number.span.start].trim_end_matches('-').to_lowercase();
             pattern.push(NUMBER);
             done = number.span.end;
             numbers.push(number);
         }
         pattern += &stem[done..].to_lowercase();
         Self { stem, pattern, numbers }
+    }
+
+    /// Takes a dash between a letter and the number at `field` as no sign.
+    pub fn drop_separator(&mut self, field: usize) {
+        let number = &mut self.numbers[field];
+        if number.sign.take_if(|sign| *sign == Sign::DashAfterLetter).is_some() {
+            number.span.start += 1;
+        }
     }
 
     /// The digits before and after the point of the number at `field`.

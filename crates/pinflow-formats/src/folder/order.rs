@@ -53,6 +53,7 @@ pub(crate) fn arrange(
     };
     match pattern(&entries).map_err(in_doubt)? {
         Pattern::Shared => {
+            settle_dashes(&mut entries).map_err(in_doubt)?;
             let keys = Keys::of(&entries, pool)?;
             let order = keys.order(&entries).map_err(in_doubt)?;
             pool.check_cancelled()?;
@@ -116,12 +117,10 @@ struct Keys {
     values: Vec<Vec<Value>>,
     /// Another reading, if there is one, and what makes it possible.
     other: Option<(Vec<Vec<Value>>, &'static str)>,
-    fields: Vec<Field>,
 }
 
 /// How to read the numbers at one place of the pattern.
 struct Field {
-    signed: bool,
     /// `image--1` and `image--2`.
     may_be_unsigned: bool,
     /// `scan_1.9` and `scan_1.10`.
@@ -131,21 +130,20 @@ struct Field {
 impl Field {
     fn of(entries: &[Entry], field: usize) -> Self {
         let names = || entries.iter().map(|entry| &entry.name);
-        let all_have = |sign| names().all(|name| name.numbers[field].sign == Some(sign));
-        let signed = !all_have(Sign::DashAfterLetter);
-        let may_be_unsigned = all_have(Sign::DashAfterDash);
+        let may_be_unsigned =
+            names().all(|name| name.numbers[field].sign == Some(Sign::DashAfterDash));
         let fractions = || names().map(|name| name.digits(field).1).filter(|f| !f.is_empty());
         // A counter that is padded with zeros is never written shorter: .05 beside .1 is a fraction.
         let padded = fractions().filter(|digits| digits.starts_with('0')).map(str::len).max();
         let shortest = fractions().map(str::len).min();
         let may_be_counters = shortest.is_some()
             && padded <= shortest
-            && !names().any(|name| name.is_surely_real(field, signed && !may_be_unsigned));
-        Self { signed, may_be_unsigned, may_be_counters }
+            && !names().any(|name| name.is_surely_real(field, !may_be_unsigned));
+        Self { may_be_unsigned, may_be_counters }
     }
 
     fn other_reading(&self, name: &Name, field: usize) -> Vec<Value> {
-        let signed = self.signed && !self.may_be_unsigned;
+        let signed = !self.may_be_unsigned;
         if !self.may_be_counters {
             return vec![name.value(field, signed)];
         }
@@ -168,16 +166,15 @@ impl Keys {
             Field { may_be_unsigned: true, .. } => Some("may be negative, or follow two dashes"),
             _ => None,
         });
-        let values: Result<_> = read(&|name, at| vec![name.value(at, fields[at].signed)]);
+        let values: Result<_> = read(&|name, at| vec![name.value(at, true)]);
         let other = doubt.map(|doubt| {
             read(&|name, at| fields[at].other_reading(name, at)).map(|keys| (keys, doubt))
         });
-        Ok(Self { values: values?, other: other.transpose()?, fields })
+        Ok(Self { values: values?, other: other.transpose()? })
     }
 
     /// The positions of `entries` in order. An error says why there is no one order.
     fn order(&self, entries: &[Entry]) -> Result<Vec<usize>, String> {
-        (0..self.fields.len()).try_for_each(|field| check_signs(entries, field))?;
         let other = self.other.as_ref().map_or(&self.values, |(other, _)| other);
         let mut order: Vec<_> = (0..entries.len()).collect();
         order.sort_by_key(|&at| (&self.values[at], &other[at]));
@@ -196,6 +193,22 @@ impl Keys {
         }
         Ok(order)
     }
+}
+
+/// Decides which dashes after a letter are signs. They are not where every name has a dash there.
+fn settle_dashes(entries: &mut [Entry]) -> Result<(), String> {
+    for field in 0..entries[0].name.numbers.len() {
+        let has_dash = |entry: &Entry| {
+            let number = &entry.name.numbers[field];
+            number.sign == Some(Sign::DashAfterLetter)
+                || entry.name.stem[..number.span.start].ends_with('-')
+        };
+        if entries.iter().all(has_dash) {
+            entries.iter_mut().for_each(|entry| entry.name.drop_separator(field));
+        }
+        check_signs(entries, field)?;
+    }
+    Ok(())
 }
 
 /// Among `tilt-2`, `tilt-1` and `tilt0` the dashes are signs. One `image9` does not make those of

@@ -41,7 +41,8 @@ pub(super) fn sequels(
         // Some count the first file as 1, and some as 0.
         let mut previous = u32::from(before.ends_with(['X', 'x', '('])).min(series[0].1 - 1);
         for (_, counter, _, digits) in series {
-            let name = |counter: u32| format!("{before}{counter:0$}{after}", digits.len());
+            let width = digits.len();
+            let name = |counter: u32| format!("{before}{counter:0width$}{after}");
             match counter - previous {
                 1 => {}
                 2 => missing.push(name(previous + 1)),

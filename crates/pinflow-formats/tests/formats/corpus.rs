@@ -44,7 +44,9 @@ fn check(folder: &str) {
                     format!("{shape} {dtype}"),
                     "{file} {item}"
                 );
-                assert_eq!(format!("{:x}", Sha256::digest(bytes(&dataset))), hash, "{file} {item}");
+                let found = format!("{:x}", Sha256::digest(bytes(&dataset)));
+                // JPEG decoders round differently. `.ci/formats` compares their pixels.
+                assert!(found == hash || line.ends_with("\tJPEG"), "{file} {item}");
             }
         }
     }
@@ -63,6 +65,7 @@ fn safetensors_files_match_the_safetensors_package() {
 #[test]
 fn tiff_files_match_tifffile() {
     check("tiff");
+    check("tiff-more");
 }
 
 #[test]

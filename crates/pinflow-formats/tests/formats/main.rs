@@ -1,10 +1,15 @@
 //! The formats through the public API, on files that the tests make and on public ones.
 
+mod changes;
+mod checkpoints;
 mod corpus;
 mod folders;
 mod metaimage;
 mod mrc;
+mod names;
 mod npy;
+mod ome;
+mod opening;
 #[cfg(unix)]
 mod output;
 mod safetensors;

@@ -36,6 +36,18 @@ fn headers_are_read_as_people_type_them() {
 }
 
 #[test]
+fn fields_of_the_users_are_passed_over_whatever_their_names() {
+    let folder = Folder::new();
+    let own =
+        "orientation = axial\nPosition = HFS\noffset = 7\ndimsize = large\n0008|0030 = 12:30\n";
+    let text = format!("{own}{START}Offset = 1 2 3\n{own}ElementDataFile = LOCAL\n");
+    let file = [b"Operator = M\xfcller\n", text.as_bytes(), &little(&ramp(0, 6))].concat();
+    let image = open(folder.put("a.mha", file)).unwrap();
+    assert_holds(&image, &[2, 1, 3], &ramp(0, 6));
+    assert_eq!(image.origin(), Some(&[1.0, 2.0, 3.0][..]));
+}
+
+#[test]
 fn local_data_that_begins_like_a_line_break_is_kept() {
     let (folder, values) = (Folder::new(), [0x0a0a, 0x0d0a, 2, 3, 4, 0x0a00]);
     for line_break in ["\n", "\r\n", "\r"] {
@@ -83,23 +95,62 @@ fn a_wrong_header_is_refused_with_its_cause() {
         ("NDims = 3", "DimSize = 6", "twice"),
         ("NDims = 3", "BinaryDataByteOrderMSB = maybe", "True or False"),
         ("NDims = 3", "CompressedData = True", "zlib"),
+        ("NDims = 3", "BinaryDataByteOrderMSB True", "`Key = value`: \"BinaryData"),
+        ("NDims = 3", "CompressedData True # see: notes", "`Key = value`"),
+        ("3 1 2", "3 1 2\nbig endian", "`Key = value`: \"big endian"),
+        ("a.raw", "a.raw\nHeaderSize 4", "`Key = value`"),
     ] {
         assert_fails(open(folder.put("a.mhd", clean.replace(from, to))), &["a.", cause]);
     }
 }
 
 fn compressed(len: usize, data: &[u8]) -> Vec<u8> {
+    compressed_at(1, len, data)
+}
+
+fn compressed_at(level: u8, len: usize, data: &[u8]) -> Vec<u8> {
     let text = format!("DimSize = {len}\nElementType = MET_USHORT\nCompressedData = True\n");
-    [text.as_bytes(), b"ElementDataFile = LOCAL\n", &compress_to_vec_zlib(data, 1)].concat()
+    [text.as_bytes(), b"ElementDataFile = LOCAL\n", &compress_to_vec_zlib(data, level)].concat()
 }
 
 #[test]
 fn a_stream_longer_than_its_cache_is_read_in_any_order_and_twice() {
-    let values: Vec<_> = (0..20_000_000u32).map(|i| (i / 311) as u16).collect();
+    let values: Vec<_> = (0..40_000_000u32).map(|i| (i / 311) as u16).collect();
     let folder = Folder::new();
     let image = open(folder.put("a.mha", compressed(values.len(), &little(&values)))).unwrap();
     assert_holds(&image, &[values.len()], &values);
     assert_holds(&image, &[values.len()], &values);
+}
+
+/// The bytes that this thread has read from any file.
+#[cfg(target_os = "linux")]
+fn bytes_read() -> Option<usize> {
+    let counts = std::fs::read_to_string("/proc/thread-self/io").ok()?;
+    counts.lines().find_map(|line| line.strip_prefix("rchar: ")?.parse().ok())
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_stream_is_decoded_once_in_any_order() {
+    const RECORD: usize = 1 << 18;
+    const RECORDS: usize = 200;
+    let values = ramp(0, RECORDS * RECORD);
+    let file = compressed_at(0, values.len(), &little(&values));
+    let folder = Folder::new();
+    for (stride, reads_of_its_size) in [(1, 1), (171, 2)] {
+        let image = open(folder.put("a.mha", &file)).unwrap();
+        let Some(before) = bytes_read() else {
+            return eprintln!("skipped: this kernel does not count reads");
+        };
+        let mut record = vec![0u16; RECORD];
+        for first in (0..RECORDS).map(|step| step * stride % RECORDS * RECORD) {
+            pinflow::read_into(&image, first, &mut record).unwrap();
+            assert!(record == values[first..][..RECORD]);
+        }
+        // Out of order, the stream is read once, and so is its decoded copy.
+        let read = bytes_read().unwrap() - before;
+        assert!(read < reads_of_its_size * file.len() + file.len() / 4, "{read} of {}", file.len());
+    }
 }
 
 #[test]

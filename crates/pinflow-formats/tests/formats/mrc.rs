@@ -44,3 +44,58 @@ fn a_header_that_makes_no_sense_is_refused_by_name() {
         assert_fails(open(folder.put("a.map", [head, vec![0; 4]].concat())), &["a.map", cause]);
     }
 }
+
+fn bits(value: f32) -> i32 {
+    value.to_bits() as i32
+}
+
+#[test]
+fn bytes_are_unsigned_where_their_range_cannot_be_signed() {
+    let folder = Folder::new();
+    for (min, max, dtype) in
+        [(0.0, 128.0, DType::U8), (0.0, 127.0, DType::I8), (-1.0, 200.0, DType::I8)]
+    {
+        let head =
+            header(&[(0, 1), (1, 1), (2, 1), (19, bits(min)), (20, bits(max))], i32::to_le_bytes);
+        let image = open(folder.put("a.mrc", [head, vec![0]].concat())).unwrap();
+        assert_eq!(image.layout().dtype(), dtype);
+    }
+}
+
+#[test]
+fn nibbles_complex_integers_and_colours_are_read() {
+    let folder = Folder::new();
+    let complex = [1f32, -2.0, 3.0, 4.0, 5.0, -32768.0].map(f32::to_le_bytes).concat();
+    let parts = big(&[1, 0xfffe, 3, 4, 5, 0x8000]);
+    for (mode, sections, stored, expected, elements) in [
+        (
+            101,
+            2,
+            vec![0x21, 0xa3, 0x54, 0x0f],
+            layout(DType::U8, &[2, 1, 3]),
+            vec![1, 2, 3, 4, 5, 15],
+        ),
+        (3, 1, parts, layout(DType::C64, &[1, 3]), complex),
+        (16, 1, (0..9).collect(), layout(DType::U8, &[1, 3, 3]), (0..9).collect()),
+    ] {
+        let head = header(&[(0, 3), (1, 1), (2, sections), (3, mode)], i32::to_be_bytes);
+        let file = [head, stored].concat();
+        let image = open(folder.put("a.mrc", &file)).unwrap();
+        assert_eq!((image.layout(), bytes(&image)), (expected, elements));
+        assert_no_cut_is_silent(&folder, "cut.mrc", &file);
+    }
+}
+
+#[test]
+fn the_axis_mapping_permutes_only_spacing_and_origin() {
+    let folder = Folder::new();
+    let sizes = [(0, 3), (1, 2), (2, 2), (3, 6), (7, 2), (8, 2), (9, 3), (16, 3), (17, 1), (18, 2)];
+    // The cell has no length along y.
+    let lengths = [(10, 1.0), (12, 6.0), (49, 10.0), (50, 20.0), (51, 30.0)];
+    let words = [&sizes[..], &lengths.map(|(word, length)| (word, bits(length)))].concat();
+    let file = [header(&words, i32::to_le_bytes), little(&ramp(0, 12))].concat();
+    let map = open(folder.put("a.map", file)).unwrap();
+    assert_holds(&map, &[2, 2, 3], &ramp(0, 12));
+    assert_eq!(map.spacing(), Some(&[2.0, 0.5, 1.0][..]));
+    assert_eq!(map.origin(), Some(&[30.0, 10.0, 20.0][..]));
+}

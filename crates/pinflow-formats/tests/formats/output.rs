@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt, symlink};
 
 use pinflow::{DType, Layout};
-use pinflow_formats::{create, open};
+use pinflow_formats::{CreateOptions, create, open};
 
 use crate::support::*;
 
@@ -102,4 +102,40 @@ fn a_target_that_cannot_work_is_refused_with_its_cause() {
         &["bfloat16", "--dtype"],
     );
     assert_eq!(folder.names(), ["dir.npy"]);
+}
+
+#[test]
+fn a_header_replaces_only_its_own_earlier_data_and_never_an_input() {
+    let folder = Folder::new();
+    let header = folder.path("a.mhd");
+    let output = create(&header, &six()).unwrap();
+    pinflow::write_from(&output, 0, &ramp(0, 6)).unwrap();
+    let stranger = folder.put("a.raw", "precious");
+    assert_fails(output.commit(), &["a.mhd", "would replace", "a.raw"]);
+    assert_fails(create(&header, &six()), &["a.mhd", "would replace", "a.raw"]);
+    fs::rename(folder.ramp("b.mhd", &[4], 0), &header).unwrap();
+    assert_fails(create(&header, &six()), &["a.mhd", "would replace", "a.raw"]);
+    assert_eq!(fs::read(&stranger).unwrap(), b"precious");
+
+    fs::remove_file(&stranger).unwrap();
+    folder.ramp("a.mhd", &[4], 0);
+    let earlier = open(folder.ramp("a.mhd", &[2, 3], 7)).unwrap();
+    assert_holds(&earlier, &[2, 3], &ramp(7, 6));
+    assert_eq!(folder.names(), ["a.mhd", "a.raw", "b.raw"]);
+    assert!(fs::read_to_string(&header).unwrap().ends_with("= a.raw\n"));
+    for options in [CreateOptions::new().like(&earlier), CreateOptions::new().inputs([&stranger])] {
+        assert_fails(options.create(&header, &six()), &["a.raw", "is also an input"]);
+    }
+}
+
+#[test]
+fn an_output_that_is_written_back_on_the_way_is_the_same_as_one_that_is_not() {
+    let folder = Folder::new();
+    let values = ramp(0, 20_000_003);
+    let large = layout(DType::U16, &[values.len()]);
+    for sync in [true, false] {
+        let output = CreateOptions::new().sync(sync).create(folder.path("a.npy"), &large).unwrap();
+        pinflow::write_from(&output, 0, &values).and_then(|()| output.commit()).unwrap();
+        assert_holds(&open(folder.path("a.npy")).unwrap(), large.shape(), &values);
+    }
 }

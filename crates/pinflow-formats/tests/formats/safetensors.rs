@@ -8,7 +8,7 @@ use crate::support::*;
 /// A name, a type, a shape and the bytes.
 type Tensor<'a> = (&'a str, &'a str, &'a [usize], &'a [u8]);
 
-fn file(tensors: &[Tensor]) -> Vec<u8> {
+pub fn file(tensors: &[Tensor]) -> Vec<u8> {
     let (mut json, mut data) = (String::from(r#"{"__metadata__":{"format":"pt"}"#), Vec::new());
     for (name, dtype, shape, bytes) in tensors {
         let offsets = [data.len(), data.len() + bytes.len()];

@@ -85,6 +85,11 @@ pub fn bytes(source: &dyn Source) -> Vec<u8> {
     try_bytes(source).unwrap()
 }
 
+/// The elements of a `u16` source.
+pub fn values(source: &dyn Source) -> Vec<u16> {
+    bytes(source).as_chunks().0.iter().map(|&pair| u16::from_le_bytes(pair)).collect()
+}
+
 #[track_caller]
 pub fn assert_holds(source: &dyn Source, shape: &[usize], values: &[u16]) {
     assert_eq!(source.layout(), layout(DType::U16, shape));

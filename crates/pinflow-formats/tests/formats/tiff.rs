@@ -4,37 +4,38 @@ use std::io::{Seek, SeekFrom, Write};
 
 use miniz_oxide::deflate::compress_to_vec_zlib;
 use pinflow::DType;
-use pinflow_formats::open;
+use pinflow_formats::{CreateOptions, open};
 
 use crate::support::*;
 
 /// A 2 x 3 `u16` page unless `tags` say otherwise.
 #[derive(Clone, Default)]
-struct Page {
-    tags: Vec<(u16, u32)>,
-    description: &'static str,
-    strip: Vec<u8>,
+pub struct Page<'a> {
+    pub tags: Vec<(u16, u32)>,
+    pub description: &'a str,
+    pub strip: Vec<u8>,
 }
 
-fn page(tags: &[(u16, u32)], strip: Vec<u8>) -> Page {
+pub fn page(tags: &[(u16, u32)], strip: Vec<u8>) -> Page<'static> {
     Page { tags: tags.into(), description: "", strip }
 }
 
 /// A big-endian file in ImageJ's order: each directory, its description, then its one strip.
-fn tiff(pages: &[Page]) -> Vec<u8> {
+pub fn tiff(pages: &[Page]) -> Vec<u8> {
     let mut file = b"MM\0*\0\0\0\x08".to_vec();
     for (number, Page { tags, description, strip }) in pages.iter().enumerate() {
         let text = format!("{description:8}");
         let defaults =
             [(256, 3), (257, 2), (258, 16), (270, 0), (273, 0), (279, strip.len() as u32)];
         let tags: std::collections::BTreeMap<_, _> = defaults.iter().chain(tags).copied().collect();
+        let is_sparse = strip.is_empty() && tags[&279] == 0;
         let end = (file.len() + 2 + 12 * tags.len() + 4) as u32;
         let data = end + text.len() as u32;
         file.extend((tags.len() as u16).to_be_bytes());
         for (tag, value) in tags {
             let (kind, count, value) = match tag {
                 270 => (2u16, text.len() as u32, end),
-                273 => (4, 1, data),
+                273 if !is_sparse => (4, 1, data),
                 _ => (4, 1, value),
             };
             file.extend(
@@ -193,4 +194,62 @@ fn a_flipped_bit_in_a_strip_with_a_checksum_never_gives_wrong_pixels() {
             }
         }
     }
+}
+
+#[test]
+fn imagej_axes_come_in_the_order_that_is_stored() {
+    let folder = Folder::new();
+    for (order, axes) in [
+        ("", [4, 3, 2]),
+        ("order=ctz", [3, 4, 2]),
+        ("order=zct", [4, 2, 3]),
+        ("order=ztc", [2, 4, 3]),
+        ("order=tcz", [3, 2, 4]),
+        ("order=TZC", [2, 3, 4]),
+    ] {
+        let description = &format!("ImageJ=1.54f\nchannels=2\nslices=3\nframes=4\n{order}\n");
+        let file = tiff(&[Page { description, ..page(&[(279, 12)], big(&ramp(0, 144))) }]);
+        let shape = [&axes[..], &[2, 3]].concat();
+        assert_holds(&open(folder.put("a.tif", file)).unwrap(), &shape, &ramp(0, 144));
+    }
+}
+
+#[test]
+fn a_stack_that_goes_on_in_other_files_has_the_axes_that_the_first_describes() {
+    let folder = Folder::new();
+    let description = "ImageJ=1.54f\nimages=6\nchannels=2\nframes=3\n";
+    let plane = |number: u16| Page { description, ..page(&[], big(&ramp(6 * number, 6))) };
+    folder.put("a.tif", tiff(&[0, 1, 2].map(plane)));
+    folder.put("a@0001.tif", tiff(&[3, 4].map(plane)));
+    assert_fails(open(folder.root()), &["a.tif", "described as 3 x 2 x 2 x 3"]);
+    folder.put("a@0002.tif", tiff(&[Page { description: "", ..plane(5) }]));
+    assert_holds(&open(folder.root()).unwrap(), &[3, 2, 2, 3], &ramp(0, 36));
+}
+
+#[test]
+fn masks_absent_strips_and_an_orientation_each_earn_a_notice() {
+    let folder = Folder::new();
+    let mask = page(&[(254, 4), (258, 1), (262, 4)], vec![0xff; 2]);
+    let file = tiff(&[page(&[(274, 3)], big(&ramp(1, 6))), mask, page(&[], vec![])]);
+    let stack = open(folder.put("a.tif", file)).unwrap();
+    assert_holds(&stack, &[2, 2, 3], &[ramp(1, 6), vec![0; 6]].concat());
+    let notices = stack.notices().concat();
+    assert!(["masks", "not stored", "Orientation 3"].iter().all(|word| notices.contains(word)));
+}
+
+#[test]
+fn spacing_along_every_axis_survives_writing() {
+    let folder = Folder::new();
+    let spacing = [0.065, 1.234e-6, 1.0, 0.3];
+    let options = CreateOptions::new().spacing(&spacing);
+    let output = options.create(folder.path("a.tif"), &layout(DType::U16, &[2; 4])).unwrap();
+    pinflow::write_from(&output, 0, &ramp(0, 16)).and_then(|()| output.commit()).unwrap();
+    assert_eq!(open(folder.path("a.tif")).unwrap().spacing(), Some(&spacing[..]));
+}
+
+#[test]
+fn an_output_of_more_pages_than_can_be_read_is_refused() {
+    let folder = Folder::new();
+    let pages = layout(DType::U8, &[(1 << 24) + 1, 1, 1]);
+    assert_fails(pinflow_formats::create(folder.path("a.tif"), &pages), &["16,777,217 pages"]);
 }
