@@ -11,11 +11,11 @@ mod run;
 
 use clap::{Parser, Subcommand};
 
-use common::{Outcome, Result, console, interrupt};
+use common::{Failure, Outcome, Result, console, interrupt};
 
 /// Moves data between host and GPU at the speed of the link.
 #[derive(Parser)]
-#[command(name = "pinflow", version, max_term_width = 100, args_override_self = true)]
+#[command(name = "pinflow", version, max_term_width = 100)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -60,5 +60,9 @@ impl Command {
 fn main() {
     let cli = Cli::try_parse().unwrap_or_else(|error| console::exit_unparsed(&error));
     console::set_json(cli.json);
+    // The parser allows it once before the subcommand and once after.
+    if console::json_flags() > 1 {
+        console::exit(Err(Failure::usage("the argument '--json' cannot be used multiple times")));
+    }
     console::exit(interrupt::watch().and_then(|()| cli.command.execute()))
 }

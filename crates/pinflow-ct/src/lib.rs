@@ -31,11 +31,13 @@ mod plan;
 mod backprojector;
 mod session;
 
+mod coverage;
 mod matrices;
 mod phantom;
 pub mod rabbitct;
 
 pub use backprojector::{Backprojector, Outline};
+pub use coverage::check_geometry;
 pub use geometry::{Matrix, Volume};
 pub use matrices::read_matrices;
 pub use phantom::Phantom;

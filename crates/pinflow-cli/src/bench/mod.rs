@@ -32,7 +32,7 @@ pub struct Args {
     size: Option<Bytes>,
 
     /// Run only these groups
-    #[arg(long, value_name = "GROUP", value_delimiter = ',')]
+    #[arg(long, value_name = "GROUP", value_delimiter = ',', action = clap::ArgAction::Set)]
     only: Vec<Group>,
 
     /// Timed runs of each job, of which the median is shown

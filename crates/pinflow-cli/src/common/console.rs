@@ -27,6 +27,11 @@ pub fn set_json(json: bool) {
     JSON.store(json, Relaxed);
 }
 
+/// How often the command line has `--json`.
+pub fn json_flags() -> usize {
+    std::env::args_os().take_while(|arg| arg != "--").filter(|arg| arg == "--json").count()
+}
+
 /// Whether stdout is kept for one JSON document.
 pub fn is_json() -> bool {
     JSON.load(Relaxed)
@@ -67,8 +72,7 @@ pub fn exit(result: Result<Outcome>) -> ! {
 pub fn exit_unparsed(error: &clap::Error) -> ! {
     let _ = error.print();
     if error.use_stderr() {
-        let mut options = std::env::args_os().take_while(|arg| arg != "--");
-        set_json(options.any(|arg| arg == "--json"));
+        set_json(json_flags() > 0);
         let text = error.to_string();
         let message = text.split("\n\n").next().unwrap_or_default();
         print_json(&Failure::usage(message.trim_start_matches("error: ").trim()));

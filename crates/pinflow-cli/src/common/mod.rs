@@ -16,7 +16,7 @@ pub use console::Outcome;
 pub use device::DeviceArgs;
 pub use failure::{Failure, Result};
 pub use input::InputArgs;
-pub use output::{OutputFile, refuse_overwriting};
+pub use output::{OutputFile, WriteArgs, check_writable};
 pub use progress::Progress;
 pub use summary::Summary;
 pub use trace::TraceArgs;

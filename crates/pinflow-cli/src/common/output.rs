@@ -1,11 +1,53 @@
-//! An output file that replaces no input, and that appears whole or not at all.
+//! An output file that replaces no input, that appears whole or not at all, and that is on the disk
+//! before it takes its name. Every file that a command leaves goes through it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use pinflow::{Error, Layout};
+use pinflow::{DType, Error, Layout};
 use pinflow_formats::{CreateOptions, Output};
+use same_file::Handle;
 
-use super::{Result, interrupt};
+use super::{Failure, Result, interrupt};
+
+/// The options of every command that writes.
+#[derive(clap::Args, Clone, Debug)]
+pub struct WriteArgs {
+    /// Do not wait for the disk. A power cut may then lose the output, and the file that it replaced
+    #[arg(long)]
+    no_sync: bool,
+}
+
+impl WriteArgs {
+    pub fn options(&self) -> CreateOptions {
+        CreateOptions::new().sync(!self.no_sync)
+    }
+
+    /// Writes a file that the command has encoded itself.
+    pub fn write(&self, path: &Path, bytes: &[u8]) -> Result<()> {
+        let file = OutputFile::create(self.options().headerless(), path, &Layout::of(bytes), &[])?;
+        pinflow::write_from(file.sink(), 0, bytes)?;
+        file.commit()
+    }
+}
+
+/// Fails if the `role` of a job, such as its trace, could not be written to `path` after the job,
+/// or would replace one of its `inputs` or other `outputs`.
+pub fn check_writable(
+    role: &str,
+    path: &Path,
+    inputs: &[PathBuf],
+    outputs: &[PathBuf],
+) -> Result<()> {
+    refuse_overwriting(path, inputs)?;
+    let empty = Layout::new(DType::U8, &[0])?;
+    drop(OutputFile::create(CreateOptions::new().headerless(), path, &empty, &[])?);
+    if outputs.iter().any(|output| destination(output) == destination(path)) {
+        let path = path.display();
+        let message = format!("the {role} {path} is also an output. Choose another name");
+        return Err(Failure::usage(message));
+    }
+    Ok(())
+}
 
 #[must_use = "the file appears only when `commit` is called"]
 pub struct OutputFile(Output);
@@ -13,17 +55,16 @@ pub struct OutputFile(Output);
 impl OutputFile {
     /// Starts the file, unless it is one of `inputs` under any name.
     pub fn create(
-        options: &CreateOptions,
+        options: CreateOptions,
         path: &Path,
         layout: &Layout,
-        inputs: &[impl AsRef<Path>],
+        inputs: &[PathBuf],
     ) -> Result<Self> {
         refuse_overwriting(path, inputs)?;
-        interrupt::expect_output()?;
-        let output = options.create(path, layout)?;
         // A header's data file has a name that the user never typed.
-        output.files().iter().skip(1).try_for_each(|file| refuse_overwriting(file, inputs))?;
-        Ok(Self(output))
+        let options = options.inputs(inputs);
+        interrupt::expect_output()?;
+        Ok(Self(options.create(path, layout)?))
     }
 
     /// Where the elements go.
@@ -38,16 +79,29 @@ impl OutputFile {
 }
 
 /// Fails if `output` is one of `inputs`, through a symbolic or hard link too.
-pub fn refuse_overwriting(output: &Path, inputs: &[impl AsRef<Path>]) -> Result<()> {
+fn refuse_overwriting(output: &Path, inputs: &[PathBuf]) -> Result<()> {
     // Comparing opens the files, and opening a pipe can block.
-    let same = |input: &&Path| {
-        output.is_file()
-            && input.is_file()
-            && same_file::is_same_file(input, output).is_ok_and(|s| s)
-    };
-    let Some(input) = inputs.iter().map(AsRef::as_ref).find(same) else { return Ok(()) };
-    let alias = if input == output { String::new() } else { format!(" ({})", input.display()) };
-    let output = output.display();
-    let message = format!("the output {output} is also an input{alias}. Choose another name");
-    Err(Error::invalid(message).into())
+    let identity = |path: &Path| path.is_file().then(|| Handle::from_path(path).ok()).flatten();
+    let Some(earlier) = identity(output) else { return Ok(()) };
+    for input in inputs {
+        interrupt::check()?;
+        if identity(input).is_some_and(|input| input == earlier) {
+            let alias =
+                if input == output { String::new() } else { format!(" ({})", input.display()) };
+            let output = output.display();
+            let message =
+                format!("the output {output} is also an input{alias}. Choose another name");
+            return Err(Error::invalid(message).into());
+        }
+    }
+    Ok(())
+}
+
+/// The file that writing to `path` makes, which need not exist yet.
+fn destination(path: &Path) -> Option<PathBuf> {
+    const MOST_LINKS: usize = 40;
+    let follow = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
+    let file =
+        std::iter::successors(std::path::absolute(path).ok(), follow).take(MOST_LINKS).last()?;
+    Some(file.parent()?.canonicalize().ok()?.join(file.file_name()?))
 }

@@ -2,17 +2,17 @@
 
 use std::path::PathBuf;
 
-use pinflow::{Concat, DType, Error, Layout, Source};
+use pinflow::{Concat, Error, Source};
 use pinflow_ct::rabbitct::{Reference, Scan};
-use pinflow_ct::{Backprojector, Matrix, Volume, read_matrices};
-use pinflow_formats::{CreateOptions, Format};
+use pinflow_ct::{Backprojector, Matrix, Volume, check_geometry, read_matrices};
+use pinflow_formats::Format;
 use serde_json::{Value, json};
 
 use super::inspect::Inspected;
 use super::preview::Preview;
 use super::watch::Watched;
 use crate::common::{DeviceArgs, Failure, InputArgs, Outcome, OutputFile, Progress, Result};
-use crate::common::{Summary, TraceArgs, console, counted, refuse_overwriting};
+use crate::common::{Summary, TraceArgs, WriteArgs, check_writable, console, counted};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,6 +27,9 @@ pub struct Args {
     /// The file to write. Its extension picks the format
     #[arg(short, long, value_name = "VOLUME")]
     output: PathBuf,
+
+    #[command(flatten)]
+    writing: WriteArgs,
 
     /// A 3x4 matrix for each view, row by row, as .npy or text
     #[arg(long, value_name = "FILE")]
@@ -77,21 +80,19 @@ pub fn execute(args: &Args) -> Result<Outcome> {
         Some(voxel) => Volume::new([args.size; 3], voxel),
         None => Volume::rabbitct(args.size),
     };
-    let (volume, window) = (volume.map_err(Failure::usage)?, args.check_preview()?);
+    let volume = volume.map_err(Failure::usage)?;
+    let window = args.check_preview()?;
     let Input { views, shape, matrices, reference, files, mut notices } = args.open()?;
-    let (layout, origin) = (volume.layout(), volume.position([0; 3]));
-    let options = CreateOptions::new().spacing(&[volume.voxel_size(); 3]).origin(&origin);
-    let output = OutputFile::create(&options, &args.output, &layout, &files)?;
-    // A name that cannot be written should fail now, not after the job.
-    let picture = |bytes: usize| {
-        let (options, layout) =
-            (CreateOptions::new().headerless(), Layout::new(DType::U8, &[bytes])?);
-        args.preview
-            .as_ref()
-            .map(|to| OutputFile::create(&options, to, &layout, &files))
-            .transpose()
-    };
-    drop(picture(0)?);
+    let geometry = args.matrices.as_ref().unwrap_or(&args.inputs[0]);
+    check_geometry(&volume, &matrices, [shape[1], shape[2]])
+        .map_err(|error| error.context(geometry.display()))?;
+    let layout = volume.layout();
+    let options = args.writing.options().spacing(&[volume.voxel_size(); 3]);
+    let options = options.origin(&volume.position([0; 3]));
+    let output = OutputFile::create(options, &args.output, &layout, &files)?;
+    if let Some(path) = &args.preview {
+        check_writable("preview", path, &files, output.sink().files())?;
+    }
     args.trace.check(&files, &[output.sink().files(), args.preview.as_slice()].concat())?;
 
     let device = args.device.open()?;
@@ -105,13 +106,10 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     drop(progress);
     let Inspected { preview, reference, not_finite, any_value, .. } = sink;
     output.commit()?;
-    trace.finish()?;
+    trace.finish(&args.writing)?;
     let drawn = preview.map(|preview| preview.encode(window)).transpose()?;
-    if let Some((png, _)) = &drawn
-        && let Some(file) = picture(png.len())?
-    {
-        pinflow::write_from(file.sink(), 0, png)?;
-        file.commit()?;
+    if let (Some(path), Some((png, _))) = (&args.preview, &drawn) {
+        args.writing.write(path, png)?;
     }
 
     if let count @ 1.. = not_finite.into_inner() {
@@ -119,8 +117,7 @@ pub fn execute(args: &Args) -> Result<Outcome> {
         notices.push(format!("{voxels} came out NaN or infinite. Do the views hold such values?"));
     }
     if !any_value.into_inner() {
-        let causes = "Are the views blank, or the matrices in another unit or order?";
-        notices.push(format!("every voxel came out zero. {causes}"));
+        notices.push("every voxel came out zero. Are the views blank?".into());
     }
     let (device, device_args, report, layout) = (&device, &args.device, &report, &layout);
     let summary =
@@ -166,12 +163,11 @@ fn print_errors(reference: &Reference) -> Value {
 impl Args {
     /// Gives the window, if there is one.
     fn check_preview(&self) -> Result<Option<[f32; 2]>> {
-        if let Some(path) = &self.preview {
-            if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("png")) {
-                let message = format!("the preview is a PNG file: end {} in .png", path.display());
-                return Err(Failure::usage(message));
-            }
-            refuse_overwriting(path, &[&self.output])?;
+        if let Some(path) = &self.preview
+            && !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("png"))
+        {
+            let message = format!("the preview is a PNG file: end {} in .png", path.display());
+            return Err(Failure::usage(message));
         }
         match self.window.as_deref() {
             None => Ok(None),
@@ -204,6 +200,10 @@ impl Args {
         if let Some(path) = &self.matrices {
             input.matrices = read_matrices(path)?;
             input.files.push(path.clone());
+            // A header may keep the matrices in a second file.
+            if let Some(Ok(array)) = path.is_file().then(|| pinflow_formats::open(path)) {
+                input.files.extend_from_slice(array.files());
+            }
         }
         Ok(input)
     }

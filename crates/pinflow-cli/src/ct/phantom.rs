@@ -1,22 +1,25 @@
 //! `pinflow phantom`: writes a synthetic, RabbitCT-shaped scan.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use pinflow::Bytes;
 use pinflow_ct::Phantom;
 use pinflow_ct::rabbitct::Writer;
-use pinflow_formats::{CreateOptions, Format};
+use pinflow_formats::Format;
 use serde_json::json;
 
 use super::watch::Watched;
-use crate::common::{Failure, Outcome, OutputFile, Progress, Result, console, counted};
+use crate::common::{Failure, Outcome, OutputFile, Progress, Result, WriteArgs, console, counted};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The RabbitCT file to write, like scan.rctd
     #[arg(short, long, value_name = "SCAN")]
     output: PathBuf,
+
+    #[command(flatten)]
+    writing: WriteArgs,
 
     /// The number of views, over 198.4 degrees
     #[arg(long, value_name = "N", default_value_t = Phantom::FULL_SIZE[0])]
@@ -36,7 +39,7 @@ pub struct Args {
 }
 
 pub fn execute(args: &Args) -> Result<Outcome> {
-    let Args { ref output, views, width, height, references } = *args;
+    let Args { ref output, ref writing, views, width, height, references } = *args;
     let (started, name) = (Instant::now(), output.display());
     if let Some(format) = Format::from_path(output).filter(|&format| format != Format::Raw) {
         let message = format!("{name} would be a RabbitCT file, not {format}. End it in .rctd");
@@ -45,8 +48,8 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     let phantom = Phantom::new([views, height, width]).map_err(Failure::usage)?;
     let writer = references.into_iter().try_fold(Writer::new(&phantom), Writer::references);
     let writer = writer.map_err(Failure::usage)?;
-    let (layout, no_inputs): (_, &[&Path]) = (writer.layout(), &[]);
-    let file = OutputFile::create(&CreateOptions::new().headerless(), output, &layout, no_inputs)?;
+    let layout = writer.layout();
+    let file = OutputFile::create(writing.options().headerless(), output, &layout, &[])?;
     writer.write(&Watched(file.sink(), &Progress::new(layout.bytes()), 1))?;
     file.commit()?;
 

@@ -4,18 +4,22 @@ use std::path::{Path, PathBuf};
 
 use pinflow::{Bytes, DType};
 
-use crate::common::{DeviceArgs, Failure, InputArgs, Result, TraceArgs};
+use crate::common::{DeviceArgs, Failure, InputArgs, Result, TraceArgs, WriteArgs};
 
 #[derive(clap::Args)]
 #[command(after_help = "A record is a slice along the first axis, such as one image of a stack.")]
+#[command(override_usage = "pinflow run <INPUT>... --output <OUTPUT> [OPTIONS]")]
 pub struct Args {
     /// Files or folders, which form one data set
-    #[arg(value_name = "INPUT", required = true)]
+    #[arg(value_name = "INPUT", required_unless_present_any = ["dark", "flat"])]
     pub inputs: Vec<PathBuf>,
 
     /// The file to write: .npy, .tif, .mha, .mhd or .raw
     #[arg(short, long)]
     pub output: PathBuf,
+
+    #[command(flatten)]
+    pub writing: WriteArgs,
 
     /// A built-in operation [default: copy]
     #[arg(long, ignore_case = true, conflicts_with = "kernel")]
@@ -38,13 +42,13 @@ pub struct Args {
     #[arg(long, value_name = "B", allow_hyphen_values = true)]
     add: Option<f64>,
 
-    /// For flatfield: a record taken in the dark, or a stack to average
-    #[arg(long, value_name = "FILE")]
-    dark: Option<PathBuf>,
+    /// For flatfield: files or folders of records taken in the dark, which are averaged
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    dark: Vec<PathBuf>,
 
-    /// For flatfield: a record taken without the object, or a stack to average
-    #[arg(long, value_name = "FILE")]
-    flat: Option<PathBuf>,
+    /// For flatfield: the same, taken without the object
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    flat: Vec<PathBuf>,
 
     /// For flatfield: take -ln of the result
     #[arg(long)]
@@ -91,7 +95,7 @@ enum OpName {
 pub enum Op<'a> {
     Copy,
     Scale { mul: f64, add: f64 },
-    Flatfield { dark: &'a Path, flat: &'a Path, log: bool },
+    Flatfield { dark: &'a [PathBuf], flat: &'a [PathBuf], log: bool },
     Mean,
     Max,
     Kernel(&'a Path),
@@ -99,16 +103,22 @@ pub enum Op<'a> {
 
 impl Args {
     pub fn op(&self) -> Result<Op<'_>> {
+        if self.inputs.is_empty() {
+            return Err(Failure::usage(
+                "there is no INPUT: --dark and --flat take every file that follows them, so name \
+                 the inputs first",
+            ));
+        }
         let op = self.op.first().copied();
-        if self.op.iter().any(|&other| Some(other) != op) {
+        if self.op.len() > 1 {
             let remedy = "Run them one after the other, or write a --kernel";
             return Err(Failure::usage(format_args!("a run takes only one --op. {remedy}")));
         }
         let options = [
             ("--mul", self.mul.is_some(), OpName::Scale, "scale"),
             ("--add", self.add.is_some(), OpName::Scale, "scale"),
-            ("--dark", self.dark.is_some(), OpName::Flatfield, "flatfield"),
-            ("--flat", self.flat.is_some(), OpName::Flatfield, "flatfield"),
+            ("--dark", !self.dark.is_empty(), OpName::Flatfield, "flatfield"),
+            ("--flat", !self.flat.is_empty(), OpName::Flatfield, "flatfield"),
             ("--log", self.log, OpName::Flatfield, "flatfield"),
         ];
         for (option, given, owner, name) in options {
@@ -121,12 +131,12 @@ impl Args {
             OpName::Scale => {
                 Op::Scale { mul: self.mul.unwrap_or(1.0), add: self.add.unwrap_or(0.0) }
             }
-            OpName::Flatfield => match (&self.dark, &self.flat) {
-                (Some(dark), Some(flat)) => Op::Flatfield { dark, flat, log: self.log },
-                _ => {
-                    return Err(Failure::usage("--op flatfield needs --dark FILE and --flat FILE"));
-                }
-            },
+            OpName::Flatfield if self.dark.is_empty() || self.flat.is_empty() => {
+                return Err(Failure::usage("--op flatfield needs --dark FILE and --flat FILE"));
+            }
+            OpName::Flatfield => {
+                Op::Flatfield { dark: &self.dark, flat: &self.flat, log: self.log }
+            }
             OpName::Mean => Op::Mean,
             OpName::Max => Op::Max,
         })

@@ -1,15 +1,20 @@
-//! The files of `--dark` and `--flat`.
+//! The files of `--dark` and `--flat`: any number of each, every one a frame or a stack of frames.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use pinflow::{DType, Error, Result};
+use pinflow::{Concat, DType, Error, Layout, Result, Source};
 use pinflow_formats::{Dataset, Format, OpenOptions};
 
 use crate::common::counted;
 
-/// The dark and the flat, each one frame or a stack, known to fit the input.
+/// All frames of one flag, along the first axis.
+type Frames = Concat<Box<dyn Source>>;
+
+/// The darks and the flats, known to fit the input.
 pub struct Calibration {
-    pub stacks: [Dataset; 2],
+    pub dark: Frames,
+    pub flat: Frames,
+    pub files: Vec<PathBuf>,
     /// Whether the whole input is one frame.
     pub whole: bool,
 }
@@ -17,15 +22,21 @@ pub struct Calibration {
 impl Calibration {
     /// A single image is one frame, unless its rows are `ordered` as records.
     pub fn open(
-        paths: [&Path; 2],
+        darks: &[PathBuf],
+        flats: &[PathBuf],
         data: &Dataset,
         ordered: bool,
         notices: &mut Vec<String>,
     ) -> Result<Self> {
-        let (input, record) = (data.layout(), data.layout().record());
-        let stacks = [open(paths[0], data, notices)?, open(paths[1], data, notices)?];
-        let like_input = stacks.iter().any(|stack| stack.layout().shape() == input.shape());
+        let input = data.layout();
         let whole = data.is_single_image() && !ordered;
+        let frame = if whole { input.clone() } else { input.record() };
+        let reader = Reader { data, frame };
+        let darks = reader.open("--dark", darks)?;
+        let flats = reader.open("--flat", flats)?;
+        let parts = || darks.iter().chain(&flats);
+
+        let like_input = parts().any(|part| part.layout().shape() == input.shape());
         let may_be_image = data.is_single_image() || input.shape().len() == 2;
         if may_be_image && !whole && like_input && input.records() > 1 {
             notices.push(format!(
@@ -33,33 +44,106 @@ impl Calibration {
                  are averaged. If it is one image, give it a first axis of length 1"
             ));
         }
-        let frame = if whole { input } else { record };
-        for ((option, path), stack) in ["--dark", "--flat"].iter().zip(paths).zip(&stacks) {
-            let layout = stack.layout();
-            let named = |error: Error| error.context(format_args!("{option} {}", path.display()));
-            layout.dtype().check_conversion(DType::F32).map_err(named)?;
-            let is_stack = layout.records() > 0 && layout.record().shape() == frame.shape();
-            if layout.shape() != frame.shape() && !is_stack {
-                return Err(named(Error::invalid(format!(
-                    "it is {layout}, but must have the shape of one record of the input \
-                     ({frame}), or be a stack of those"
-                ))));
-            }
-            notices.extend_from_slice(stack.notices());
+        for part in parts() {
+            notices.extend_from_slice(part.notices());
+            notices.extend(how_read(part));
         }
-        Ok(Self { stacks, whole })
+        Ok(Self {
+            files: parts().flat_map(Dataset::files).cloned().collect(),
+            dark: reader.join(darks)?,
+            flat: reader.join(flats)?,
+            whole,
+        })
     }
 }
 
-/// A headerless file goes with headerless input, and holds records like that input's.
-fn open(path: &Path, data: &Dataset, notices: &mut Vec<String>) -> Result<Dataset> {
-    let headerless = pinflow_formats::detect(path).is_ok_and(|format| format == Format::Raw);
-    if !headerless || data.format() != Format::Raw || !path.is_file() {
-        return pinflow_formats::open(path);
+struct Reader<'a> {
+    data: &'a Dataset,
+    frame: Layout,
+}
+
+impl Reader<'_> {
+    /// Data sets that are each a frame or a stack of frames.
+    fn open(&self, flag: &str, paths: &[PathBuf]) -> Result<Vec<Dataset>> {
+        // One data set keeps few files open, however many it has. Those that differ in their type
+        // or their number of axes do not join, and are taken one by one.
+        let headerless = paths.iter().filter(|path| self.is_headerless(path)).count();
+        if paths.len() > 1
+            && [0, paths.len()].contains(&headerless)
+            && let Ok(all) = self.options(headerless > 0).open_all(paths)
+            && self.check(&all.layout()).is_ok()
+            && all.layout().shape() != self.frame.shape()
+        {
+            return Ok(vec![all]);
+        }
+        let mut parts = Vec::new();
+        for path in paths {
+            let part = self.options(self.is_headerless(path)).open(path)?;
+            match self.check(&part.layout()) {
+                Ok(()) => parts.push(part),
+                // Arrays are joined along their first axis, which may be one of the frame's own.
+                Err(_) if path.is_dir() && part.format() == Format::Npy => {
+                    parts.extend(self.open(flag, part.files())?);
+                }
+                Err(error) => return Err(error.context(format_args!("{flag} {}", path.display()))),
+            }
+        }
+        Ok(parts)
     }
-    let record = data.layout().record();
-    let frames = (path.metadata()?.len() as usize / record.bytes().max(1)).max(1);
-    let read_as = format!("{} of {record}", counted(frames, "record"));
-    notices.push(format!("{} has no header, and is read as {read_as}", path.display()));
-    OpenOptions::new().raw(record.stacked(frames)?, 0).open(path)
+
+    /// Headerless files go with headerless input. They are .raw or .bin, or end as the input does.
+    fn is_headerless(&self, path: &Path) -> bool {
+        let by_name = |file: &Path| {
+            Format::from_path(file) == Some(Format::Raw)
+                || file.extension() == self.data.files()[0].extension()
+        };
+        self.data.format() == Format::Raw
+            && match (pinflow_formats::detect(path), path.read_dir()) {
+                (Ok(format), _) => format == Format::Raw,
+                (Err(_), Ok(folder)) => folder.flatten().any(|entry| by_name(&entry.path())),
+                (Err(_), Err(_)) => by_name(path),
+            }
+    }
+
+    fn options(&self, headerless: bool) -> OpenOptions {
+        let options = OpenOptions::new();
+        if headerless { options.raw_records(self.frame.clone()) } else { options }
+    }
+
+    fn check(&self, layout: &Layout) -> Result<()> {
+        let frame = &self.frame;
+        layout.dtype().check_conversion(DType::F32)?;
+        let is_stack = layout.records() > 0 && layout.record().shape() == frame.shape();
+        if is_stack || layout.shape() == frame.shape() {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "it is {layout}, but must have the shape of one record of the input ({frame}), or be a \
+             stack of those"
+        )))
+    }
+
+    fn join(&self, parts: Vec<Dataset>) -> Result<Frames> {
+        let first = parts[0].layout().dtype();
+        let alike = parts.iter().all(|part| part.layout().dtype() == first);
+        let stack = |part: Dataset| -> Result<Box<dyn Source>> {
+            let is_frame = part.layout().shape() == self.frame.shape();
+            Ok(if is_frame { Box::new(Concat::stack([part])?) } else { Box::new(part) })
+        };
+        let stacks = parts.into_iter().map(stack).collect::<Result<Vec<_>>>()?;
+        Concat::new_as(stacks, if alike { first } else { DType::F64 })
+    }
+}
+
+/// What headerless files were taken to hold.
+fn how_read(part: &Dataset) -> Option<String> {
+    let first = part.files()[0].display();
+    let subject = match part.files().len() - 1 {
+        0 => format!("{first} has no header, and is"),
+        others => format!("{first} and {} have no header, and are", counted(others, "other file")),
+    };
+    let layout = part.layout();
+    let records = counted(layout.records(), "record");
+    (part.format() == Format::Raw)
+        .then(|| format!("{subject} read as {records} of {}", layout.record()))
 }

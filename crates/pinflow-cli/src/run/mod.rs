@@ -13,7 +13,6 @@ mod user;
 use std::path::Path;
 
 use pinflow::{Bytes, DType, Error, ErrorKind, Layout};
-use pinflow_formats::CreateOptions;
 use pinflow_ops::Job;
 
 pub use self::args::Args;
@@ -47,8 +46,8 @@ pub fn execute(args: &Args) -> Result<Outcome> {
 
     let layout = task.output_layout(&input)?;
     let inputs = [data.files(), args.order.as_slice(), &task.files()].concat();
-    let options = CreateOptions::new().like(&data);
-    let output = OutputFile::create(&options, &args.output, &layout, &inputs)?;
+    let options = args.writing.options().like(&data);
+    let output = OutputFile::create(options, &args.output, &layout, &inputs)?;
     args.trace.check(&inputs, output.sink().files())?;
 
     let device = task.open_device(&args.device)?;
@@ -64,7 +63,7 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     let mut report = task.run(job, &device, output.sink())?;
     report.records = input.records();
     output.commit()?;
-    trace.finish()?;
+    trace.finish(&args.writing)?;
 
     let summary = Summary {
         device: &device,

@@ -40,7 +40,7 @@ impl<'a> Task<'a> {
                         "the corrected values are near 1, and --dtype {dtype} cuts off their fractions"
                     ));
                 }
-                let calibration = Calibration::open([dark, flat], data, ordered, notices)?;
+                let calibration = Calibration::open(dark, flat, data, ordered, notices)?;
                 Self::Flatfield { calibration: Box::new(calibration), log }
             }
             Op::Kernel(path) => Self::Kernel(KernelFile::read(path, dtype)?),
@@ -50,9 +50,7 @@ impl<'a> Task<'a> {
     pub fn files(&self) -> Vec<PathBuf> {
         match self {
             Self::Plain(_) => Vec::new(),
-            Self::Flatfield { calibration, .. } => {
-                calibration.stacks.each_ref().map(Dataset::files).concat()
-            }
+            Self::Flatfield { calibration, .. } => calibration.files.clone(),
             Self::Kernel(file) => vec![file.path.into()],
         }
     }
@@ -85,7 +83,7 @@ impl<'a> Task<'a> {
         match self {
             Self::Plain(op) => job.run(*op, output),
             Self::Flatfield { calibration, log } => {
-                let [dark, flat] = &calibration.stacks;
+                let Calibration { dark, flat, .. } = &**calibration;
                 job.run(pinflow_ops::Op::Flatfield { dark, flat, log: *log }, output)
             }
             Self::Kernel(file) => {

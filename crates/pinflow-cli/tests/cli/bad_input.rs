@@ -88,3 +88,21 @@ fn a_full_disk_is_named() {
 fn a_second_operation_is_refused_rather_than_dropped() {
     Folder::with_input().refuses("run in.npy --op scale --op mean -o out.npy", 2, "only one --op");
 }
+
+#[test]
+fn any_other_flag_given_twice_is_refused() {
+    let folder = Folder::with_input();
+    for line in [
+        "run in.npy -o out.npy -o other.npy",
+        "run in.npy -o out.npy --op scale --mul 2 --mul 3",
+        "run in.npy -o out.npy --no-sync --no-sync",
+        "--json info in.npy",
+        "info in.npy --tensor a --tensor b",
+        "phantom -o a.rctd --views 2 --views 3",
+        "backproject a.rctd -o out.npy --size 8 --preview a.png --window 0 1 --window 0 2",
+        "bench --only sizes --only feed",
+    ] {
+        folder.refuses(line, 2, "cannot be used multiple times");
+    }
+    folder.refuses("run in.npy -o out.npy --op max --op max", 2, "only one --op");
+}

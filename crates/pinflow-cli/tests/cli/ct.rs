@@ -127,16 +127,30 @@ fn bad_scans_and_options_are_refused_and_change_no_file() {
 }
 
 #[test]
-fn matrices_that_miss_the_detector_earn_a_notice_whatever_the_scan_is_called() {
+fn matrices_that_miss_the_detector_are_refused_whatever_the_scan_is_called() {
     let folder = with_scan();
     std::fs::rename(folder.path("scan.rctd"), folder.path("scan.bin")).unwrap();
-    let notices = |matrices| {
-        let line = format!("backproject scan.bin --matrices {matrices} --size 8 -o a.npy");
-        folder.json(&line)["notices"].to_string()
-    };
+    let line = |matrices| format!("backproject scan.bin --matrices {matrices} --size 8 -o out.npy");
     folder.write("beside.txt", "0 0 0 1000 0 0 0 1000 0 0 0 1\n".repeat(SHAPE[0]));
-    assert!(notices("beside.txt").contains("every voxel came out zero"));
-    assert!(!notices("matrices.txt").contains("zero"));
+    folder.refuses(&line("beside.txt"), 1, "beside.txt: the volume misses the detector");
+    assert!(!folder.json(&line("matrices.txt"))["notices"].to_string().contains("zero"));
+}
+
+#[test]
+#[cfg(unix)]
+fn no_file_of_a_job_replaces_another() {
+    let folder = with_scan();
+    folder.save("matrices.mhd", &[30, 12], &[[0.0, 0.0, 0.0, 1.0]; 90].concat());
+    std::os::unix::fs::symlink("new.npy", folder.path("link.png")).unwrap();
+    for (options, status, words) in [
+        ("--matrices matrices.mhd -o matrices.raw", 1, "is also an input"),
+        ("-o new.npy --trace scan.rctd", 1, "is also an input"),
+        ("-o new.npy --preview link.png", 2, "the preview link.png is also an output"),
+        ("-o new.npy --trace link.png", 2, "the trace link.png is also an output"),
+        ("-o new.npy --preview a.png --trace ./a.png", 2, "is also an output"),
+    ] {
+        folder.refuses(&format!("backproject scan.rctd --size 8 {options}"), status, words);
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The `pinflow` command as its users see it, on the device in `PINFLOW_DEVICE`, or else `host`.
 
 mod bad_input;
+mod calibration;
 mod commands;
 mod ct;
 mod diagnosing;

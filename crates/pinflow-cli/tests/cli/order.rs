@@ -13,6 +13,7 @@ fn an_order_reads_the_same_however_it_was_saved() {
         "3,0,3\n",
         " 3 0\t3 # all\n",
         "[3, 0, 3]",
+        "```\n3\n0\n3\n```\n",
         "# saved\n3.000000000000000000e+00\n0.0\n\"3e+00\"\n",
     ];
     for bytes in texts.map(Vec::from).into_iter().chain([utf16]) {
@@ -89,4 +90,34 @@ fn a_cached_record_is_uploaded_once() {
     // The table that says where each record lies is uploaded too.
     assert_eq!(cached["bytes_uploaded"].as_u64().unwrap() / 4096, 4);
     assert_eq!(folder.json("run in.npy -o out.npy --order order.txt")["cache_hits"], 0);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn an_order_that_is_larger_than_memory_is_refused() {
+    let folder = Folder::with_input();
+    // Holes read as zeros, so 400 million indices take no room on the disk.
+    folder.save("order.npy", &[0], &[0u8; 0]);
+    let header = std::fs::read(folder.path("order.npy")).unwrap();
+    let text = String::from_utf8_lossy(&header[10..]).replace("(0,), }        ", "(400000000,), }");
+    folder.write("order.npy", [&header[..10], text.as_bytes()].concat());
+    let file = std::fs::File::options().write(true).open(folder.path("order.npy")).unwrap();
+    file.set_len(header.len() as u64 + 400_000_000).unwrap();
+
+    let run = "\"$0\" run in.npy -o out.npy --json --order";
+    for (script, kind) in [
+        (format!("{run} order.npy"), "out-of-memory"),
+        (format!("yes 3 | {run} /dev/stdin"), "out-of-memory"),
+        (format!("yes 3 | tr '\\n' , | {run} /dev/stdin"), "io"),
+    ] {
+        let output = std::process::Command::new("sh")
+            .args(["-c", &format!("ulimit -v 200000; {script}")])
+            .arg(assert_cmd::cargo::cargo_bin!("pinflow"))
+            .current_dir(folder.path(""))
+            .output()
+            .unwrap();
+        assert_eq!(output.status.code(), Some(1), "{script}");
+        let json: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert!(json["kind"] == kind && json["error"].to_string().contains("memory"), "{json}");
+    }
 }

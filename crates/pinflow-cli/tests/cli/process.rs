@@ -1,4 +1,4 @@
-//! Signals and closed streams.
+//! Signals, closed streams and the calls that reach the disk.
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
@@ -46,5 +46,47 @@ fn closed_streams_are_no_failure() {
         let status =
             folder.command(line).stderr(writer.try_clone().unwrap()).stdout(writer).status();
         assert_eq!(status.unwrap().code(), Some(0), "{line}");
+    }
+}
+
+#[test]
+fn a_signal_ends_a_run_that_is_still_opening_its_inputs() {
+    let folder = Folder::with_input();
+    assert!(Command::new("mkfifo").arg(folder.path("order")).status().unwrap().success());
+    let mut command = folder.command("run in.npy --order order -o out.npy");
+    let mut child = command.stderr(Stdio::null()).spawn().unwrap();
+    // This returns once the run has opened the pipe. The run then waits for text that never comes.
+    let _writer = std::fs::File::options().write(true).open(folder.path("order")).unwrap();
+    let kill = format!("kill -INT {}", child.id());
+    assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    assert_eq!(child.wait().unwrap().signal(), Some(2));
+    assert!(!folder.path("out.npy").exists());
+}
+
+#[test]
+fn every_file_is_synced_before_it_takes_its_name_and_its_folder_after() {
+    let traced = Command::new("strace").args(["-o", "/dev/null", "true"]).status();
+    if !traced.is_ok_and(|status| status.success()) {
+        return eprintln!("not checked: strace is missing, or may not trace");
+    }
+    let folder = Folder::with_input();
+    // The calls of `line` in order, as `s` for a sync and `r` for a rename.
+    let calls = |line: &str| {
+        let mut command = Command::new("strace");
+        command.args(["-f", "-o", "calls", "-e", "trace=fsync,fdatasync,/^rename"]);
+        command.arg(assert_cmd::cargo::cargo_bin!("pinflow")).args(line.split(' '));
+        command.current_dir(folder.path("")).env("PINFLOW_DEVICE", "host");
+        assert!(command.output().unwrap().status.success(), "{line}");
+        let log = std::fs::read_to_string(folder.path("calls")).unwrap();
+        let names = log.lines().filter_map(|call| Some(call.split_once('(')?.0));
+        String::from_iter(names.map(|name| if name.contains("rename") { 'r' } else { 's' }))
+    };
+    for (line, files) in [
+        ("run in.npy -o out.npy --trace trace.json", 2),
+        ("phantom -o scan.rctd --views 2 --width 8 --height 8", 1),
+        ("backproject scan.rctd --size 4 -o out.npy --preview a.png --trace trace.json", 3),
+    ] {
+        assert_eq!(calls(line), "srs".repeat(files), "{line}");
+        assert_eq!(calls(&format!("{line} --no-sync")), "r".repeat(files), "{line}");
     }
 }

@@ -115,7 +115,8 @@ impl Doubts {
 
 /// The number that `text` is, if it is groups of three digits.
 fn ungrouped(text: &str) -> Option<usize> {
-    let (head, tail) = text.split_once(GROUPING)?;
+    const LONGEST: usize = 64;
+    let (head, tail) = text.split_once(GROUPING).filter(|_| text.len() <= LONGEST)?;
     let in_threes = head.len() <= 3 && tail.split(GROUPING).all(|group| group.len() == 3);
     in_threes.then(|| text.replace(GROUPING, "").parse().ok())?
 }

@@ -5,10 +5,10 @@
 
 mod doubts;
 
-use std::io::BufRead;
+use std::io::{self, BufRead, Read};
 use std::path::Path;
 
-use pinflow::{DType, Error, ErrorKind, Result};
+use pinflow::{Bytes, DType, Error, ErrorKind, Result};
 use pinflow_formats::Format;
 
 use self::doubts::Doubts;
@@ -18,24 +18,41 @@ use crate::common::counted;
 pub fn read(path: &Path, records: usize, notices: &mut Vec<String>) -> Result<Vec<usize>> {
     let is_npy = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"))
         || path.is_file() && pinflow_formats::detect(path).is_ok_and(|f| f == Format::Npy);
-    let indices =
+    let mut indices =
         if is_npy { read_npy(path, records)? } else { read_text(path, records, notices)? };
     if indices.is_empty() {
         return Err(Error::invalid(format!("the order {} lists no indices", path.display())));
     }
+    indices.shrink_to_fit();
     Ok(indices)
+}
+
+/// Makes room for `more` indices. An order can be larger than the process may be.
+fn reserve(indices: &mut Vec<usize>, more: usize) -> Result<()> {
+    indices.try_reserve(more).map_err(|_| {
+        let count = indices.len().saturating_add(more);
+        let message = format!(
+            "the order is too long for the memory that this process may use: {count} indices take \
+             {}. Split it over several runs, or raise the limit",
+            Bytes(count.saturating_mul(size_of::<usize>()))
+        );
+        Error::new(ErrorKind::OutOfMemory, message)
+    })
 }
 
 fn read_npy(path: &Path, records: usize) -> Result<Vec<usize>> {
     let array = pinflow_formats::open(path)?;
-    let (layout, name) = (array.layout(), path.display());
+    let layout = array.layout();
+    let name = path.display();
     let axes = layout.shape().iter().filter(|&&axis| axis > 1).count();
     if axes > 1 || layout.dtype().check_conversion(DType::F64).is_err() {
         return Err(Error::invalid(format!(
             "the order {name} is {layout}, but must be a list of whole numbers"
         )));
     }
-    let (mut indices, mut block) = (Vec::new(), vec![0f64; 8192]);
+    let mut indices = Vec::new();
+    reserve(&mut indices, layout.len()).map_err(|error| error.context(&name))?;
+    let mut block = vec![0f64; 8192];
     while indices.len() < layout.len() {
         block.truncate(layout.len() - indices.len());
         pinflow::read_into(&array, indices.len(), &mut block)?;
@@ -66,7 +83,7 @@ fn read_text(path: &Path, records: usize, notices: &mut Vec<String>) -> Result<V
     let mut reader = pinflow_formats::open_text(path).map_err(unreadable)?;
     let mut parser = Parser { records, doubts: Doubts::new(records), ..Parser::default() };
     let mut buffer = Vec::new();
-    while reader.read_until(b'\n', &mut buffer).map_err(unreadable)? > 0 {
+    while read_line(&mut reader, &mut buffer).map_err(unreadable)? {
         let content = buffer.strip_suffix(b"\n").unwrap_or(&buffer);
         let end = content.iter().rposition(|&byte| byte != b'\r').map_or(0, |last| last + 1);
         for line in content[..end].split(|&byte| byte == b'\r') {
@@ -81,6 +98,18 @@ fn read_text(path: &Path, records: usize, notices: &mut Vec<String>) -> Result<V
         |(line, text)| format!("{}, line {line}: {text:?} is taken as a header", path.display());
     notices.extend(parser.header.map(skipped));
     Ok(parser.indices)
+}
+
+/// Like `read_until`, but a line that is larger than memory is an error. Tells whether there was one.
+fn read_line(reader: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
+    const STEP: usize = 64 << 10;
+    while !line.ends_with(b"\n") {
+        line.try_reserve(STEP)?;
+        if reader.take(STEP as u64).read_until(b'\n', line)? == 0 {
+            break;
+        }
+    }
+    Ok(!line.is_empty())
 }
 
 #[derive(Default)]
@@ -102,12 +131,12 @@ impl Parser {
         };
         if let Some(value) = line.iter().try_fold(0, plain).filter(|_| !line.is_empty()) {
             self.doubts.note_plain();
-            return index(value.into(), self.records).map(|index| self.indices.push(index));
+            return self.push(value.into());
         }
 
         let line = String::from_utf8_lossy(line);
         let line = line.split('#').next().unwrap_or_default().trim();
-        let separates = |c: char| c.is_whitespace() || ",;[]()\"'\u{feff}\u{1a}".contains(c);
+        let separates = |c: char| c.is_whitespace() || ",;[]()\"'`\u{feff}\u{1a}".contains(c);
         let words = || line.split(separates).filter(|word| !word.is_empty());
         let is_word = |word: &str| {
             !word.starts_with(|c: char| c.is_numeric()) && word.parse::<f64>().is_err()
@@ -124,9 +153,15 @@ impl Parser {
                 let word = excerpt(word);
                 Error::invalid(format!("{word:?} is not an index. A comment starts with #"))
             })?;
-            self.indices.push(index(value, self.records)?);
+            self.push(value)?;
         }
         self.doubts.note(self.line, line, &self.indices[before..]);
+        Ok(())
+    }
+
+    fn push(&mut self, value: f64) -> Result<()> {
+        reserve(&mut self.indices, 1)?;
+        self.indices.push(index(value, self.records)?);
         Ok(())
     }
 }
