@@ -8,6 +8,7 @@ and comments may name anything.
 
 import ast
 import graphlib
+import itertools
 import re
 import sys
 from collections.abc import Iterator
@@ -41,7 +42,7 @@ INLINE_MODULE = re.compile(r"\bmod \w+ (?=\{)")
 
 
 class Import(NamedTuple):
-    """One top-level module's use of another, and the file and line of it."""
+    """One module's use of another, and the file and line of it."""
 
     user: str
     used: str
@@ -119,18 +120,26 @@ def rust_imports(crate: Path) -> tuple[set[str], list[Import]]:
 
 
 def python_imports(package: Path) -> Iterator[Import]:
-    """The imports among a package's modules. Its other names come from `__init__`."""
-    names = {file.stem for file in package.glob("*.py*")}
-    for file in sorted(package.glob("*.py")):
+    """The imports among a package's modules, at any depth."""
+    files = {
+        ".".join(file.relative_to(package.parent).with_suffix("").parts): file
+        for file in sorted([*package.rglob("*.py"), *package.rglob("*.pyi")])
+    }
+    names = {name.removesuffix(".__init__") for name in files}
+    for name, file in files.items():
         for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
-            if not isinstance(node, ast.ImportFrom):
+            if isinstance(node, ast.ImportFrom):
+                base = name.split(".")[: -node.level] if node.level else []
+                module = ".".join(filter(None, [*base, node.module]))
+                inner = [f"{module}.{alias.name}" for alias in node.names]
+                used = {path if path in names else module for path in inner}
+            elif isinstance(node, ast.Import):
+                used = {alias.name for alias in node.names}
+            else:
                 continue
-            module = f"{package.name}.{node.module or ''}" if node.level else node.module or ""
-            top, _, inner = module.partition(".")
-            if top == package.name:
-                for name in [inner] if inner else [alias.name for alias in node.names]:
-                    used = name if name in names else "__init__"
-                    yield Import(file.stem, used, f"{package.name}/{file.name}:{node.lineno}")
+            place = f"{file.relative_to(package.parent)}:{node.lineno}"
+            for module in sorted(used & names):
+                yield Import(name.removesuffix(".__init__"), module, place)
 
 
 def layer_faults(crate: Path) -> Iterator[str]:
@@ -155,7 +164,7 @@ def cycle_faults(imports: list[Import]) -> Iterator[str]:
             return
         except graphlib.CycleError as error:
             cycle = error.args[1]
-            edges = list(zip(cycle, cycle[1:], strict=False))
+            edges = list(itertools.pairwise(cycle))
             yield f"cycle {' -> '.join(cycle)}: {', '.join(places[edge] for edge in edges)}"
             del places[edges[-1]]
 
