@@ -58,7 +58,13 @@ fn one(path: &PathBuf, input: &InputArgs) -> Result<Outcome> {
             }
             outcome
         }
-        Err(_) if whole_model => list(&name, &Tensors::open(path)?),
+        Err(_) if whole_model => {
+            let tensors = Tensors::open(path)?;
+            tensors.notices().iter().for_each(|note| console::say(format_args!("note: {note}")));
+            let mut outcome = list(&name, &tensors);
+            outcome.json["notices"] = tensors.notices().into();
+            outcome
+        }
         Err(error) => return Err(error),
     };
     outcome.json["path"] = name.into();

@@ -4,6 +4,8 @@
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Geometry {
     pub spacing: Option<Vec<f64>>,
+    /// Of a single image, the distance to the next one of its stack.
+    pub slice_spacing: Option<f64>,
     pub origin: Option<Vec<f64>>,
     /// Each axis's unit vector, one after another.
     pub direction: Option<Vec<f64>>,
@@ -30,8 +32,11 @@ impl Geometry {
             };
             (0..axes * axes).map(cell).collect()
         });
+        let spacing =
+            self.spacing.as_ref().map(|own| [own, self.slice_spacing.as_slice()].concat());
         Self {
-            spacing: self.spacing.as_ref().map(|spacing| resized(spacing, 1.0)),
+            spacing: spacing.map(|spacing| resized(&spacing, 1.0)),
+            slice_spacing: self.slice_spacing.filter(|_| axes == 2),
             origin: self.origin.as_ref().map(|origin| resized(origin, 0.0)),
             direction,
             channels,

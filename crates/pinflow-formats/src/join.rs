@@ -6,6 +6,7 @@ use std::sync::Arc;
 use pinflow::{Concat, Error, Fill, Hints, Layout, Result, Source};
 
 use crate::dataset::{Dataset, Files, Kind};
+use crate::format::Format;
 use crate::geometry::Geometry;
 
 /// Thousands of files with the same oddity need not say so thousands of times.
@@ -16,7 +17,14 @@ pub(crate) fn join(parts: Vec<Dataset>) -> Result<Dataset> {
     let is_table = |part: &Dataset| part.kind == Kind::Array && part.layout.shape().len() == 2;
     // Two axes may be an image or a table. Tables give themselves away by their numbers of rows.
     let tables = parts.iter().all(is_table) && parts.iter().any(|part| part.layout != first.layout);
-    let is_record = |part: &Dataset| part.kind == Kind::Image || (is_table(part) && !tables);
+    // A TIFF of one time point has no axis for time.
+    let first_record = first.layout.record();
+    let is_one_step = |part: &Dataset| {
+        part.format == Format::Tiff && first.kind == Kind::Stack && part.layout == first_record
+    };
+    let is_record = |part: &Dataset| {
+        part.kind == Kind::Image || (is_table(part) && !tables) || is_one_step(part)
+    };
     let record =
         |part: &Dataset| if is_record(part) { part.layout() } else { part.layout.record() };
     let expected = record(first);
@@ -64,7 +72,10 @@ pub(crate) fn join(parts: Vec<Dataset>) -> Result<Dataset> {
 
 /// Puts together each stack that is described as larger than its file, from the parts after it.
 pub(crate) fn mend(parts: Vec<Dataset>) -> Result<Vec<Dataset>> {
-    let mut mended = Vec::with_capacity(parts.len());
+    if parts.iter().all(|part| part.described.is_none()) {
+        return Ok(parts);
+    }
+    let mut mended = Vec::new();
     let mut parts = parts.into_iter();
     while let Some(first) = parts.next() {
         let Some(layout) = first.described.clone() else {

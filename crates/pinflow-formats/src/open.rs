@@ -172,7 +172,11 @@ impl Opener<'_> {
                 parts.push(tensor);
             } else {
                 is_stack = true;
-                parts.extend(self.folder(path, &listing)?);
+                // Hundreds of thousands of parts are not copied if they are the only ones.
+                match self.folder(path, &listing)? {
+                    found if parts.is_empty() => parts = found,
+                    found => parts.extend(found),
+                }
             }
         }
         parts.retain(|part| !self.is_in_a_set(part));
@@ -191,10 +195,12 @@ impl Opener<'_> {
         found.retain(|part| !self.is_in_a_set(part));
         let members: Vec<_> = found.iter().map(Member::of).collect();
         let order = folder::arrange(folder, &members, &self.pool, &mut self.notices)?;
-        let mut found: Vec<_> = found.into_iter().map(Some).collect();
-        let parts: Vec<_> = order.into_iter().filter_map(|at| found[at].take()).collect();
-        self.notices.extend(listing.passed_over(parts.iter().flat_map(Dataset::files)));
-        Ok(parts)
+        if !order.is_sorted() {
+            let mut unsorted: Vec<_> = found.into_iter().map(Some).collect();
+            found = order.into_iter().filter_map(|at| unsorted[at].take()).collect();
+        }
+        self.notices.extend(listing.passed_over(found.iter().flat_map(Dataset::files)));
+        Ok(found)
     }
 
     /// `None` if the file has already been read as part of a set.

@@ -181,7 +181,9 @@ impl Keys {
         for &[a, b] in order.array_windows() {
             let both = || [a, b].map(|at| file_name(entries[at].path)).join(" and ");
             match &self.other {
-                _ if other[a] == other[b] => return Err(format!("{} have one number", both())),
+                _ if other[a] == other[b] => {
+                    return Err(format!("{} have the same numbers", both()));
+                }
                 Some((_, doubt)) if other[a] > other[b] => {
                     return Err(format!(
                         "the numbers of {} {doubt}, and the orders differ",

@@ -33,8 +33,8 @@ pub(super) fn sequels(
         };
         let (before, after) = frame(&series[0]);
         let is_regular = series.iter().all(|sequel| frame(sequel) == (before, after))
-            && series.array_windows().all(|[a, b]| a.1 != b.1);
-        // Where the count begins at 0, the file without a number has no place in it.
+            && series.array_windows().all(|[a, b]| a.1 != b.1 && is_recording(a.2));
+        // A stack beside numbered single images, or beside a count from 0, is not their start.
         if !is_regular || series[0].1 == 0 {
             continue;
         }

@@ -85,7 +85,7 @@ fn geometry(header: &Header, axes: usize, channels: bool) -> Result<Geometry, St
         origin: header.reals("Offset", axes)?,
         direction: header.reals("TransformMatrix", axes * axes)?,
         channels,
-        in_angstroms: false,
+        ..Geometry::default()
     })
 }
 

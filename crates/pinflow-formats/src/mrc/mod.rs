@@ -150,6 +150,7 @@ impl<'a> Header<'a> {
             let start = self.float(ORIGIN + axis);
             (start.is_normal() || (start == 0.0 && spacing.is_some())).then_some(start)
         };
-        Geometry { origin: along(&start, 0.0), spacing, in_angstroms: true, ..Geometry::default() }
+        let in_angstroms = spacing.is_some();
+        Geometry { origin: along(&start, 0.0), spacing, in_angstroms, ..Geometry::default() }
     }
 }

@@ -122,7 +122,7 @@ mod tests {
 
     #[test]
     fn writers_never_get_far_ahead_of_the_disk() {
-        let writeback = Writeback::with(|| Ok(thread::yield_now())).unwrap();
+        let writeback = Writeback::with(|| Ok(())).unwrap();
         for _ in 0..1000 {
             writeback.add(5 << 20).unwrap();
             assert!(lock(&writeback.shared.state).backlog <= MAX_BACKLOG);

@@ -10,7 +10,7 @@ use super::json;
 use crate::file::Input;
 use crate::message::{Grouped, excerpt};
 
-/// Of the JSON that describes one tensor.
+/// Of a tensor's name, and of the JSON that describes it.
 const MAX_ENTRY_LEN: usize = 64 << 10;
 /// An upper bound on what an opened tensor takes in memory, besides its name.
 const BYTES_A_TENSOR: usize = 2048;
@@ -62,9 +62,11 @@ pub(super) fn entries(input: &Input) -> Result<Vec<Entry>> {
 
 fn entry(input: &Input, name: String, text: &str, data_start: usize) -> Result<Entry> {
     let wrong = |why: &str| input.invalid(format_args!("has a tensor {} {why}", excerpt(&name)));
-    let value = (text.len() <= MAX_ENTRY_LEN).then(|| serde_json::from_str::<Value>(text).ok());
-    let value =
-        value.flatten().ok_or_else(|| wrong("whose description is too long or too deep"))?;
+    let value = (name.len().max(text.len()) <= MAX_ENTRY_LEN)
+        .then(|| serde_json::from_str::<Value>(text).ok());
+    let value = value
+        .flatten()
+        .ok_or_else(|| wrong("whose name or description is over 64 KiB, or too deep"))?;
     let numbers = |key: &str| -> Option<Vec<usize>> {
         value.get(key)?.as_array()?.iter().map(|number| Some(number.as_u64()? as usize)).collect()
     };

@@ -43,7 +43,9 @@ impl<'a> Quantised<'a> {
         // As `weight.absmax`, `weight_scale_inv` and `weight_s`.
         let extends_a_weight = self.weights.contains(module)
             || name.rmatch_indices('_').any(|(at, _)| self.weights.contains(&name[..at]));
-        (extends_a_weight && !leaf.ends_with("bias"))
+        let is_beside_one =
+            !module.is_empty() && self.weights.contains(&*format!("{module}.weight"));
+        ((extends_a_weight || is_beside_one) && !leaf.ends_with("bias"))
             || (is_named_so && self.modules.contains(module))
     }
 }

@@ -63,6 +63,7 @@ pub(crate) fn open(input: &Input, among_others: bool) -> Result<Dataset> {
     dataset.geometry.spacing =
         spacing::as_written(&description, axes.shape.len() - usize::from(channels))
             .or_else(|| spacing::along(&axes, channels, steps));
+    dataset.geometry.slice_spacing = steps[2].filter(|_| is_image && in_space == 2);
     dataset.notices.append(&mut notices);
     Ok(dataset)
 }

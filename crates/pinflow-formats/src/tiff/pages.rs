@@ -13,6 +13,8 @@ use crate::memory;
 /// Bits of the subfile type.
 const REDUCED: usize = 1;
 const MASK: usize = 4;
+/// The photometric interpretation of a mask.
+const TRANSPARENCY: usize = 4;
 
 pub(super) struct Pages {
     pub container: Container,
@@ -163,7 +165,7 @@ impl Tally {
     ) -> Result<bool> {
         let value = |tag| container.first(page, tag).map(Option::unwrap_or_default);
         let kind = value(tag::SUBFILE_TYPE)?;
-        if kind & MASK != 0 {
+        if kind & MASK != 0 || value(tag::PHOTOMETRIC)? == TRANSPARENCY {
             self.masks += 1;
         } else if kind & REDUCED != 0
             && (value(tag::WIDTH)? < full.width || value(tag::HEIGHT)? < full.height)

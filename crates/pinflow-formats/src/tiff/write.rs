@@ -88,30 +88,35 @@ impl Frame {
     }
 
     fn place_samples(&mut self) {
-        self.offset = (2 * self.word + self.directory(0, 0, 0).len()).next_multiple_of(ALIGNMENT);
+        self.offset = (2 * self.word + self.directory_len(true)).next_multiple_of(ALIGNMENT);
     }
 
     /// The size of the whole file.
     pub fn len(&self) -> usize {
-        let others = (self.pages - 1).saturating_mul(self.directory(1, 0, 0).len());
+        let others = (self.pages - 1).saturating_mul(self.directory_len(false));
         self.tail().saturating_add(others)
     }
 
     /// Gives `put` everything but the samples, as offsets and bytes.
     pub fn write(&self, mut put: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
         const PAGES_AT_A_TIME: usize = 1024;
-        let step = self.directory(1, 0, 0).len();
+        let step = self.directory_len(false);
         let at = |page: usize| match page {
             0 => 2 * self.word,
             _ if page == self.pages => 0,
             _ => self.tail() + (page - 1) * step,
         };
         let signature: &[u8] = if self.word == 4 { b"II*\0" } else { b"II+\0\x08\0\0\0" };
-        put(0, &[signature, &self.word(at(0)), &self.directory(0, at(0), at(1))].concat())?;
+        let mut bytes = [signature, &self.word(at(0))].concat();
+        self.append(&self.entries(true), 0, at(0), at(1), &mut bytes);
+        put(0, &bytes)?;
+        let entries = self.entries(false);
         for start in (1..self.pages).step_by(PAGES_AT_A_TIME) {
-            let pages = start..self.pages.min(start + PAGES_AT_A_TIME);
-            let directories = pages.flat_map(|page| self.directory(page, at(page), at(page + 1)));
-            put(at(start), &directories.collect::<Vec<_>>())?;
+            bytes.clear();
+            for page in start..self.pages.min(start + PAGES_AT_A_TIME) {
+                self.append(&entries, page, at(page), at(page + 1), &mut bytes);
+            }
+            put(at(start), &bytes)?;
         }
         Ok(())
     }
@@ -125,7 +130,8 @@ impl Frame {
         (self.offset + self.pages * self.page_bytes()).next_multiple_of(2)
     }
 
-    fn entries(&self, page: usize) -> Vec<Entry> {
+    /// They are the same for all pages but the first. [`Frame::append`] sets the strip's offset.
+    fn entries(&self, is_first: bool) -> Vec<Entry> {
         let shorts =
             |tag, value: usize, count| (tag, SHORT, (value as u16).to_le_bytes().repeat(count));
         let long = |tag, value: usize| (tag, LONG, (value as u32).to_le_bytes().to_vec());
@@ -137,8 +143,8 @@ impl Frame {
             shorts(tag::BITS_PER_SAMPLE, self.element * 8, self.samples),
             shorts(tag::COMPRESSION, 1, 1),
             shorts(tag::PHOTOMETRIC, photometric, 1),
-            (tag::DESCRIPTION, ASCII, if page == 0 { self.description.clone() } else { vec![] }),
-            word(tag::STRIP_OFFSETS, self.offset + page * self.page_bytes()),
+            (tag::DESCRIPTION, ASCII, if is_first { self.description.clone() } else { vec![] }),
+            word(tag::STRIP_OFFSETS, 0),
             shorts(tag::SAMPLES_PER_PIXEL, self.samples, 1),
             long(tag::ROWS_PER_STRIP, self.height),
             word(tag::STRIP_BYTE_COUNTS, self.page_bytes()),
@@ -152,29 +158,39 @@ impl Frame {
         entries
     }
 
-    /// The directory of `page` and the values that do not fit in it, for writing at `at`.
-    fn directory(&self, page: usize, at: usize, next: usize) -> Vec<u8> {
-        let entries = self.entries(page);
-        let mut bytes = entries.len().to_le_bytes()[..if self.word == 4 { 2 } else { 8 }].to_vec();
-        let end = at + bytes.len() + entries.len() * (4 + 2 * self.word) + self.word;
-        let mut overflow = Vec::new();
-        for (tag, kind, mut values) in entries {
-            let size = match kind {
+    /// Appends the directory of `page` and the values that do not fit in it, for writing at `at`.
+    fn append(&self, entries: &[Entry], page: usize, at: usize, next: usize, out: &mut Vec<u8>) {
+        let count_len = if self.word == 4 { 2 } else { 8 };
+        let word = |out: &mut Vec<u8>, value: usize| out.extend(&value.to_le_bytes()[..self.word]);
+        let mut overflow = at + count_len + entries.len() * (4 + 2 * self.word) + self.word;
+        out.extend(&entries.len().to_le_bytes()[..count_len]);
+        for (tag, kind, values) in entries {
+            let size = match *kind {
                 ASCII => 1,
                 SHORT => 2,
                 _ => values.len(),
             };
-            bytes.extend([tag.to_le_bytes(), kind.to_le_bytes()].as_flattened());
-            bytes.extend(self.word(values.len() / size));
-            values.resize(values.len().next_multiple_of(2).max(self.word), 0);
-            if values.len() == self.word {
-                bytes.extend(values);
+            out.extend([tag.to_le_bytes(), kind.to_le_bytes()].as_flattened());
+            word(out, values.len() / size);
+            if *tag == tag::STRIP_OFFSETS {
+                word(out, self.offset + page * self.page_bytes());
+            } else if values.len() <= self.word {
+                out.extend(values.iter().chain(&[0; 8]).take(self.word));
             } else {
-                bytes.extend(self.word(end + overflow.len()));
-                overflow.extend(values);
+                word(out, overflow);
+                overflow += values.len().next_multiple_of(2);
             }
         }
-        [bytes, self.word(next), overflow].concat()
+        word(out, next);
+        for (.., values) in entries.iter().filter(|(.., values)| values.len() > self.word) {
+            out.extend(values.iter().chain(&[0]).take(values.len().next_multiple_of(2)));
+        }
+    }
+
+    fn directory_len(&self, is_first: bool) -> usize {
+        let mut bytes = Vec::new();
+        self.append(&self.entries(is_first), 0, 0, 0, &mut bytes);
+        bytes.len()
     }
 
     fn word(&self, value: usize) -> Vec<u8> {

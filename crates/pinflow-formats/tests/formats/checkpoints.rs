@@ -106,6 +106,7 @@ fn quantised_weights_and_their_scales_keep_their_types() {
         ("l.norm.scale", "F32", true),
         ("l.v.weight", "I8", false),
         ("l.v.SCB", "F32", false),
+        ("l.v.alpha", "F32", false),
         ("l.o.weight", "U8", false),
         ("l.o.weight.absmax", "F32", false),
         ("m.qweight", "I32", false),

@@ -50,7 +50,7 @@ fn names_that_leave_the_order_in_doubt_are_refused() {
         ("s_1.8|s_1.9|s_1.10", ["s_1.10.tif", "two counters"]),
         ("s_0.0|s_0.25|s_0.5", ["s_0.25.tif", "decimals"]),
         ("s--1|s--2", ["s--1.tif", "two dashes"]),
-        ("s1|s01|s2", ["s01.tif", "one number"]),
+        ("s1|s01|s2", ["s01.tif", "the same numbers"]),
         ("s_179|s_180|s_181|s_180deg", ["s_179.tif", "not fit s_180deg.tif"]),
         ("s_1|s_2|s_2 (copy)", ["s_1.tif", "not fit s_2 (copy).tif"]),
         ("s|s_1|s_2", ["s_1.tif", "not fit s.tif"]),
@@ -117,4 +117,21 @@ fn a_part_of_a_recording_that_is_not_read_is_named() {
     }
     assert!(open(folder.root()).unwrap().notices()[0].ends_with("it lacks run@0002"));
     assert!(open(folder.path("run.tif")).unwrap().notices()[0].contains("run@0001.tif"));
+}
+
+#[test]
+fn a_stack_beside_numbered_images_is_a_stranger() {
+    let folder = Folder::new();
+    folder.ramp("scan.tif", &[2, 1, 1], 0);
+    folder.ramp("scan_1.tif", &[1, 1], 0);
+    folder.ramp("scan_2.tif", &[1, 1], 0);
+    assert_fails(open(folder.root()), &["not fit scan.tif"]);
+}
+
+#[test]
+fn the_last_file_of_a_recording_may_hold_a_single_time_point() {
+    let folder = Folder::new();
+    folder.ramp("run.tif", &[2, 3, 1, 1], 0);
+    folder.ramp("run_1.tif", &[3, 1, 1], 6);
+    assert_holds(&open(folder.root()).unwrap(), &[3, 3, 1, 1], &ramp(0, 9));
 }

@@ -189,3 +189,12 @@ class Tiff(Case):
         array = sample("u2", 3, 2, 6, 7)
         tifffile.imwrite(path, array, imagej=True, resolution=(2, 4), metadata=metadata)
         self.assertEqual(self.spacing(path), (0.5, 0.25, 1, 3))
+
+    def test_a_folder_of_slices_keeps_the_distance_between_them(self) -> None:
+        images = self.folder / "images"
+        images.mkdir()
+        metadata = {"spacing": 3, "unit": "mm"}
+        for number, image in enumerate(sample("u2", 3, 6, 7)):
+            path = images / f"{number}.tif"
+            tifffile.imwrite(path, image, imagej=True, resolution=(2, 4), metadata=metadata)
+        self.assertEqual(self.spacing(images), (0.5, 0.25, 3))
