@@ -14,7 +14,7 @@ pub use builder::DeviceBuilder;
 pub use registered::Registered;
 pub use trace::Trace;
 
-use crate::backend::{Backend, Driver, QueueHandle};
+use crate::backend::{Backend, Driver, QueueHandle, RawMemory};
 use crate::memory::{DevicePool, HostPool};
 use crate::transfer::{Engine, Job};
 use crate::{Api, DeviceInfo, Element, Error, Pinned, Report, Result, Route, Traffic, Usage};
@@ -145,6 +145,26 @@ impl Device {
     /// Changes the [budget](DeviceBuilder::memory) of device memory. What is allocated stays so.
     pub fn set_memory_budget(&self, bytes: usize) {
         self.pool().set_budget(bytes.min(self.info().memory));
+    }
+
+    /// Names an allocator to ask when the driver has no room, such as a framework's that has cached
+    /// the device's memory. It gives so many bytes, and a value that frees them when it is dropped.
+    /// Only the first call has an effect.
+    ///
+    /// # Safety
+    /// What `allocate` gives is memory as for [`borrow_array`](Self::borrow_array), which no work
+    /// and no other code uses until that value is dropped. It does not call this device.
+    #[allow(unsafe_code)]
+    pub unsafe fn set_fallback_allocator<T: Send + Sync + 'static>(
+        &self,
+        allocate: impl Fn(usize) -> Option<(*mut std::ffi::c_void, T)> + Send + Sync + 'static,
+    ) {
+        self.pool().fallback.get_or_init(|| {
+            Box::new(move |bytes| {
+                let (memory, owner) = allocate(bytes)?;
+                Some((RawMemory(memory as usize), Box::new(owner)))
+            })
+        });
     }
 
     /// How much of its memory budget is taken.

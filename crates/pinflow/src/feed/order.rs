@@ -73,10 +73,11 @@ impl Order {
     /// Exactly these batches, whatever the feed's batch size and `drop_last` say.
     ///
     /// Empty ones are left out. The order cannot be [sharded](Self::shard).
-    pub fn batches<B: AsRef<[usize]>>(batches: impl IntoIterator<Item = B>) -> Self {
-        let mut indices = Vec::new();
+    pub fn batches<B: AsRef<[usize]>>(batches: &[B]) -> Self {
+        let visits = batches.iter().map(|batch| batch.as_ref().len()).sum();
+        let mut indices = Vec::with_capacity(visits);
         let mut ends = Vec::new();
-        for batch in batches.into_iter().filter(|batch| !batch.as_ref().is_empty()) {
+        for batch in batches.iter().filter(|batch| !batch.as_ref().is_empty()) {
             indices.extend_from_slice(batch.as_ref());
             ends.push(indices.len());
         }

@@ -67,6 +67,9 @@ struct Uses {
     inherited: bool,
 }
 
+/// What keeps another allocator's memory.
+pub(crate) type Owner = Box<dyn Send + Sync>;
+
 pub(crate) struct Block {
     driver: Arc<Driver>,
     memory: RawMemory,
@@ -74,6 +77,8 @@ pub(crate) struct Block {
     form: Form,
     /// Present if the memory is ours to free.
     charge: Option<Charge>,
+    /// Present if it is freed by dropping this, and not through the driver.
+    owner: Option<Owner>,
     uses: Mutex<Uses>,
 }
 
@@ -97,7 +102,14 @@ impl Block {
     /// Tracks memory that someone else frees.
     pub(crate) fn borrowed(driver: &Arc<Driver>, memory: RawMemory, capacity: usize) -> Self {
         let (driver, uses) = (driver.clone(), Mutex::default());
-        Self { driver, memory, capacity, form: Form::Plain, charge: None, uses }
+        Self { driver, memory, capacity, form: Form::Plain, charge: None, owner: None, uses }
+    }
+
+    /// Makes a borrowed block ours, until `owner` is dropped with it.
+    pub(super) fn owned_by(mut self, owner: Owner, charge: Charge) -> Self {
+        self.owner = Some(owner);
+        self.charge = Some(charge);
+        self
     }
 
     pub(crate) fn memory(&self) -> RawMemory {
@@ -195,6 +207,9 @@ impl Block {
         if !self.dependencies(Mode::Overwrite).iter().all(over) {
             return Err(Error::new(ErrorKind::DeviceLost, "the memory may still be in use"));
         }
+        if self.owner.is_some() {
+            return Ok(());
+        }
         // SAFETY: the memory is ours, and every use of it is over.
         self.driver.release(|backend| unsafe {
             match backend.imaging().filter(|_| self.is_images()) {
@@ -208,7 +223,7 @@ impl Block {
 impl Drop for Block {
     fn drop(&mut self) {
         if self.is_ours() && self.free().is_err() {
-            abandon(self.charge.take());
+            abandon((self.charge.take(), self.owner.take()));
             self.driver.leak(self.capacity);
         }
     }

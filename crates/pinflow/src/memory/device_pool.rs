@@ -4,9 +4,9 @@
 //! or as [`FreeLists`] says. A block comes back with its fences, and is never freed before they are over.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use super::block::Form;
+use super::block::{Form, Owner};
 use super::budget::{Budget, Charge};
 use super::free_lists::{Fit, FreeLists, fit};
 use super::{Block, Usage};
@@ -25,15 +25,20 @@ const RECENT: usize = 256;
 /// Others look at this many of the oldest and the newest blocks of a size, as each costs a driver call.
 const ENDS: usize = 8;
 
+/// Another allocator on the same device, which is asked when the driver has no room.
+type Fallback = Box<dyn Fn(usize) -> Option<(RawMemory, Owner)> + Send + Sync>;
+
 pub(crate) struct DevicePool {
     driver: Arc<Driver>,
     budget: Arc<Budget>,
     idle: Mutex<FreeLists<Form, Block>>,
+    pub(crate) fallback: OnceLock<Fallback>,
 }
 
 impl DevicePool {
     pub(crate) fn new(driver: &Arc<Driver>, budget: usize) -> Self {
-        Self { driver: driver.clone(), budget: Budget::new(budget), idle: Mutex::default() }
+        let budget = Budget::new(budget);
+        Self { driver: driver.clone(), budget, idle: Mutex::default(), fallback: OnceLock::new() }
     }
 
     pub(crate) fn usage(&self) -> Usage {
@@ -180,9 +185,18 @@ impl DevicePool {
                 Err(error) if error.kind() == ErrorKind::OutOfMemory && !hopeless => {
                     std::thread::sleep(backoff.nap());
                 }
+                Err(error) if error.kind() == ErrorKind::OutOfMemory && form == Form::Plain => {
+                    return self.fall_back(bytes).ok_or(error);
+                }
                 result => return result,
             }
         }
+    }
+
+    fn fall_back(&self, bytes: usize) -> Option<Block> {
+        let charge = self.budget.charge(bytes)?;
+        let (memory, owner) = self.fallback.get()?(bytes)?;
+        Some(Block::borrowed(&self.driver, memory, bytes).owned_by(owner, charge))
     }
 
     /// Pays for memory that is not the pool's, freeing idle blocks if that is what it takes.

@@ -3,7 +3,7 @@
 use pinflow::Device;
 use pinflow::sim::Sim;
 
-use crate::support::{KIB, MIB, assert_clean};
+use crate::support::{KIB, MIB, assert_clean, assert_ramp, open, ramp};
 
 #[test]
 fn reading_a_new_array_does_not_race_the_last_write_to_its_block() {
@@ -78,5 +78,30 @@ fn blocks_that_a_stalled_queue_holds_hide_no_free_one_and_make_the_pool_free_not
     gpu.zeros::<u8>(64 * KIB).unwrap().wait().unwrap();
     assert_eq!(sim.stats().allocations, allocations, "the free block lies behind the busy ones");
     drop((stall, queue, gpu));
+    assert_clean(&sim);
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn memory_that_another_allocator_has_cached_is_borrowed_and_given_back() {
+    const LEN: usize = 1 << 16;
+    let sim = Sim::builder().memory(6 * LEN).build();
+    let gpu = open(&sim).unwrap();
+    let other = open(&sim).unwrap();
+    let cached = other.zeros::<u32>(LEN).unwrap();
+    cached.wait().unwrap();
+    let memory = other.queue().unwrap().submit(cached.read(), |_, it| Ok(it.native() as usize));
+    let memory = memory.unwrap();
+    assert_eq!(gpu.buffer::<u32>(LEN).unwrap_err().kind(), pinflow::ErrorKind::OutOfMemory);
+
+    let loans = std::sync::Arc::new(());
+    let lender = std::sync::Arc::downgrade(&loans);
+    // SAFETY: `cached` outlives the one loan, and is not used meanwhile.
+    unsafe { gpu.set_fallback_allocator(move |_| Some((memory as _, lender.upgrade()?))) };
+    assert_ramp(&gpu.upload(&ramp(LEN)).unwrap().to_vec().unwrap(), 0);
+    assert_eq!((std::sync::Arc::strong_count(&loans), gpu.usage().used), (2, 4 * LEN));
+    gpu.trim();
+    assert_eq!((std::sync::Arc::strong_count(&loans), gpu.usage().used), (1, 0));
+    drop((cached, other, gpu));
     assert_clean(&sim);
 }
