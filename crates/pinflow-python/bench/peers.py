@@ -1,6 +1,6 @@
 """Times pinflow beside PyTorch, CuPy and JAX, as people write them and as they tune them.
 
-    python crates/pinflow-python/bench/peers.py [--size MiB] [--only GROUP...]
+    python crates/pinflow-python/bench/peers.py [--size MiB] [--only GROUP...] [--alone]
 
 It needs a CUDA GPU, the three frameworks, safetensors, and ten times the size in RAM. The clock
 stops when the device is idle. Rates are bytes delivered, as the median of the runs after a first,
@@ -30,6 +30,9 @@ FRAME = (960, 1248)
 ROW, ROWS_A_BATCH = 1024, 16_384
 # The peers' plain forms are slow, and steady.
 FEW, MANY = 2, 9
+TRAINING_BATCHES, TRAINING_BATCH = 200, 64
+# Set by --alone, which serves to compare two builds of pinflow.
+alone = False
 
 
 def seconds(job, runs, check):
@@ -55,6 +58,8 @@ def compare(title, size, forms, check):
     """Prints the rate of each form. Plain ones are named by their library alone."""
     rates = []
     for name, job in forms.items():
+        if alone and not name.startswith(("pinflow", "link")):
+            continue
         runs = FEW if name in ("torch", "cupy", "jax", "safetensors", "DataLoader") else MANY
         rates.append(f"{name} {size / seconds(job, runs, check) / 1e9:.1f}")
     print(f"{title}, GB/s: {'; '.join(rates)}", flush=True)
@@ -232,22 +237,25 @@ def small(_):
         "down, torch .cpu()": on_gpu.cpu,
         "down, pinflow": lambda: pinflow.download(on_gpu),
     }
-    times = []
-    for name, job in forms.items():
+    # The forms take turns, so that a slow moment of the machine falls on all alike.
+    rounds = {name: [] for name in forms}
+    for _ in range(5):
+        for name, job in forms.items():
 
-        def repeat(job=job):
-            for _ in range(calls):
-                result = job()
-            return result
+            def repeat(job=job):
+                for _ in range(calls):
+                    result = job()
+                return result
 
-        times.append(f"{name} {seconds(repeat, 5, equals(tensor)) / calls * 1e6:.1f}")
+            rounds[name].append(seconds(repeat, 1, equals(tensor)) / calls * 1e6)
+    times = [f"{name} {statistics.median(each):.1f}" for name, each in rounds.items()]
     print(f"4 KiB, microseconds a call: {'; '.join(times)}", flush=True)
 
 
-def training(size):
+def training(_):
     """Whole epochs of two classifiers of 3 x 128 x 128 images, one light and one heavy."""
-    nn, batch_size = torch.nn, 256
-    images = torch.from_numpy(noise(size // (4 * 3 * 128 * 128) // 256 * 256, 3, 128, 128))
+    nn, batch_size = torch.nn, TRAINING_BATCH
+    images = torch.from_numpy(noise(TRAINING_BATCHES * batch_size, 3, 128, 128))
     labels = (images[:, :, 0, 0]).argmax(1)
     patches = [nn.Conv2d(3, 64, 8, 8), nn.ReLU(), nn.Conv2d(64, 128, 4, 4), nn.ReLU()]
     layers = [layer for _ in range(6) for layer in (nn.Conv2d(256, 256, 3, 1, 1), nn.ReLU())]
@@ -282,6 +290,8 @@ def training(size):
 
         runs, rates = 3 if title == "light" else 1, []
         for name, batches in sources.items():
+            if alone and name == "DataLoader":
+                continue
             took = seconds(lambda batches=batches: epoch(batches()), runs, torch.isfinite)
             rates.append(f"{name} {len(images) / took:,.0f}")
         print(f"Training, {title} model, images/s: {'; '.join(rates)}", flush=True)
@@ -294,7 +304,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--size", type=int, default=1024, help="MiB a job; feeds take twice that")
     parser.add_argument("--only", nargs="+", choices=groups, default=list(groups))
+    parser.add_argument("--alone", action="store_true", help="leave out the peers")
     options = parser.parse_args()
+    global alone
+    alone = options.alone
     versions = ", ".join(f"{m.__name__} {m.__version__}" for m in (pinflow, torch, cupy, jax))
     print(f"{torch.cuda.get_device_name()}, {os.cpu_count()} CPUs; {versions}", flush=True)
     for name in options.only:

@@ -1,17 +1,19 @@
 //! `pinflow.Array`: device memory of ours, and the protocols through which frameworks take it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use pinflow::Api;
+use pinflow::{Api, Layout};
 use pyo3::exceptions::{PyAttributeError, PyBufferError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict, PyString, PyTuple};
 
 use crate::dlpack::{self, Form, Location};
+use crate::error::OrRaise;
 use crate::loan::{Consumer, Lender};
 use crate::place::Place;
 use crate::stream::{self, Stream};
-use crate::{dtype, transfer};
+use crate::{deferred, dtype, ndarray};
 
 /// An array on a device.
 ///
@@ -23,7 +25,7 @@ pub struct Array {
     pub lender: Arc<Lender>,
 }
 
-pub fn location(place: &Place) -> Location {
+fn location(place: &Place) -> Location {
     let kind = match place.api() {
         Api::Host => dlpack::CPU,
         Api::Cuda => dlpack::CUDA,
@@ -44,13 +46,9 @@ pub fn check_exportable(place: &Place) -> PyResult<()> {
     )))
 }
 
-pub fn capsule<'py>(
-    py: Python<'py>,
-    lender: &Arc<Lender>,
-    consumer: Consumer,
-    form: Form,
-) -> PyResult<Bound<'py, PyCapsule>> {
-    dlpack::export(py, lender.lend(py, consumer)?, &lender.layout, location(lender.place), form)
+/// New device memory of ours.
+pub fn allocate(py: Python<'_>, place: &Place, layout: &Layout) -> PyResult<pinflow::Array> {
+    deferred::with_room(py, place, || py.detach(|| place.device.array(layout.clone())).or_raise())
 }
 
 /// Reads DLPack's `stream` argument.
@@ -106,6 +104,16 @@ impl Array {
         self.lender.place.name()
     }
 
+    #[getter]
+    fn _was_lent(&self) -> PyResult<bool> {
+        self.lender.was_lent()
+    }
+
+    #[getter]
+    fn _version(&self) -> usize {
+        self.lender.version.load(Relaxed)
+    }
+
     /// Wait until the data has arrived, and all work queued on it is done. Only timing needs it.
     fn wait(&self, py: Python<'_>) -> PyResult<()> {
         self.lender.wait(py)
@@ -129,7 +137,10 @@ impl Array {
         if copy == Some(false) {
             return Err(PyValueError::new_err("NumPy gets a pinflow.Array by a download, a copy"));
         }
-        let values = transfer::download(this, None, false, None, None)?;
+        let py = this.py();
+        let from = this.get().lender.as_foreign(py, None)?;
+        let (values, to) = ndarray::empty(py, &from.layout)?;
+        ndarray::fetch(py, &*from.borrow(py)?, &to)?;
         dtype.map_or(Ok(values.clone()), |dtype| values.call_method1("astype", (dtype,)))
     }
 
@@ -160,8 +171,9 @@ impl Array {
             (consumer(py, place, stream)?, copy == Some(true) || place != lender.place);
         let versioned = max_version.is_some_and(|(major, _)| major >= 1);
         let form = if versioned { Form::Versioned { copied } } else { Form::Legacy };
-        let lender = if copied { &transfer::to_new(this, place, None, None)? } else { lender };
-        capsule(py, lender, consumer, form)
+        let lender = if copied { &this.get().copy_to(py, place)? } else { lender };
+        let loan = lender.lend(py, consumer)?;
+        dlpack::export(py, loan.address, Box::new(loan), &lender.layout, location(place), form)
     }
 
     #[getter]
@@ -178,6 +190,24 @@ impl Array {
 }
 
 impl Array {
+    pub fn new(place: &'static Place, array: pinflow::Array) -> Self {
+        Self { lender: Lender::new(place, array) }
+    }
+
+    /// A copy on its own device, or on `host`.
+    fn copy_to(&self, py: Python<'_>, place: &'static Place) -> PyResult<Arc<Lender>> {
+        let from = self.lender.as_foreign(py, None)?;
+        let mut to = allocate(py, place, &from.layout)?;
+        if let Some(stream) = from.stream().filter(|_| place == self.lender.place) {
+            stream.queue.copy(&*from.borrow_unordered(py)?, &mut to).or_raise()?;
+        } else {
+            let source = ndarray::on_host(py, from)?.into_source()?;
+            py.detach(|| to.upload(&source)).or_raise()?;
+        }
+        let copy = Lender::new(place, to);
+        copy.wait(py).map(|()| copy)
+    }
+
     /// What the two array interfaces share. Their consumers keep this object alive.
     fn interface<'py>(
         &self,

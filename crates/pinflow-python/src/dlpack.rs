@@ -1,6 +1,6 @@
 //! DLPack's structures in both versions, and the capsules that carry them.
 //!
-//! A capsule of ours holds a [`Loan`]. A producer's capsule is never renamed: holding it keeps the
+//! A capsule of ours holds whatever keeps its memory. A producer's capsule is never renamed: holding it keeps the
 //! tensor alive, and its own destructor calls the deleter.
 
 use std::ffi::{CStr, c_void};
@@ -15,7 +15,6 @@ use pyo3::types::PyCapsule;
 use smallvec::SmallVec;
 
 use crate::error::OrRaise;
-use crate::loan::Loan;
 
 /// A kind of memory, and the device's number.
 pub type Location = (i32, i32);
@@ -105,7 +104,7 @@ fn code(dtype: DType) -> Option<u8> {
 struct Export<M> {
     managed: M,
     shape_and_strides: Vec<i64>,
-    loan: Loan,
+    _holder: Box<dyn Send>,
 }
 
 /// Called by the consumer, on any thread, with or without the GIL, even after shutdown.
@@ -133,7 +132,8 @@ pub enum Form {
 
 pub fn export<'py>(
     py: Python<'py>,
-    loan: Loan,
+    address: usize,
+    holder: Box<dyn Send>,
     layout: &Layout,
     (device_type, device_id): Location,
     form: Form,
@@ -144,7 +144,7 @@ pub fn export<'py>(
     let strides = layout.strides().into_iter().map(|stride| stride as usize / dtype.size());
     let axes: Vec<_> = layout.shape().iter().copied().chain(strides).map(|n| n as i64).collect();
     let tensor = Tensor {
-        data: loan.address as _,
+        data: address as _,
         device_type,
         device_id,
         ndim: ndim as i32,
@@ -156,9 +156,9 @@ pub fn export<'py>(
         byte_offset: 0,
     };
     match form {
-        Form::Legacy => capsule(py, Legacy::new(tensor, 0), axes, loan),
+        Form::Legacy => capsule(py, Legacy::new(tensor, 0), axes, holder),
         Form::Versioned { copied } => {
-            capsule(py, Versioned::new(tensor, if copied { COPIED } else { 0 }), axes, loan)
+            capsule(py, Versioned::new(tensor, if copied { COPIED } else { 0 }), axes, holder)
         }
     }
 }
@@ -167,9 +167,9 @@ fn capsule<M: Managed>(
     py: Python<'_>,
     managed: M,
     shape_and_strides: Vec<i64>,
-    loan: Loan,
+    _holder: Box<dyn Send>,
 ) -> PyResult<Bound<'_, PyCapsule>> {
-    let export = NonNull::from(Box::leak(Box::new(Export { managed, shape_and_strides, loan })));
+    let export = NonNull::from(Box::leak(Box::new(Export { managed, shape_and_strides, _holder })));
     let destructor = Some(delete_unless_taken::<M> as ffi::PyCapsule_Destructor);
     // SAFETY: the box lives until its deleter runs, which is here only if no capsule was made.
     unsafe {

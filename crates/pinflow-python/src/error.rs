@@ -5,9 +5,12 @@ use std::fmt;
 
 use pinflow::{Error, ErrorKind};
 use pyo3::exceptions::{
-    PyException, PyIndexError, PyMemoryError, PyOSError, PyRuntimeError, PyValueError,
+    PyException, PyIndexError, PyMemoryError, PyOSError, PyRuntimeError, PyRuntimeWarning,
+    PyValueError,
 };
 use pyo3::prelude::*;
+
+use crate::shutdown;
 
 pub trait OrRaise<T> {
     fn or_raise(self) -> PyResult<T>;
@@ -15,7 +18,9 @@ pub trait OrRaise<T> {
 
 impl<T> OrRaise<T> for pinflow::Result<T> {
     fn or_raise(self) -> PyResult<T> {
-        self.map_err(|error| Python::attach(|py| exception(py, &error)))
+        let raise = |error| Python::attach(|py| exception(py, &error));
+        // At exit, a job on a daemon thread fails because its reads are refused.
+        self.map_err(|error| shutdown::check().err().unwrap_or_else(|| raise(error)))
     }
 }
 
@@ -81,4 +86,9 @@ fn reworded(py: Python<'_>, original: &PyErr, message: String) -> PyErr {
     };
     reworded.set_cause(py, Some(original.clone_ref(py)));
     reworded
+}
+
+pub fn warn(py: Python<'_>, text: &str) -> PyResult<()> {
+    let category = py.get_type::<PyRuntimeWarning>();
+    py.import("warnings")?.call_method1("warn", (text, category)).map(drop)
 }

@@ -1,103 +1,132 @@
 //! The engine's feed, one order at a time. `pinflow.Feed` adds epochs, samplers and nesting.
 
+use std::collections::VecDeque;
 use std::sync::Mutex;
+use std::time::Duration;
 
-use pinflow::{Bytes, DType, Feed, Order, Source};
+use pinflow::{Event, Feed, FeedBuilder, Layout, Order, Position, Route};
 use pyo3::exceptions::{PyIndexError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::error::OrRaise;
-use crate::framework::Framework;
-use crate::loan::Lender;
-use crate::place::{Place, lock};
+use crate::framework::Allocates;
+use crate::input::Input;
+use crate::recipient::{NewArray, Recipient};
 use crate::report::Report;
-use crate::source::{self, Input};
-use crate::{dtype, signals};
+use crate::shutdown::Call;
+use crate::source::Source;
+use crate::sync::lock;
+use crate::{deferred, ndarray, signals};
 
 type Object<'py> = Bound<'py, PyAny>;
+
+/// A loop that is this many batches ahead of its kernels waits, so that its memory stays level.
+const RUN_AHEAD: usize = 3;
 
 /// Delivers batches of some sources, in whichever order it was last given.
 #[pyclass(frozen, module = "pinflow._native")]
 pub struct Runner {
     /// Locked only without the GIL, and absent only while the runner is dropped.
     feed: Mutex<Option<Feed>>,
-    place: &'static Place,
-    framework: Framework,
-    /// How many records each source has.
-    #[pyo3(get)]
-    records: usize,
+    recipient: Recipient,
+    inputs: Vec<Input>,
+    /// Where the consumer's stream stood at each of the last deliveries.
+    deliveries: Mutex<VecDeque<Event>>,
+    /// The next batch, if its copy to the framework's memory has been started.
+    ahead: Mutex<Option<PyResult<Vec<NewArray>>>>,
 }
 
 impl Runner {
     fn with<T>(&self, work: impl FnOnce(&mut Feed) -> pinflow::Result<T>) -> pinflow::Result<T> {
         // In a forked child the lock may be held for ever.
-        self.place.device.check()?;
+        self.recipient.place.device.check()?;
         work(lock(&self.feed).as_mut().expect("a runner has its feed until it is dropped"))
     }
 
-    fn listed(&self, indices: &Object<'_>) -> PyResult<Vec<usize>> {
-        let (memory, records) = (source::in_memory(indices)?, self.records);
-        let mut listed = vec![0i64; memory.layout().len()];
-        pinflow::read_into(&memory, 0, &mut listed).or_raise()?;
-        match listed.iter().position(|&index| index as usize >= records) {
-            None => Ok(listed.into_iter().map(|index| index as usize).collect()),
-            Some(at) => Err(PyIndexError::new_err(format!(
-                "index {} (at position {at} of the order) is out of range: there are {records} \
-                 records, counted from 0",
-                listed[at]
-            ))),
-        }
-    }
-
     fn restart(&self, py: Python<'_>, order: Order) -> PyResult<()> {
+        let _call = Call::begin()?;
+        let place = self.recipient.place;
+        place.device.check().or_raise()?;
+        self.inputs.iter().try_for_each(|input| input.wait_until_filled(py, place, None))?;
+        drop(self.take_ahead());
         py.detach(|| self.with(|feed| feed.restart(order))).or_raise()
     }
-}
 
-fn open(
-    (value, dtype): &(Object<'_>, Option<Object<'_>>),
-    in_order: bool,
-) -> PyResult<(Box<dyn Source>, DType)> {
-    let source = Input::of(value)?.into_source(in_order);
-    let layout = source.layout();
-    if layout.shape().is_empty() {
-        return Err(PyValueError::new_err("a feed's source needs a first axis, but is a scalar"));
+    fn take_ahead(&self) -> Option<PyResult<Vec<NewArray>>> {
+        lock(&self.ahead).take()
     }
-    let dtype = dtype::parse_optional(dtype.as_ref())?.unwrap_or(layout.dtype());
-    dtype::check_conversion(layout.dtype(), dtype).map(|()| (source, dtype))
+
+    /// Takes the engine's next batch, and starts to make it the user's. Unless `wait`, it takes only
+    /// one that is ready.
+    fn fetch(&self, py: Python<'_>, wait: bool) -> PyResult<Option<Vec<NewArray>>> {
+        let mut batch = None;
+        signals::wait(py, |limit| {
+            self.with(|feed| {
+                let ready =
+                    if wait { feed.work_timeout(limit) } else { feed.wait_timeout(Duration::ZERO) };
+                batch = ready.then(|| feed.next()).flatten().transpose()?;
+                Ok(ready || !wait)
+            })
+        })?;
+        let start = |array| self.recipient.start_passing(py, array);
+        batch.map(|batch| batch.into_arrays().into_iter().map(start).collect()).transpose()
+    }
+
+    /// A framework allocates anew while its stream still uses the batches that were dropped.
+    fn hold_back(&self, py: Python<'_>) -> PyResult<()> {
+        let Some(stream) = self.recipient.current_stream(py)? else { return Ok(()) };
+        let now = (!stream.is_idle()?).then(|| stream.queue.record()).transpose().or_raise()?;
+        let mut deliveries = lock(&self.deliveries);
+        deliveries.extend(now);
+        let oldest = (deliveries.len() > RUN_AHEAD).then(|| deliveries.pop_front()).flatten();
+        drop(deliveries);
+        oldest.map_or(Ok(()), |oldest| {
+            signals::wait_if_needed(py, |limit| oldest.wait_timeout(limit))
+        })
+    }
 }
 
 #[pymethods]
 impl Runner {
     #[new]
-    #[pyo3(signature = (sources, *, batch_size, drop_last, in_order, cache, device, framework))]
+    #[pyo3(signature = (sources, *, batch_size, drop_last, in_order, cache, route, device, framework))]
+    #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn new(
-        sources: Vec<(Object<'_>, Option<Object<'_>>)>,
+        py: Python<'_>,
+        sources: Vec<Bound<'_, Source>>,
         batch_size: usize,
         drop_last: bool,
         in_order: bool,
-        cache: &Object<'_>,
+        cache: usize,
+        route: Option<&str>,
         device: Option<&Object<'_>>,
         framework: Option<&Object<'_>>,
     ) -> PyResult<Self> {
-        let py = cache.py();
-        let Bytes(cache) = cache.str()?.to_str()?.parse().or_raise()?;
-        let place = Place::of(py, device)?;
-        let framework = Framework::of(framework, place)?;
-        let mut sources = sources.iter().map(|source| open(source, in_order));
-        let none = || PyValueError::new_err("a feed needs at least one source");
-        let (first, dtype) = sources.next().ok_or_else(none)??;
-        let records = first.layout().records();
-        let builder = sources.try_fold(place.device.feed_as(first, dtype), |builder, source| {
-            source.map(|(source, dtype)| builder.source_as(source, dtype))
-        })?;
+        let _call = Call::begin()?;
+        let recipient = Recipient::of(py, device, framework)?;
+        let route = route.map(parse_route).transpose()?;
+        let inputs: Vec<_> = sources.iter().map(|source| source.get().input.clone()).collect();
+        let conversions = sources.iter().map(|source| source.get().conversion(py, &recipient));
+        let conversions = conversions.collect::<PyResult<Vec<_>>>()?;
+        let mut sources = inputs.iter().zip(conversions).map(|(input, conversion)| {
+            (input.clone().into_source(conversion, in_order), conversion.dtype)
+        });
+        let (first, dtype) = sources.next().expect("`count_records` has seen a source");
+        let builder = recipient.place.device.feed_as(first, dtype);
+        let builder = sources.fold(builder, |feed, (next, dtype)| feed.source_as(next, dtype));
+        let builder = route.into_iter().fold(builder, FeedBuilder::route);
         let builder =
             builder.order(idle()).batch_size(batch_size).drop_last(drop_last).cache(cache);
-        let feed = py.detach(|| builder.start()).or_raise()?;
-        Ok(Self { feed: Mutex::new(Some(feed)), place, framework, records })
+        let feed = Mutex::new(Some(py.detach(|| builder.start()).or_raise()?));
+        Ok(Self { feed, recipient, inputs, deliveries: Mutex::default(), ahead: Mutex::default() })
     }
 
-    /// Starts a pass over every record, shuffled if there is a seed.
+    #[getter]
+    fn device(&self) -> String {
+        self.recipient.place.name()
+    }
+
+    /// Starts a pass over this rank's share from ``offset`` on, shuffled if there is a seed.
     fn visit_all(
         &self,
         py: Python<'_>,
@@ -105,51 +134,61 @@ impl Runner {
         epoch: usize,
         rank: usize,
         world_size: usize,
+        offset: usize,
     ) -> PyResult<()> {
-        let order = seed.map_or_else(Order::sequential, Order::shuffled);
-        self.restart(py, order.only_epoch(epoch).shard(rank, world_size))
+        let order = whole_set(seed, rank, world_size).only_epoch(epoch);
+        self.restart(py, order.resume(Position { epoch, offset }))
     }
 
-    /// Starts a pass over the records in an array of indices.
-    fn visit(&self, indices: &Object<'_>, rank: usize, world_size: usize) -> PyResult<()> {
-        self.restart(indices.py(), Order::listed(self.listed(indices)?).shard(rank, world_size))
+    /// Starts a pass over the records in ``indices``, in batches that end at ``ends``.
+    fn visit(&self, indices: &Object<'_>, ends: &Object<'_>) -> PyResult<()> {
+        let records = self.inputs[0].layout().records();
+        let order = with_indices(indices, records, |listed| {
+            with_indices(ends, listed.len() + 1, |ends| {
+                let starts = [0].iter().chain(ends);
+                let batches = starts.zip(ends).map(|(&start, &end)| &listed[start..end]);
+                Ok(Order::batches(&batches.collect::<Vec<_>>()))
+            })
+        })?;
+        self.restart(indices.py(), order)
     }
 
-    /// Fails unless each index is that of a record.
-    fn check(&self, indices: &Object<'_>) -> PyResult<()> {
-        self.listed(indices).map(drop)
-    }
-
-    /// Cancels the batches on their way.
-    fn stop(&self, py: Python<'_>) {
-        // It fails only where the device cannot be used, and then nothing is running.
-        drop(self.restart(py, idle()));
+    /// Cancels the batches on their way, and tells whether the device can still be used.
+    fn stop(&self, py: Python<'_>) -> bool {
+        let is_usable = py.detach(|| self.with(|feed| feed.restart(idle()))).is_ok();
+        if is_usable {
+            drop(self.take_ahead());
+        }
+        is_usable
     }
 
     /// An array for each source, or `None` at the end of the order.
     fn next<'py>(&self, py: Python<'py>) -> PyResult<Option<Vec<Object<'py>>>> {
-        let mut batch = None;
-        signals::wait(py, |limit| {
-            self.place.limbo.tidy(&self.place.device)?;
-            self.with(|feed| {
-                let ready = feed.work_timeout(limit);
-                batch = ready.then(|| feed.next()).flatten().transpose()?;
-                Ok(ready)
-            })
-        })?;
-        self.place.warn(py)?;
-        let wrap = |array| self.framework.wrap(py, Lender::new(self.place, array), None);
-        batch.map(|batch| batch.into_arrays().into_iter().map(wrap).collect()).transpose()
+        let _call = Call::begin()?;
+        let place = self.recipient.place;
+        place.device.check().or_raise()?;
+        deferred::tidy(py)?;
+        self.hold_back(py)?;
+        let batch =
+            self.take_ahead().map_or_else(|| self.fetch(py, true), |ahead| ahead.map(Some))?;
+        let Some(batch) = batch else { return Ok(None) };
+        // Such a batch is waited for on the host, so its copy gets a step's time to be made.
+        if self.recipient.allocates() == Some(Allocates::InAnyStream) {
+            let ahead = self.fetch(py, false).transpose();
+            *lock(&self.ahead) = ahead;
+        }
+        place.warn(py)?;
+        batch
+            .into_iter()
+            .map(|array| self.recipient.deliver(py, array))
+            .collect::<PyResult<_>>()
+            .map(Some)
     }
 
     fn report(&self, py: Python<'_>) -> PyResult<Report> {
         let report = py.detach(|| self.with(|feed| Ok(feed.report()))).or_raise()?;
-        Ok(Report::new(self.place, report))
+        Ok(Report::new(self.recipient.place, report))
     }
-}
-
-fn idle() -> Order {
-    Order::sequential().epochs(0)
 }
 
 impl Drop for Runner {
@@ -159,4 +198,85 @@ impl Drop for Runner {
         Python::try_attach(|py| py.detach(|| drop(feed.take())));
         std::mem::forget(feed);
     }
+}
+
+fn idle() -> Order {
+    Order::sequential().epochs(0)
+}
+
+fn whole_set(seed: Option<u64>, rank: usize, world_size: usize) -> Order {
+    seed.map_or_else(Order::sequential, Order::shuffled).shard(rank, world_size)
+}
+
+/// Calls `work` with an array of integers, after checking that each is below `records`.
+fn with_indices<T>(
+    indices: &Object<'_>,
+    records: usize,
+    work: impl FnOnce(&[usize]) -> PyResult<T>,
+) -> PyResult<T> {
+    let py = indices.py();
+    let listed = py.import("numpy")?.call_method1("require", (indices, "int64", "CA"))?;
+    let memory = ndarray::import(&listed)?;
+    // SAFETY: NumPy has given a dense, aligned array of 64-bit integers, which `memory` keeps.
+    let listed = unsafe { std::slice::from_raw_parts(memory.address as _, memory.layout.len()) };
+    match listed.iter().position(|&index: &usize| index >= records) {
+        None => work(listed),
+        Some(at) => Err(PyIndexError::new_err(format!(
+            "index {} (at position {at} of the order) is out of range: there are {records} \
+             records, counted from 0",
+            listed[at] as i64
+        ))),
+    }
+}
+
+fn parse_route(name: &str) -> PyResult<Route> {
+    let routes = [Route::Staged, Route::Direct, Route::Registered, Route::InPlace];
+    routes.into_iter().find(|route| route.to_string() == name).ok_or_else(|| {
+        let known = routes.map(|route| route.to_string());
+        PyValueError::new_err(format!("route is {name:?}, but should be one of {known:?}"))
+    })
+}
+
+#[pyfunction]
+pub fn check_route(route: &str) -> PyResult<&str> {
+    parse_route(route).map(|_| route)
+}
+
+/// Fails unless each index is that of a record.
+#[pyfunction]
+pub fn check_indices(indices: &Object<'_>, records: usize) -> PyResult<()> {
+    with_indices(indices, records, |_| Ok(()))
+}
+
+/// The number of records, which is the same in all of a feed's sources.
+#[pyfunction]
+pub fn count_records(sources: Vec<Bound<'_, Source>>) -> PyResult<usize> {
+    let none = || PyValueError::new_err("a feed needs at least one source");
+    let records = sources.first().ok_or_else(none)?.get().records();
+    match sources.iter().position(|source| source.get().records() != records) {
+        None => Ok(records),
+        Some(index) => Err(PyValueError::new_err(format!(
+            "source {index} is {}, but source 0 has {records} records: the sources of a feed share \
+             one index",
+            sources[index].get().input.layout()
+        ))),
+    }
+}
+
+/// The records that `Runner.visit_all` visits.
+#[pyfunction]
+pub fn epoch_order(
+    py: Python<'_>,
+    records: usize,
+    seed: Option<u64>,
+    epoch: usize,
+    rank: usize,
+    world_size: usize,
+) -> PyResult<Object<'_>> {
+    let indices = whole_set(seed, rank, world_size).indices(records, epoch).or_raise()?;
+    let indices: Vec<_> = indices.into_iter().map(|index| index as i64).collect();
+    let (values, memory) = ndarray::empty(py, &Layout::of(&indices))?;
+    // SAFETY: the array is new and dense, of this type and length, and nobody else has it yet.
+    unsafe { indices.as_ptr().copy_to_nonoverlapping(memory.address as *mut i64, indices.len()) };
+    Ok(values)
 }

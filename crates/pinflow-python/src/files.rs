@@ -1,50 +1,21 @@
-//! Files: `load`, and paths as sources.
+//! `load`.
 
-use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Instant;
 
 use pinflow::DType;
-use pinflow_formats::{Contents, Dataset, OpenOptions, Tensors};
+use pinflow_formats::{Contents, Tensors};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PyString};
+use pyo3::types::PyDict;
 
-use crate::error::OrRaise;
-use crate::framework::Framework;
-use crate::loan::Lender;
-use crate::place::{Place, lock, warn};
+use crate::error::{OrRaise, warn};
+use crate::input::{self, Input, Origin};
+use crate::recipient::Recipient;
+use crate::shutdown::Call;
 use crate::signals::Watch;
-use crate::{dtype, report, transfer};
-
-/// The path, if `value` is a string or path-like.
-pub fn path(value: &Bound<'_, PyAny>) -> PyResult<Option<PathBuf>> {
-    let is_path = value.is_instance_of::<PyString>() || value.hasattr("__fspath__")?;
-    is_path.then(|| value.extract()).transpose()
-}
-
-/// The paths, if `value` is one or a list of them.
-pub fn paths(value: &Bound<'_, PyAny>) -> PyResult<Option<Vec<PathBuf>>> {
-    match value.cast::<PyList>() {
-        Ok(list) if !list.is_empty() => list.iter().map(|item| path(&item)).collect(),
-        _ => Ok(path(value)?.map(|path| vec![path])),
-    }
-}
-
-pub fn open(py: Python<'_>, paths: &[PathBuf]) -> PyResult<Dataset> {
-    let dataset = py.detach(|| interruptible().open_all(paths)).or_raise()?;
-    pass_on(py, dataset.notices()).map(|()| dataset)
-}
-
-/// Options with which Ctrl-C ends an open on this thread.
-fn interruptible() -> OpenOptions {
-    let watch = Watch::new();
-    OpenOptions::new().cancel_check(move || watch.check())
-}
-
-fn pass_on(py: Python<'_>, notices: &[String]) -> PyResult<()> {
-    notices.iter().try_for_each(|notice| warn(py, notice))
-}
+use crate::sync::lock;
+use crate::{dtype, report, upload};
 
 /// Read a file straight to the device. A folder or a list of files is joined into one array.
 ///
@@ -60,51 +31,61 @@ pub fn load<'py>(
     device: Option<&Bound<'py, PyAny>>,
     framework: Option<&Bound<'py, PyAny>>,
 ) -> PyResult<Bound<'py, PyAny>> {
+    let _call = Call::begin()?;
     let py = path.py();
-    let paths = paths(path)?.ok_or_else(|| {
+    let paths = input::paths(path)?.ok_or_else(|| {
         PyTypeError::new_err(format!(
             "load takes a path or a list of paths, not {}",
             path.get_type()
         ))
     })?;
-    let (dtype, place) = (dtype::parse_optional(dtype)?, Place::of(py, device)?);
-    let framework = Framework::of(framework, place)?;
-    let tensors = match py.detach(|| interruptible().open_contents(&paths)).or_raise()? {
-        Contents::Tensors(tensors) => tensors,
+    let dtype = dtype::parse_optional(dtype)?;
+    let recipient = Recipient::of(py, device, framework)?;
+    match py.detach(|| input::interruptible().open_contents(&paths)).or_raise()? {
+        Contents::Tensors(tensors) => Ok(load_tensors(py, &tensors, &recipient, dtype)?.into_any()),
         Contents::Array(dataset) => {
-            pass_on(py, dataset.notices())?;
-            let (lender, report) = transfer::send(py, &dataset, place, dtype)?;
-            report::keep(py, place, report)?;
-            return framework.wrap(py, lender, None);
+            upload::to_new(py, Origin::Host(Input::file(py, dataset)?), &recipient, dtype)
         }
-    };
-    let loaded = PyDict::new(py);
-    for (name, array) in load_tensors(py, &tensors, place, dtype)? {
-        loaded.set_item(name, framework.wrap(py, Lender::new(place, array), None)?)?;
     }
-    Ok(loaded.into_any())
 }
 
-fn load_tensors(
-    py: Python<'_>,
+/// Allocates every tensor with the GIL, and then fills them without it, several at once.
+fn load_tensors<'py>(
+    py: Python<'py>,
     tensors: &Tensors,
-    place: &'static Place,
+    recipient: &Recipient,
     floats: Option<DType>,
-) -> PyResult<Vec<(String, pinflow::Array)>> {
-    let (start, watch, total) = (Instant::now(), Watch::new(), Mutex::new(None));
-    pass_on(py, tensors.notices())?;
-    tensors.iter().try_for_each(|(_, tensor)| pass_on(py, tensor.notices()))?;
+) -> PyResult<Bound<'py, PyDict>> {
+    let start = Instant::now();
+    let own_notices = tensors.iter().flat_map(|(_, tensor)| tensor.notices());
+    tensors.notices().iter().chain(own_notices).try_for_each(|notice| warn(py, notice))?;
     floats.map_or(Ok(()), |to| dtype::check_conversion(DType::F32, to))?;
-    let load = |tensor: &Dataset, dtype| {
-        let (array, report) = transfer::load(watch.over(tensor), place, dtype)?;
-        let mut total = lock(&total);
-        *total = Some(report::sum(total.take(), report));
-        Ok(array)
-    };
-    let arrays = py.detach(|| tensors.load_with(floats, load)).or_raise()?;
-    if let Ok(Some(mut total)) = total.into_inner() {
-        total.elapsed = start.elapsed();
-        report::keep(py, place, total)?;
+
+    let mut arrays = Vec::new();
+    for ((_, tensor), wanted) in tensors.iter().zip(tensors.layouts(floats).or_raise()?) {
+        let asked = floats.filter(|&asked| asked == wanted.dtype());
+        let conversion =
+            recipient.conversion(py, pinflow::Source::layout(tensor).dtype(), asked)?;
+        let array = recipient.final_array(py, &conversion.layout(&wanted)?)?;
+        arrays.push((Mutex::new(array), conversion));
     }
-    Ok(arrays)
+    let watch = Watch::new();
+    let reports = py.detach(|| {
+        tensors.load_each(|position, tensor| {
+            let (array, conversion) = &arrays[position];
+            lock(array).upload(watch.over(conversion.apply(tensor)))
+        })
+    });
+    let total = reports.or_raise()?.into_iter().reduce(|earlier, later| earlier + later);
+
+    let loaded = PyDict::new(py);
+    for ((name, _), (array, _)) in tensors.iter().zip(arrays) {
+        let array = array.into_inner().expect("a panic would have ended the load");
+        loaded.set_item(name, recipient.deliver(py, array)?)?;
+    }
+    if let Some(mut total) = total {
+        total.elapsed = start.elapsed();
+        report::keep(py, recipient.place, total)?;
+    }
+    Ok(loaded)
 }

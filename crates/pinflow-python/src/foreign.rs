@@ -1,18 +1,23 @@
 //! An array that a Python object keeps alive, in host memory or on a device.
 
 use std::ops::{Deref, DerefMut, Range};
+use std::sync::Arc;
+use std::time::Duration;
 
-use pinflow::{ByteOrder, Fill, Hints, Layout, Source, View, ViewMut};
-use pyo3::exceptions::PyValueError;
+use pinflow::{ByteOrder, DType, Fill, Hints, Layout, Source, View, ViewMut};
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use smallvec::SmallVec;
 
 use crate::error::OrRaise;
-use crate::loan::Loan;
 use crate::place::Place;
-use crate::signals;
 use crate::stream::Stream;
+use crate::{dtype, framework, signals};
 
+/// What keeps memory allocated.
+pub type Owner = Arc<dyn Send + Sync>;
+
+#[derive(Clone)]
 pub struct Foreign {
     /// Of the first element. On OpenCL, the buffer's handle.
     pub address: usize,
@@ -23,17 +28,30 @@ pub struct Foreign {
     pub writable: bool,
     /// The device, and a stream that is behind all work on the array. Absent for host memory.
     pub on: Option<(&'static Place, Stream)>,
-    pub _owner: Owner,
-}
-
-/// What keeps the memory allocated.
-#[expect(dead_code, reason = "it is only held")]
-pub enum Owner {
-    Object(Py<PyAny>),
-    Loan(Loan),
+    pub owner: Owner,
 }
 
 impl Foreign {
+    /// A writable array in C order.
+    pub fn dense(
+        address: usize,
+        layout: Layout,
+        on: Option<(&'static Place, Stream)>,
+        owner: Owner,
+    ) -> Self {
+        let strides = layout.strides().into();
+        Self { address, layout, strides, order: ByteOrder::NATIVE, writable: true, on, owner }
+    }
+
+    /// Its device, which for host memory is `host`.
+    pub fn place(&self, py: Python<'_>) -> PyResult<&'static Place> {
+        self.on.as_ref().map_or_else(|| Place::host(py), |on| Ok(on.0))
+    }
+
+    pub fn stream(&self) -> Option<&Stream> {
+        self.on.as_ref().map(|on| &on.1)
+    }
+
     /// Whether the elements lie in C order, without gaps, as this machine reads them.
     pub fn is_dense(&self) -> bool {
         let axes = self.layout.shape().iter().zip(&self.strides).zip(self.layout.strides());
@@ -68,6 +86,29 @@ impl Foreign {
         if self.writable { Ok(()) } else { Err(PyValueError::new_err("the output is read-only")) }
     }
 
+    /// Fails unless it can be the `out=` for an array of `layout`, with this `dtype=`.
+    pub fn check_takes(&self, layout: &Layout, dtype: Option<DType>) -> PyResult<()> {
+        let out = &self.layout;
+        self.check_writable()?;
+        if let Some(dtype) = dtype.filter(|&dtype| dtype != out.dtype()) {
+            return Err(PyTypeError::new_err(format!("dtype is {dtype}, but out is {out}")));
+        }
+        if layout.shape() != out.shape() {
+            let message = format!("the shapes differ: the array is {layout}, but out is {out}");
+            return Err(PyValueError::new_err(message));
+        }
+        dtype::check_conversion(layout.dtype(), out.dtype())
+    }
+
+    pub fn check_apart(&self, array: &Self) -> PyResult<()> {
+        if self.overlaps(array) {
+            return Err(PyValueError::new_err(
+                "out shares memory with the array. Copy one of them",
+            ));
+        }
+        Ok(())
+    }
+
     /// Host memory as a source.
     pub fn into_source(self) -> PyResult<Memory> {
         assert!(self.on.is_none());
@@ -97,51 +138,73 @@ impl Foreign {
 
     /// A dense array as one of the engine's, once the work that was queued on it is done. Host
     /// memory becomes an array of the `host` device.
-    pub fn borrow(&self, py: Python<'_>) -> PyResult<Borrowed<'_>> {
+    pub fn borrow(&self, py: Python<'_>) -> PyResult<Borrowed> {
+        self.wait_for_stream(py)?;
+        self.borrow_unordered(py)
+    }
+
+    /// Like `borrow`, for the bytes of its [`span`](Self::span).
+    pub fn borrow_span(&self, py: Python<'_>) -> PyResult<Borrowed> {
+        let span = self.span();
+        self.wait_for_stream(py)?;
+        self.borrow_from(py, span.start, Layout::new(DType::U8, &[span.len()]).or_raise()?)
+    }
+
+    /// Like `borrow`, for a caller who has seen its stream idle, or who uses it only in that stream.
+    pub fn borrow_unordered(&self, py: Python<'_>) -> PyResult<Borrowed> {
         assert!(self.is_dense());
         self.borrow_from(py, self.address, self.layout.clone())
     }
 
-    /// Like `borrow`, for the bytes of its [`span`](Self::span).
-    pub fn borrow_span(&self, py: Python<'_>) -> PyResult<Borrowed<'_>> {
-        let span = self.span();
-        self.borrow_from(py, span.start, Layout::new(pinflow::DType::U8, &[span.len()]).or_raise()?)
+    fn borrow_from(&self, py: Python<'_>, start: usize, layout: Layout) -> PyResult<Borrowed> {
+        // SAFETY: the owner keeps the memory until the borrow has been handed back to its stream,
+        // in which all work on it lies. Every caller orders its first use behind that work.
+        let array =
+            unsafe { self.place(py)?.device.borrow_array(start as _, layout) }.or_raise()?;
+        let stream = self.stream().cloned();
+        Ok(Borrowed { array: Some(array), stream, _owner: self.owner.clone() })
     }
 
     /// Returns once the work that was queued on it in its stream is done.
     pub fn wait_for_stream(&self, py: Python<'_>) -> PyResult<()> {
-        self.borrow_span(py).map(drop)
+        self.stream().map_or(Ok(()), |stream| stream.wait(py))
     }
 
-    fn borrow_from(&self, py: Python<'_>, start: usize, layout: Layout) -> PyResult<Borrowed<'_>> {
-        let place = self.on.as_ref().map_or_else(|| Place::host(py), |on| Ok(on.0))?;
-        // SAFETY: the owner keeps the memory until the borrow has been handed back to its stream,
-        // in which all work on it lies, and on which it is submitted first.
-        let array = unsafe { place.device.borrow_array(start as _, layout) }.or_raise()?;
-        let stream = self.on.as_ref().map(|on| &on.1);
-        let mut borrowed = Borrowed { array: Some(array), stream };
-        if let Some(stream) = stream {
-            stream.queue.submit(borrowed.write(), |_, _| Ok(())).or_raise()?;
-            borrowed.finish(py)?;
+    /// Returns once no copy in a current stream of `place`, or in `named`, can still use this host
+    /// memory. Only pinned memory has copies that outlast their call.
+    pub fn wait_if_pinned(
+        &self,
+        py: Python<'_>,
+        place: &Place,
+        named: Option<&Stream>,
+    ) -> PyResult<()> {
+        if self.on.is_some() || place.gpu().is_none() || !place.device.is_pinned(self.address as _)
+        {
+            return Ok(());
         }
-        Ok(borrowed)
+        let current = framework::all(py)?.call_method1("current_streams", (place.gpu(),))?;
+        for handle in current.extract::<Vec<usize>>()? {
+            Stream::lasting(place, handle)?.wait(py)?;
+        }
+        named.map_or(Ok(()), |stream| stream.wait(py))
     }
 }
 
 /// Dropping it puts the owner's stream behind our work on the array, without waiting.
-pub struct Borrowed<'a> {
+pub struct Borrowed {
     array: Option<pinflow::Array>,
-    stream: Option<&'a Stream>,
+    stream: Option<Stream>,
+    _owner: Owner,
 }
 
-impl Borrowed<'_> {
+impl Borrowed {
     /// Waits for the work on it, where Ctrl-C can end the wait.
     pub fn finish(&self, py: Python<'_>) -> PyResult<()> {
-        signals::wait(py, |limit| self.wait_timeout(limit))
+        signals::wait_if_needed(py, |limit| self.wait_timeout(limit))
     }
 }
 
-impl Deref for Borrowed<'_> {
+impl Deref for Borrowed {
     type Target = pinflow::Array;
 
     fn deref(&self) -> &pinflow::Array {
@@ -149,15 +212,17 @@ impl Deref for Borrowed<'_> {
     }
 }
 
-impl DerefMut for Borrowed<'_> {
+impl DerefMut for Borrowed {
     fn deref_mut(&mut self) -> &mut pinflow::Array {
         self.array.as_mut().expect("only the destructor takes the array")
     }
 }
 
-impl Drop for Borrowed<'_> {
+impl Drop for Borrowed {
     fn drop(&mut self) {
-        if let (Some(array), Some(stream)) = (self.array.take(), self.stream) {
+        if let (Some(array), Some(stream)) = (self.array.take(), &self.stream)
+            && !matches!(array.wait_timeout(Duration::ZERO), Ok(true))
+        {
             // If that fails, the array is dropped, which waits instead.
             drop(array.hand_over(&stream.queue));
         }
@@ -165,6 +230,7 @@ impl Drop for Borrowed<'_> {
 }
 
 /// An array in host memory, as a source.
+#[derive(Clone)]
 pub struct Memory {
     view: View<'static>,
     pub array: Foreign,

@@ -1,99 +1,120 @@
-//! Handing arrays to PyTorch, CuPy, JAX and NumPy, none of which is imported before it is asked for.
-//!
-//! What is particular to each lives in `pinflow._frameworks`. PyTorch's hooks are called from here,
-//! because Python glue would cost more than a small upload does.
+//! Calls into `pinflow._frameworks`, whose `Library` class says what each method means.
 
-use std::sync::Arc;
+use std::sync::Mutex;
 
-use pinflow::Api;
+use pinflow::{DType, Layout};
+use pyo3::call::PyCallArgs;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyString};
+use pyo3::types::{PyString, PyTuple};
 
-use crate::array::{self, Array};
-use crate::dlpack::Form;
-use crate::loan::{Consumer, Lender};
-use crate::place::Place;
-use crate::stream::Stream;
+use crate::dtype;
+use crate::sync::lock;
 
-/// A module, if the program has imported it.
-pub fn loaded_module<'py>(name: &Bound<'py, PyString>) -> Option<Bound<'py, PyAny>> {
-    static MODULES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
-    let found = MODULES.import(name.py(), "sys", "modules").ok()?.get_item(name).ok()?;
-    found.filter(|module| !module.is_none())
+type Object<'py> = Bound<'py, PyAny>;
+
+/// The module, for what concerns all frameworks that the program has imported.
+pub fn all(py: Python<'_>) -> PyResult<&Bound<'_, PyModule>> {
+    static MODULE: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
+    let import = || py.import("pinflow._frameworks").map(Bound::unbind);
+    MODULE.get_or_try_init(py, import).map(|module| module.bind(py))
 }
 
-pub fn glue(py: Python<'_>) -> PyResult<Bound<'_, PyModule>> {
-    py.import(intern!(py, "pinflow._frameworks"))
+/// When memory that a framework has just allocated is free of earlier work.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Allocates {
+    InAnyStream,
+    InCurrentStream,
+    AfterWaiting,
 }
 
-#[derive(FromPyObject)]
-pub struct Torch {
-    pub to_capsule: Py<PyAny>,
-    from_capsule: Py<PyAny>,
-    current_stream: Py<PyAny>,
+pub struct Framework {
+    pub name: String,
+    pub allocates: Allocates,
+    pub library: Py<PyAny>,
+    /// Whether its arrays can lie on `host`, and on CUDA. Asking may start the framework's driver.
+    takes: [PyOnceLock<bool>; 2],
 }
 
-impl Torch {
-    pub fn get(py: Python<'_>) -> PyResult<&'static Self> {
-        static HOOKS: PyOnceLock<Torch> = PyOnceLock::new();
-        HOOKS.get_or_try_init(py, || glue(py)?.call_method0("torch_hooks")?.extract())
-    }
-
-    pub fn is_tensor(value: &Bound<'_, PyAny>) -> PyResult<bool> {
-        let py = value.py();
-        let Some(torch) = loaded_module(intern!(py, "torch")) else { return Ok(false) };
-        torch.getattr_opt(intern!(py, "Tensor"))?.map_or(Ok(false), |t| value.is_instance(&t))
-    }
-
-    pub fn current_stream(&self, py: Python<'_>, place: &Place) -> PyResult<Stream> {
-        let handle = self.current_stream.call1(py, (place.device.info().index,))?;
-        Stream::lasting(place, handle.extract(py)?)
-    }
-}
-
-/// Whose arrays the user wants.
-pub enum Framework {
-    Pinflow,
-    Torch(&'static Torch),
-    /// A function from our array to the framework's.
-    Other(Py<PyAny>),
-}
+static KNOWN: Mutex<Vec<&'static Framework>> = Mutex::new(Vec::new());
 
 impl Framework {
-    pub fn of(name: Option<&Bound<'_, PyAny>>, place: &Place) -> PyResult<Self> {
-        let Some(name) = name else { return Ok(Self::Pinflow) };
-        let py = name.py();
-        let framework = match name.extract::<&str>() {
-            Ok("torch") => Self::Torch(Torch::get(py)?),
-            _ => Self::Other(glue(py)?.call_method1("converter", (name, place.name()))?.unbind()),
-        };
-        array::check_exportable(place).map(|()| framework)
+    /// The framework for a `framework=` argument.
+    pub fn named(name: &Object<'_>) -> PyResult<&'static Self> {
+        let text = name.extract::<&str>().unwrap_or_default();
+        let known = lock(&KNOWN).iter().copied().find(|known| known.name == text);
+        known.map_or_else(|| Self::of(&all(name.py())?.call_method1("named", (name,))?), Ok)
     }
 
-    /// The framework's array over the lender's memory, for use in its current stream and `stream`.
-    pub fn wrap<'py>(
+    /// The GPU framework whose array `value` is.
+    pub fn owning(value: &Object<'_>) -> PyResult<Option<&'static Self>> {
+        let py = value.py();
+        let library = all(py)?.call_method1(intern!(py, "owner"), (value,))?;
+        (!library.is_none()).then(|| Self::of(&library)).transpose()
+    }
+
+    fn of(library: &Object<'_>) -> PyResult<&'static Self> {
+        if let Some(known) = lock(&KNOWN).iter().find(|known| known.library.is(library)) {
+            return Ok(known);
+        }
+        let allocates = match library.getattr("allocates")?.extract()? {
+            "in any stream" => Allocates::InAnyStream,
+            "in the current stream" => Allocates::InCurrentStream,
+            _ => Allocates::AfterWaiting,
+        };
+        let name = library.getattr("name")?.extract()?;
+        let library = library.clone().unbind();
+        let takes = [PyOnceLock::new(), PyOnceLock::new()];
+        let new = Box::leak(Box::new(Self { name, allocates, library, takes }));
+        lock(&KNOWN).push(new);
+        Ok(new)
+    }
+
+    pub fn call<'py>(
+        &self,
+        method: &Bound<'py, PyString>,
+        arguments: impl PyCallArgs<'py>,
+    ) -> PyResult<Object<'py>> {
+        self.library.bind(method.py()).call_method1(method, arguments)
+    }
+
+    pub fn takes(&self, py: Python<'_>, cuda: bool) -> PyResult<bool> {
+        let api = if cuda { "cuda" } else { "host" };
+        let ask = || self.call(intern!(py, "takes"), (api,))?.extract::<bool>();
+        self.takes[usize::from(cuda)].get_or_try_init(py, ask).copied()
+    }
+
+    pub fn current_stream(&self, py: Python<'_>, gpu: usize) -> PyResult<Option<usize>> {
+        self.call(intern!(py, "current_stream"), (gpu,))?.extract()
+    }
+
+    pub fn tracks_writes_to(&self, array: &Object<'_>) -> PyResult<bool> {
+        self.call(intern!(array.py(), "tracks_writes_to"), (array,))?.is_truthy()
+    }
+
+    /// A new array and its address: from the current stream's memory, or from `stream`'s.
+    pub fn allocate<'py>(
         &self,
         py: Python<'py>,
-        lender: Arc<Lender>,
-        stream: Option<Stream>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        if let Some(stream) = stream {
-            lender.lend(py, Consumer::Stream(stream))?.extend();
+        layout: &Layout,
+        gpu: Option<usize>,
+        stream: Option<usize>,
+    ) -> PyResult<(Object<'py>, usize)> {
+        let shape = PyTuple::new(py, layout.shape())?;
+        let dtype = layout.dtype().name();
+        let allocated = match stream {
+            None => self.call(intern!(py, "allocate"), (shape, dtype, gpu)),
+            Some(stream) => self.call(intern!(py, "allocate_in"), (stream, shape, dtype, gpu)),
+        };
+        allocated?.extract()
+    }
+
+    pub fn element_type(&self, py: Python<'_>, dtype: DType, asked: bool) -> PyResult<DType> {
+        // No framework changes a narrower type, and the call would slow small uploads.
+        if dtype.size() < 8 {
+            return Ok(dtype);
         }
-        if let Self::Torch(torch) = self {
-            let consumer = match lender.place.api() {
-                Api::Host => Consumer::Cpu,
-                _ => Consumer::Stream(torch.current_stream(py, lender.place)?),
-            };
-            let capsule = array::capsule(py, &lender, consumer, Form::Legacy)?;
-            return torch.from_capsule.bind(py).call1((capsule,));
-        }
-        let ours = Bound::new(py, Array { lender })?.into_any();
-        match self {
-            Self::Other(convert) => convert.bind(py).call1((ours,)),
-            _ => Ok(ours),
-        }
+        dtype::parse(&self.call(intern!(py, "element_type"), (dtype.name(), asked))?)
     }
 }

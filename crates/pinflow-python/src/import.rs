@@ -1,48 +1,43 @@
 //! Finding the memory behind a Python object, without a copy: by NumPy's array interface, DLPack or
 //! the CUDA array interface.
 
-use std::ffi::{c_char, c_int};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pinflow::{Api, ByteOrder, Layout};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyCapsule, PyDict, PyType};
-use smallvec::SmallVec;
+use pyo3::types::PyDict;
 
 use crate::array::Array;
 use crate::dlpack::{self, CPU, CUDA, CUDA_HOST, CUDA_MANAGED, Imported, Location};
-use crate::dtype;
 use crate::error::OrRaise;
-use crate::foreign::{Foreign, Owner};
-use crate::framework::{Torch, glue, loaded_module};
-use crate::loan::{Consumer, Lender};
+use crate::foreign::{Foreign, Memory};
+use crate::framework::Framework;
 use crate::place::Place;
 use crate::stream::Stream;
+use crate::{dtype, ndarray};
 
-const SWAPPED: ByteOrder =
-    if cfg!(target_endian = "little") { ByteOrder::Big } else { ByteOrder::Little };
+type Object<'py> = Bound<'py, PyAny>;
 
 /// The array behind `value`, if it has one. A `stream` is where the user says that its pending
 /// work lies; by default that is its library's current stream.
-pub fn import(
-    value: &Bound<'_, PyAny>,
-    stream: Option<&Bound<'_, PyAny>>,
-) -> PyResult<Option<Foreign>> {
-    static NDARRAY: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+pub fn import(value: &Object<'_>, stream: Option<&Object<'_>>) -> PyResult<Option<Foreign>> {
     let py = value.py();
-    let ndarray = NDARRAY.import(py, "numpy", "ndarray")?;
-    if value.is_instance(ndarray)? {
-        if !value.is_exact_instance(ndarray) {
-            glue(py)?.call_method1("refuse_masked", (value,))?;
+    let numpy = ndarray::class(py)?;
+    if value.is_instance(numpy)? {
+        if !value.is_exact_instance(numpy) {
+            numbers(py)?.call_method1("refuse_masked", (value,))?;
         }
-        from_numpy(value).map(Some)
+        ndarray::import(value).map(Some)
     } else if let Ok(ours) = value.cast::<Array>() {
-        from_lender(py, &ours.get().lender, stream).map(Some)
-    } else if Torch::is_tensor(value)? {
-        from_torch(value, stream).map(Some)
+        let lender = &ours.get().lender;
+        let named = stream.filter(|_| lender.place.api() != Api::Host);
+        let named = named.map(|named| Stream::of(lender.place, named)).transpose()?;
+        lender.as_foreign(py, named).map(Some)
+    } else if let Some(framework) = Framework::owning(value)? {
+        from_framework(framework, value, stream).map(Some)
     } else if value.hasattr(intern!(py, "__dlpack__"))? {
         from_dlpack(value, stream).map(Some)
     } else if let Some(interface) = value.getattr_opt("__cuda_array_interface__")? {
@@ -52,86 +47,103 @@ pub fn import(
     }
 }
 
-/// NumPy's `PyArrayInterface`, which is part of its stable interface and needs no linking.
-#[repr(C)]
-struct ArrayInterface {
-    two: c_int,
-    ndim: c_int,
-    kind: c_char,
-    item_size: c_int,
-    flags: c_int,
-    shape: *const isize,
-    strides: *const isize,
-    data: *mut u8,
-}
-
-pub fn from_numpy(array: &Bound<'_, PyAny>) -> PyResult<Foreign> {
-    const NOT_SWAPPED: c_int = 0x200;
-    const WRITABLE: c_int = 0x400;
-    let py = array.py();
-    let capsule = array.getattr(intern!(py, "__array_struct__"))?.cast_into::<PyCapsule>()?;
-    // SAFETY: the capsule holds this structure, and a reference to the array.
-    let interface = unsafe { capsule.pointer_checked(None)?.cast::<ArrayInterface>().as_ref() };
-    // SAFETY: both arrays have a number for each axis.
-    let axes = |of: *const isize| (0..interface.ndim as usize).map(move |i| unsafe { *of.add(i) });
-    let dtype = dtype::from_kind((interface.kind as u8).into(), interface.item_size as usize)
-        .map_or_else(|| dtype::parse(&array.getattr("dtype")?), Ok)?;
-    let shape: SmallVec<[_; 4]> = axes(interface.shape).map(|len| len as usize).collect();
-    Ok(Foreign {
-        address: interface.data as usize,
-        layout: Layout::new(dtype, &shape).or_raise()?,
-        strides: axes(interface.strides).collect(),
-        order: if interface.flags & NOT_SWAPPED == 0 { SWAPPED } else { ByteOrder::NATIVE },
-        writable: interface.flags & WRITABLE != 0,
-        on: None,
-        _owner: Owner::Object(capsule.into_any().unbind()),
-    })
-}
-
-/// Our own arrays are lent to ourselves, so that one path serves all, and no lock is held for long.
-pub fn from_lender(
-    py: Python<'_>,
-    lender: &Arc<Lender>,
-    stream: Option<&Bound<'_, PyAny>>,
-) -> PyResult<Foreign> {
-    let Lender { place, layout, .. } = &**lender;
-    let stream = match stream {
-        _ if place.api() == Api::Host => None,
-        Some(stream) => Some(Stream::of(place, stream)?),
-        None => Some(Stream::own(place).or_raise()?),
+/// Like [`import`], but a device array with gaps is first packed by its library, if that can.
+pub fn import_dense(value: &Object<'_>, stream: Option<&Object<'_>>) -> PyResult<Option<Foreign>> {
+    let py = value.py();
+    let array = import(value, stream)?;
+    let Some(gappy) = array.as_ref().filter(|array| array.on.is_some() && !array.is_dense()) else {
+        return Ok(array);
     };
-    let loan = lender.lend(py, stream.clone().map_or(Consumer::Cpu, Consumer::Stream))?;
-    Ok(Foreign {
-        address: loan.address,
-        layout: layout.clone(),
-        strides: layout.strides().into(),
-        order: ByteOrder::NATIVE,
-        writable: true,
-        on: stream.map(|stream| (*place, stream)),
-        _owner: Owner::Loan(loan),
-    })
+    let Some(framework) = Framework::owning(value)? else { return Ok(array) };
+    // The library packs it in its current stream, which need not be the one that writes it.
+    if stream.is_some() {
+        gappy.wait_for_stream(py)?;
+    }
+    let packed = framework.call(intern!(py, "packed"), (value,))?;
+    if packed.is_none() { Ok(array) } else { import(&packed, None) }
 }
 
-fn from_torch(tensor: &Bound<'_, PyAny>, stream: Option<&Bound<'_, PyAny>>) -> PyResult<Foreign> {
-    let py = tensor.py();
-    let torch = Torch::get(py)?;
-    // Such a view's memory holds other values than the tensor does.
-    let lazy = tensor.call_method0(intern!(py, "is_conj"))?.is_truthy()?
-        || tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()?;
-    let resolved = || tensor.call_method0("resolve_conj")?.call_method0("resolve_neg");
-    let plain = if lazy { resolved()? } else { tensor.clone() };
-    let capsule = torch.to_capsule.bind(py).call1((plain,))?;
+/// The elements of `value` in host memory.
+pub fn in_memory(value: &Object<'_>) -> PyResult<Memory> {
+    import(value, None)?.map_or_else(|| as_numbers(value), host_source)
+}
+
+/// A copy of a list, a scalar or a buffer.
+pub fn as_numbers(value: &Object<'_>) -> PyResult<Memory> {
+    ndarray::import(&numbers(value.py())?.call_method1("as_numbers", (value,))?)?.into_source()
+}
+
+pub fn host_source(array: Foreign) -> PyResult<Memory> {
+    match &array.on {
+        None => array.into_source(),
+        Some((place, _)) => Err(PyTypeError::new_err(format!(
+            "a source lies on the host, but this {} array is on {}",
+            array.layout,
+            place.name()
+        ))),
+    }
+}
+
+/// Like [`import`], for host memory that is to be overwritten.
+pub fn host_output(out: &Object<'_>) -> PyResult<Option<Foreign>> {
+    let array = import(out, None)?;
+    if let Some(Foreign { on: Some((place, _)), .. }) = array {
+        let message = format!("the output is on {}, not on the host", place.name());
+        return Err(PyValueError::new_err(message));
+    }
+    if let Some(framework) = Framework::owning(out)?
+        && framework.tracks_writes_to(out)?
+    {
+        let message = "the output has a gradient history, which would then be wrong. Detach it";
+        return Err(PyValueError::new_err(message));
+    }
+    Ok(array)
+}
+
+pub fn not_an_array(name: &str, value: &Object<'_>) -> PyErr {
+    PyTypeError::new_err(format!("{name} should be an array, not {}", value.get_type()))
+}
+
+/// Tells an array's library that pinflow is about to overwrite it.
+pub fn note_write(out: &Object<'_>) -> PyResult<()> {
+    if let Ok(ours) = out.cast::<Array>() {
+        ours.get().lender.version.fetch_add(1, Relaxed);
+    } else if let Some(framework) = Framework::owning(out)? {
+        framework.call(intern!(out.py(), "note_write"), (out,))?;
+    }
+    Ok(())
+}
+
+fn numbers(py: Python<'_>) -> PyResult<Bound<'_, PyModule>> {
+    py.import(intern!(py, "pinflow._numbers"))
+}
+
+fn from_framework(
+    framework: &Framework,
+    value: &Object<'_>,
+    stream: Option<&Object<'_>>,
+) -> PyResult<Foreign> {
+    let py = value.py();
+    let exported = framework.call(intern!(py, "export"), (value,))?;
+    let Some((capsule, is_copy)) = exported.extract::<Option<(Object<'_>, bool)>>()? else {
+        let array = from_dlpack(value, stream)?;
+        let is_mutable = framework.call(intern!(py, "is_mutable"), ())?.is_truthy()?;
+        return Ok(Foreign { writable: array.writable && is_mutable, ..array });
+    };
     let imported = dlpack::inspect(&capsule)?;
     let mut on = None;
     if let Some(place) = place_at(py, imported.location)? {
-        let current = || torch.current_stream(py, place);
-        on = Some((place, stream.map_or_else(current, |stream| Stream::of(place, stream))?));
+        let stream = match stream {
+            Some(named) => Stream::of(place, named)?,
+            None => Stream::current(py, place, framework)?.expect("an exporter shows its streams"),
+        };
+        on = Some((place, stream));
     }
-    let array = Foreign { writable: !lazy, ..from_capsule(capsule, imported, on) };
-    // PyTorch resolves it in its current stream, so that is done again once the named one is through.
-    if lazy && stream.is_some() && array.on.is_some() {
+    let array = Foreign { writable: !is_copy, ..from_capsule(capsule, imported, on) };
+    // The copy was made in the current stream, so it is made again once the named one is through.
+    if is_copy && stream.is_some() && array.on.is_some() {
         array.wait_for_stream(py)?;
-        return from_torch(tensor, None);
+        return from_framework(framework, value, None);
     }
     Ok(array)
 }
@@ -153,13 +165,9 @@ fn from_dlpack(value: &Bound<'_, PyAny>, stream: Option<&Bound<'_, PyAny>>) -> P
         options.del_item("max_version")?;
         value.call_method("__dlpack__", (), Some(&options))
     })?;
-    let mut imported = dlpack::inspect(&capsule)?;
+    let imported = dlpack::inspect(&capsule)?;
     if on.is_none() && place_at(py, imported.location)?.is_some() {
         return Err(PyValueError::new_err("the array says it is on the CPU, but exports a GPU's"));
-    }
-    // JAX's arrays are immutable, but its capsules do not say so.
-    if let Some(jax) = loaded_module(intern!(py, "jax")) {
-        imported.writable &= !value.is_instance(&jax.getattr("Array")?)?;
     }
     Ok(from_capsule(capsule, imported, on))
 }
@@ -169,8 +177,8 @@ fn from_capsule(
     Imported { address, layout, strides, writable, .. }: Imported,
     on: Option<(&'static Place, Stream)>,
 ) -> Foreign {
-    let _owner = Owner::Object(capsule.unbind());
-    Foreign { address, layout, strides, order: ByteOrder::NATIVE, writable, on, _owner }
+    let owner = Arc::new(capsule.unbind());
+    Foreign { address, layout, strides, order: ByteOrder::NATIVE, writable, on, owner }
 }
 
 /// The device at a DLPack location, unless that is host memory.
@@ -204,7 +212,7 @@ fn from_cuda_interface(
     }
     let (address, read_only): (usize, bool) = required("data")?.extract()?;
     // The interface names no device. If it is another, the borrow fails and says which.
-    let default = Place::of(py, None)?;
+    let default = Place::of(py, None, None)?;
     let place = if default.api() == Api::Cuda { default } else { Place::cuda(py, 0)? };
     let stream = match stream.cloned().or(optional("stream")?) {
         Some(stream) => Stream::of(place, &stream)?,
@@ -218,6 +226,6 @@ fn from_cuda_interface(
         order: if big_endian { ByteOrder::Big } else { ByteOrder::Little },
         writable: !read_only,
         on: Some((place, stream)),
-        _owner: Owner::Object(value.clone().unbind()),
+        owner: Arc::new(value.clone().unbind()),
     })
 }

@@ -1,34 +1,52 @@
 //! `pinflow._native`: the part of the Python package that is written in Rust.
 //!
-//! Two rules keep it free of deadlocks. Whoever holds one of its locks never asks for the GIL, and
-//! whoever waits for a device or a worker has released the GIL.
+//! Two rules keep it free of deadlocks. No thread waits with the GIL for a lock whose holder may ask
+//! for the GIL, and whoever waits for a device or a worker has released the GIL.
+//!
+//! Each group of modules below uses only those above it. What is particular to a framework lives in
+//! the package's `_frameworks`.
 #![allow(unsafe_code)]
 
 mod dtype;
-mod error;
+mod narrowed;
 mod shutdown;
-mod signals;
+mod sync;
 
-mod loan;
-mod place;
-mod stream;
-
-mod array;
-mod dlpack;
+mod error;
 mod framework;
 
-mod foreign;
-mod import;
-mod sliced;
-mod source;
+mod dlpack;
+mod place;
+mod signals;
 
+mod report;
+mod stream;
+
+mod deferred;
+mod foreign;
+
+mod loan;
+mod ndarray;
+
+mod array;
+
+mod import;
+mod memory;
+mod recipient;
+
+mod sliced;
+
+mod input;
+
+mod download;
+mod source;
+mod upload;
+
+mod devices;
 mod feed;
 mod files;
 mod map;
-mod pinned;
-mod report;
 mod trace;
-mod transfer;
 
 /// The native part of pinflow. Use it through the `pinflow` package.
 #[pyo3::pymodule(gil_used = true)]
@@ -36,15 +54,17 @@ mod _native {
     #[pymodule_export]
     use crate::{
         array::Array,
-        feed::Runner,
+        devices::{device_name, devices},
+        download::download,
+        feed::{Runner, check_indices, check_route, count_records, epoch_order},
         files::load,
-        map::run_map,
-        pinned::{pinned_empty, set_pinned_budget},
-        place::{device_name, devices, trim},
+        map::{Map, is_zero, overlap},
+        memory::{count_bytes, pinned_empty, set_device_budget, set_pinned_budget, trim},
         report::{Report, last_report},
-        shutdown::shut_down,
+        shutdown::{forget_calls, shut_down},
+        source::Source,
         trace::Recording,
-        transfer::{download, upload},
+        upload::{upload, upload_filled},
     };
 
     #[pymodule_export]

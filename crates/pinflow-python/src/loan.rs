@@ -2,19 +2,21 @@
 //!
 //! A consumer that lets go may still have kernels queued. So the end of a loan records an event on
 //! the consumer's stream, and the pool reuses the memory only behind that event. Where no event can
-//! be recorded, the memory waits in [`Limbo`]. Nothing here needs the GIL to let go.
+//! be recorded, the memory waits in [`deferred`]. Nothing here needs the GIL to let go.
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
-use pinflow::{Array, Device, Layout, Queue, Region};
+use pinflow::{Api, Array, Layout, Queue};
 use pyo3::prelude::*;
 use smallvec::SmallVec;
 
 use crate::error::OrRaise;
-use crate::place::{Place, lock};
-use crate::signals;
+use crate::foreign::Foreign;
+use crate::place::Place;
 use crate::stream::Stream;
+use crate::sync::lock;
+use crate::{deferred, signals};
 
 /// Who is to use the memory.
 pub enum Consumer {
@@ -30,6 +32,8 @@ pub enum Consumer {
 pub struct Lender {
     pub place: &'static Place,
     pub layout: Layout,
+    /// How often it has been an `out=`.
+    pub version: AtomicUsize,
     /// Absent only once the lender is being dropped.
     state: Mutex<Option<State>>,
 }
@@ -76,7 +80,12 @@ impl Lender {
     pub fn new(place: &'static Place, array: Array) -> Arc<Self> {
         let layout = array.layout().clone();
         let state = State { array, streams: SmallVec::new(), unseen: false, was_lent: false };
-        Arc::new(Self { place, layout, state: Mutex::new(Some(state)) })
+        Arc::new(Self {
+            place,
+            layout,
+            version: AtomicUsize::new(0),
+            state: Mutex::new(Some(state)),
+        })
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut State) -> pinflow::Result<T>) -> pinflow::Result<T> {
@@ -107,6 +116,34 @@ impl Lender {
         Ok(Loan { address: address.or_raise()?, lender: self.clone(), stream: Some(stream) })
     }
 
+    /// Lends it to pinflow itself, in `stream` or in this thread's own, so that one path serves all
+    /// arrays and no lock is held for long.
+    pub fn as_foreign(
+        self: &Arc<Self>,
+        py: Python<'_>,
+        stream: Option<Stream>,
+    ) -> PyResult<Foreign> {
+        let stream = match stream {
+            _ if self.place.api() == Api::Host => None,
+            Some(stream) => Some(stream),
+            None => Some(Stream::own(self.place).or_raise()?),
+        };
+        let loan = self.lend(py, stream.clone().map_or(Consumer::Cpu, Consumer::Stream))?;
+        let on = stream.map(|stream| (self.place, stream));
+        Ok(Foreign::dense(loan.address, self.layout.clone(), on, Arc::new(loan)))
+    }
+
+    /// Whether anyone has had its address.
+    pub fn was_lent(&self) -> PyResult<bool> {
+        self.with(|state| Ok(state.was_lent)).or_raise()
+    }
+
+    /// Puts `queue` behind all work on it.
+    pub fn precede(&self, py: Python<'_>, queue: &Queue) -> PyResult<()> {
+        self.wait_for_unseen(py)?;
+        self.with(|state| queue.submit(state.array.write(), |_, _| Ok(()))).or_raise()
+    }
+
     /// Waits until all work on it is done.
     pub fn wait(&self, py: Python<'_>) -> PyResult<()> {
         self.wait_for_unseen(py)?;
@@ -115,44 +152,15 @@ impl Lender {
 
     fn wait_for_events(&self, py: Python<'_>) -> PyResult<()> {
         self.with(State::catch_up).or_raise()?;
-        let attempt = |limit| self.with(|state| state.array.wait_timeout(limit));
-        if attempt(Duration::ZERO).or_raise()? { Ok(()) } else { signals::wait(py, attempt) }
+        signals::wait_if_needed(py, |limit| self.with(|state| state.array.wait_timeout(limit)))
     }
 
     /// Afterwards, events stand for all work on it that is not done.
     fn wait_for_unseen(&self, py: Python<'_>) -> PyResult<()> {
         if self.with(|state| state.catch_up().map(|()| state.unseen)).or_raise()? {
-            py.detach(|| self.place.device.wait_for_context()).or_raise()?;
+            deferred::wait_for_context(py, self.place)?;
         }
         Ok(())
-    }
-
-    /// Takes the array back, with `queue` behind all work on it. If others still hold it, they keep
-    /// it, and the result is a new array: a copy if `contents` matter.
-    pub fn take_back(
-        mut self: Arc<Self>,
-        py: Python<'_>,
-        queue: &Queue,
-        contents: bool,
-    ) -> PyResult<Array> {
-        self.wait_for_unseen(py)?;
-        let ordered = |state: &mut State| state.was_lent.then(|| state.open_to(queue)).transpose();
-        self.with(ordered).or_raise()?;
-        if let Some(state) = Arc::get_mut(&mut self).and_then(|only| lock(&only.state).take()) {
-            return Ok(state.array);
-        }
-        let mut spare = py.detach(|| self.place.device.array(self.layout.clone())).or_raise()?;
-        let copy = |state: &mut State| {
-            queue.submit((state.array.read(), spare.overwrite()), |stream, (from, to)| {
-                stream.copy(from, to, Region::new(from.len()))
-            })
-        };
-        if contents {
-            self.with(copy).or_raise()?;
-            // The holder may write to it as soon as we return.
-            self.wait_for_events(py)?;
-        }
-        Ok(spare)
     }
 }
 
@@ -179,42 +187,10 @@ impl Drop for Lender {
     fn drop(&mut self) {
         let Ok(Some(mut state)) = self.state.get_mut().map(Option::take) else { return };
         if self.place.device.check().is_ok() && (state.catch_up().is_err() || state.unseen) {
-            lock(&self.place.limbo.0).push(state);
+            let streams = state.streams.iter().filter(|(stream, _)| stream.is_reachable());
+            let queues = streams.map(|(stream, _)| stream.queue.clone()).collect();
+            let bytes = self.layout.bytes();
+            deferred::hold(deferred::Block { bytes, queues, _memory: Box::new(state) });
         }
-    }
-}
-
-/// Arrays that nobody holds, but that kernels may still be using behind our back.
-#[derive(Default)]
-pub struct Limbo(Mutex<Vec<State>>);
-
-impl Limbo {
-    /// One wait for the whole device frees them all, so they are left to gather up to here.
-    const MOST_BYTES: usize = 256 << 20;
-    const MOST_ARRAYS: usize = 256;
-
-    /// Gives them back to the pool if enough have gathered. Call it before allocating.
-    pub fn tidy(&self, device: &Device) -> pinflow::Result<()> {
-        device.check()?;
-        let mut waiting = lock(&self.0);
-        let safe = |state: &mut State| state.catch_up().is_ok() && !state.unseen;
-        waiting.retain_mut(|state| !safe(state));
-        let bytes: usize = waiting.iter().map(|state| state.array.layout().bytes()).sum();
-        let crowded = bytes >= Self::MOST_BYTES || waiting.len() >= Self::MOST_ARRAYS;
-        drop(waiting);
-        if crowded { self.empty(device) } else { Ok(()) }
-    }
-
-    /// Gives back all but those whose stream is capturing a graph.
-    pub fn empty(&self, device: &Device) -> pinflow::Result<()> {
-        device.check()?;
-        let due: Vec<_> = lock(&self.0).extract_if(.., |state| state.catch_up().is_ok()).collect();
-        if due.iter().any(|state| state.unseen)
-            && let Err(error) = device.wait_for_context()
-        {
-            lock(&self.0).extend(due);
-            return Err(error);
-        }
-        Ok(())
     }
 }

@@ -2,53 +2,52 @@
 //!
 //! The list is locked only by a thread that holds the GIL, so a forked child finds it unlocked.
 
+use std::ffi::c_void;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
 use pinflow::{Api, Device};
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyDict, PyInt, PyString};
+use pyo3::types::{PyBool, PyInt, PyString};
 
-use crate::error::OrRaise;
-use crate::loan::Limbo;
+use crate::error::{OrRaise, warn};
+use crate::framework::{self, Framework};
+use crate::shutdown;
+use crate::sync::lock;
 
 /// An open device.
 pub struct Place {
     pub device: Device,
-    pub limbo: Limbo,
     notices_given: AtomicUsize,
 }
 
-/// What was asked for: a name, and the launcher's `LOCAL_RANK` if that bears on it.
-type Request = (String, Option<usize>);
+/// A name that was asked for. For `auto` and `cuda`, also what decides their meaning on a machine
+/// with at most one GPU: the launcher's `LOCAL_RANK`, and the framework's name.
+type Request = (String, Option<usize>, Option<&'static str>);
 
 static OPEN: Mutex<Vec<(Request, &'static Place)>> = Mutex::new(Vec::new());
 
-/// Locks state that is whole between statements, so that a panic elsewhere cannot spoil it.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Place {
-    /// The device for a `device=` argument.
-    pub fn of(py: Python<'_>, device: Option<&Bound<'_, PyAny>>) -> PyResult<&'static Self> {
+    /// The device for a `device=` argument, whose arrays are to go to `framework`.
+    pub fn of(
+        py: Python<'_>,
+        device: Option<&Bound<'_, PyAny>>,
+        framework: Option<&'static Framework>,
+    ) -> PyResult<&'static Self> {
         let name = match device {
             None => variable("PINFLOW_DEVICE").unwrap_or_else(|| "auto".into()),
             Some(name) if name.is_instance_of::<PyString>() => name.extract()?,
             Some(index) if index.is_instance_of::<PyInt>() && !index.is_instance_of::<PyBool>() => {
                 format!("cuda:{index}")
             }
-            Some(device) if device.get_type().module()? == "torch" => device.to_string(),
-            Some(other) => {
-                return Err(PyTypeError::new_err(format!(
-                    "device should be a name such as \"cuda:0\" or \"host\", not {}",
-                    other.repr()?
-                )));
-            }
+            Some(other) => framework::all(py)?.call_method1("device_name", (other,))?.extract()?,
         };
-        Self::named(py, name)
+        match ["auto", "cuda"].into_iter().find(|open| name.trim().eq_ignore_ascii_case(open)) {
+            Some(unnumbered) => Self::chosen(py, unnumbered, framework),
+            None => Self::named(py, name),
+        }
     }
 
     pub fn cuda(py: Python<'_>, index: usize) -> PyResult<&'static Self> {
@@ -59,13 +58,52 @@ impl Place {
         Self::named(py, "host".into())
     }
 
+    /// Every device that has been opened.
+    pub fn all() -> Vec<&'static Self> {
+        let mut places = Vec::new();
+        for &(_, place) in lock(&OPEN).iter() {
+            if !places.contains(&place) {
+                places.push(place);
+            }
+        }
+        places
+    }
+
+    fn chosen(
+        py: Python<'_>,
+        name: &str,
+        framework: Option<&'static Framework>,
+    ) -> PyResult<&'static Self> {
+        static GPUS: OnceLock<usize> = OnceLock::new();
+        let count = || *GPUS.get_or_init(|| Device::list(Api::Cuda).map_or(0, |gpus| gpus.len()));
+        let gpus = GPUS.get().copied().unwrap_or_else(|| py.detach(count));
+        let local_rank = local_rank()?;
+        let choose = || {
+            let arguments = (name, framework.map(|it| &it.library), gpus, local_rank);
+            framework::all(py)?.call_method1("choose_device", arguments)?.extract::<String>()
+        };
+        if gpus > 1 {
+            return Self::named(py, choose()?);
+        }
+        Self::find_or_open(py, (name.into(), local_rank, framework.map(|it| &*it.name)), choose)
+    }
+
     fn named(py: Python<'_>, name: String) -> PyResult<&'static Self> {
-        let unnumbered = ["auto", "cuda"].iter().any(|n| name.trim().eq_ignore_ascii_case(n));
-        let request = (name, if unnumbered { local_rank()? } else { None });
+        Self::find_or_open(py, (name.clone(), None, None), || Ok(name))
+    }
+
+    fn find_or_open(
+        py: Python<'_>,
+        request: Request,
+        name: impl FnOnce() -> PyResult<String>,
+    ) -> PyResult<&'static Self> {
         let known = lock(&OPEN).iter().find(|(seen, _)| *seen == request).map(|entry| entry.1);
         let place = match known {
             Some(place) => place,
-            None => Self::adopt(py.detach(|| open(&request)).or_raise()?, request),
+            None => {
+                let name = name()?;
+                Self::adopt(py.detach(|| Device::open(&name)).or_raise()?, request)
+            }
         };
         place.device.check().or_raise().map(|()| place)
     }
@@ -74,11 +112,19 @@ impl Place {
     fn adopt(device: Device, request: Request) -> &'static Self {
         let mut open = lock(&OPEN);
         let twin = open.iter().map(|entry| entry.1).find(|p| p.name() == device.info().id());
-        let place = twin.unwrap_or_else(|| {
-            let notices_given = AtomicUsize::new(0);
-            Box::leak(Box::new(Self { device, limbo: Limbo::default(), notices_given }))
-        });
+        let place = twin.unwrap_or_else(|| Box::leak(Box::new(Self::new(device))));
         open.push((request, place));
+        place
+    }
+
+    fn new(device: Device) -> Self {
+        let place = Self { device, notices_given: AtomicUsize::new(0) };
+        if let Some(gpu) = place.gpu() {
+            // SAFETY: a framework's new array is memory of this GPU that nothing else uses. The
+            // only lock of ours that an allocation is made under is a feed's, which no thread
+            // waits for with the GIL.
+            unsafe { place.device.set_fallback_allocator(move |bytes| borrow_memory(bytes, gpu)) };
+        }
         place
     }
 
@@ -88,6 +134,11 @@ impl Place {
 
     pub fn api(&self) -> Api {
         self.device.info().api
+    }
+
+    /// Its number, if it is a CUDA device.
+    pub fn gpu(&self) -> Option<usize> {
+        (self.api() == Api::Cuda).then(|| self.device.info().index)
     }
 
     /// Turns the device's new notices into warnings.
@@ -104,15 +155,13 @@ impl PartialEq for Place {
     }
 }
 
-pub fn warn(py: Python<'_>, text: &str) -> PyResult<()> {
-    let category = py.get_type::<pyo3::exceptions::PyRuntimeWarning>();
-    py.import("warnings")?.call_method1("warn", (text, category)).map(drop)
-}
-
-fn open((name, local_rank): &Request) -> pinflow::Result<Device> {
-    // A scheduler may show each process only its own GPU, whatever its rank.
-    let gpu = local_rank.and_then(|rank| rank.checked_rem(Device::list(Api::Cuda).ok()?.len()));
-    gpu.map_or_else(|| Device::open(name), |index| Device::open(&format!("cuda:{index}")))
+/// Memory from a framework's cache or pool, where the driver has none left.
+fn borrow_memory(bytes: usize, gpu: usize) -> Option<(*mut c_void, Py<PyAny>)> {
+    shutdown::attach(|py| {
+        let lent = framework::all(py).ok()?.call_method1("borrow_memory", (bytes, gpu)).ok()?;
+        let (owner, address): (Py<PyAny>, usize) = lent.extract().ok()?;
+        Some((address as _, owner))
+    })?
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -126,33 +175,4 @@ fn local_rank() -> PyResult<Option<usize>> {
         PyValueError::new_err(format!("LOCAL_RANK is {text:?}, but should be a whole number"))
     })?;
     Ok(rank.try_into().ok())
-}
-
-/// Open a device, and give its full name, such as ``"cuda:0"``. By default, the one that the
-/// other functions use.
-#[pyfunction]
-#[pyo3(signature = (device=None))]
-pub fn device_name(py: Python<'_>, device: Option<&Bound<'_, PyAny>>) -> PyResult<String> {
-    Ok(Place::of(py, device)?.name())
-}
-
-/// The devices of this machine: a dict from each name that ``device=`` takes to the product.
-#[pyfunction]
-pub fn devices(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
-    let found = py.detach(|| [Api::Cuda, Api::OpenCl, Api::Host].map(Device::list));
-    let devices = PyDict::new(py);
-    for info in found.into_iter().flatten().flatten() {
-        devices.set_item(info.id(), info.name)?;
-    }
-    Ok(devices)
-}
-
-/// Free the device memory and pinned memory that pinflow keeps for reuse.
-///
-/// On CUDA it waits until the GPU is idle.
-#[pyfunction]
-pub fn trim(py: Python<'_>) -> PyResult<()> {
-    let places: Vec<_> = lock(&OPEN).iter().map(|entry| entry.1).collect();
-    let trim = |place: &Place| place.limbo.empty(&place.device).map(|()| place.device.trim());
-    py.detach(|| places.into_iter().try_for_each(trim)).or_raise()
 }

@@ -125,6 +125,15 @@ impl Report {
         self.inner.bottleneck.advice()
     }
 
+    fn __add__(&self, later: &Self) -> Self {
+        Self::new(later.place, self.inner.clone() + later.inner.clone())
+    }
+
+    /// Makes it this thread's last.
+    fn _keep(&self) {
+        LAST.set(Some(self.clone()));
+    }
+
     fn __str__(&self) -> String {
         format!("{}: {}", self.place.name(), self.inner)
     }

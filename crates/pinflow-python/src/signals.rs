@@ -1,4 +1,4 @@
-//! Ctrl-C during long waits and long reads.
+//! Ctrl-C, and the program's exit, during long waits and long reads.
 
 use std::ops::Range;
 use std::sync::Mutex;
@@ -9,12 +9,19 @@ use pinflow::{Fill, Hints, Layout, Source};
 use pyo3::prelude::*;
 
 use crate::error::{OrRaise, carry};
-use crate::place::lock;
+use crate::shutdown;
+use crate::sync::lock;
 
 /// How long a wait lasts before signals are looked at.
 const WAIT: Duration = Duration::from_millis(20);
 /// The same for work. Getting the GIL back from a busy thread takes 5 ms, so it is done rarely.
 const WORK: Duration = Duration::from_millis(200);
+
+/// Fails if a signal handler raises, or another thread is ending the program.
+pub fn check(py: Python<'_>) -> PyResult<()> {
+    shutdown::check()?;
+    py.check_signals()
+}
 
 /// Calls `attempt` without the GIL until it succeeds within the time that it is given.
 pub fn wait(
@@ -22,9 +29,17 @@ pub fn wait(
     mut attempt: impl FnMut(Duration) -> pinflow::Result<bool> + Send,
 ) -> PyResult<()> {
     while !py.detach(|| attempt(WAIT)).or_raise()? {
-        py.check_signals()?;
+        check(py)?;
     }
     Ok(())
+}
+
+/// Like [`wait`], for something that is likely to be over, so that the GIL is kept.
+pub fn wait_if_needed(
+    py: Python<'_>,
+    mut attempt: impl FnMut(Duration) -> pinflow::Result<bool> + Send,
+) -> PyResult<()> {
+    if attempt(Duration::ZERO).or_raise()? { Ok(()) } else { wait(py, attempt) }
 }
 
 /// Looks at signals during a blocking job, on the thread that made it.
@@ -52,7 +67,7 @@ impl Watch {
             return Ok(());
         }
         *lock(&self.checked) = Instant::now();
-        Python::try_attach(|py| py.check_signals().map_err(carry)).unwrap_or(Ok(()))
+        Python::try_attach(|py| check(py).map_err(carry)).unwrap_or(Ok(()))
     }
 }
 

@@ -3,16 +3,16 @@
 //! Both are serial, so only the caller's thread or one of their own ever waits for the GIL.
 
 use std::ops::Range;
-use std::thread::{self, ThreadId};
+use std::sync::Arc;
 
 use pinflow::{DType, Drain, Error, ErrorKind, Fill, Layout, Serial, SerialSink, Sink, Source};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::PySlice;
+use pyo3::types::{PySlice, PyTuple};
 
 use crate::error::{OrRaise, carry_with, is_verbatim};
 use crate::foreign::{Foreign, Memory};
-use crate::{dtype, shutdown, source, transfer};
+use crate::{dtype, import, ndarray, shutdown};
 
 /// Enough for one call that its cost in Python does not show.
 const BLOCK: usize = 8 << 20;
@@ -20,12 +20,13 @@ const BLOCK: usize = 8 << 20;
 const LARGEST_BLOCK: usize = 256 << 20;
 
 /// An object with `shape`, `dtype` and slicing along its first axis.
+#[derive(Clone)]
 pub struct Sliced {
-    object: Py<PyAny>,
+    /// A `pinflow._stores.Store` around the user's object.
+    store: Arc<Py<PyAny>>,
     layout: Layout,
     /// The records to handle in one call, when they are wanted in order.
     block: usize,
-    creator: ThreadId,
 }
 
 impl Sliced {
@@ -46,12 +47,20 @@ impl Sliced {
         let chunk =
             chunk.into_iter().find(|&n| (1..=LARGEST_BLOCK / record).contains(&n)).unwrap_or(1);
         let block = (BLOCK / record / chunk).max(1) * chunk;
-        Ok(Some(Self {
-            object: object.clone().unbind(),
-            layout,
-            block,
-            creator: thread::current().id(),
-        }))
+        let store = object.py().import("pinflow._stores")?.call_method1("Store", (object,))?;
+        Ok(Some(Self { store: Arc::new(store.unbind()), layout, block }))
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// Gives up its hold on the object to the caller. Python's collector cannot see into the engine,
+    /// so a hold from there would keep a cycle through the object alive for ever.
+    pub fn release_store(&mut self, py: Python<'_>) -> PyResult<Py<PyAny>> {
+        let store = self.store.clone_ref(py);
+        self.store = Arc::new(py.import("weakref")?.call_method1("proxy", (&store,))?.unbind());
+        Ok(store)
     }
 
     /// Runs `call` on the object and a slice, with the GIL. A failure names the records.
@@ -63,15 +72,12 @@ impl Sliced {
     ) -> pinflow::Result<T> {
         let call = |py: Python<'_>| {
             let slice = py.get_type::<PySlice>().call1((records.start, records.end));
-            slice.and_then(|slice| call(self.object.bind(py), slice)).map_err(|error| {
+            slice.and_then(|slice| call(self.store.bind(py), slice)).map_err(|error| {
                 let Range { start, end } = records;
                 carry_with(py, error, format_args!("{action} [{start}:{end}]"))
             })
         };
-        let result = match thread::current().id() == self.creator {
-            true => Python::try_attach(call),
-            false => shutdown::attach(call),
-        };
+        let result = shutdown::attach(call);
         result.unwrap_or_else(|| Err(Error::new(ErrorKind::Cancelled, "Python is shutting down")))
     }
 
@@ -92,6 +98,14 @@ impl Sliced {
         let mut writer = Writer { sliced: self, held: None };
         SerialSink::new(layout, move |range, from| writer.drain(range, from)).with_granule(len)
     }
+}
+
+fn call_method<'py, const N: usize>(
+    store: &Bound<'py, PyAny>,
+    name: &str,
+    arguments: [Bound<'py, PyAny>; N],
+) -> PyResult<Bound<'py, PyAny>> {
+    shutdown::call_user(&store.getattr(name)?, PyTuple::new(store.py(), arguments)?)
 }
 
 struct Reader {
@@ -143,7 +157,7 @@ impl Reader {
         let expected = record.stacked(end - first)?;
         sliced.call("reading", &(first..end), |object, slice| {
             *held = None;
-            let memory = source::in_memory(&object.get_item(slice)?)?;
+            let memory = import::in_memory(&call_method(object, "__getitem__", [slice])?)?;
             if memory.layout().shape() != expected.shape() {
                 let message = format!("the source gave {}, not {expected}", memory.layout());
                 return Err(PyValueError::new_err(message));
@@ -179,7 +193,7 @@ impl Writer {
                 Some(held) => held,
                 None => sliced.call("writing", &records, |object, _| {
                     let layout = record.stacked(records.len()).or_raise()?;
-                    let (values, block) = transfer::empty(object.py(), &layout)?;
+                    let (values, block) = ndarray::empty(object.py(), &layout)?;
                     Ok((values.unbind(), block))
                 })?,
             };
@@ -193,7 +207,10 @@ impl Writer {
             if end < records.end * record.len() {
                 *held = Some((values, block));
             } else {
-                sliced.call("writing", &records, |object, slice| object.set_item(slice, values))?;
+                sliced.call("writing", &records, |object, slice| {
+                    call_method(object, "__setitem__", [slice, values.into_bound(object.py())])
+                        .map(drop)
+                })?;
             }
         }
         Ok(())

@@ -1,63 +1,103 @@
-//! What Python calls a source, as one of the engine's.
+//! `Source`: one source of a feed or a map, opened before any device is.
 
-use pinflow::Source;
-use pyo3::exceptions::PyTypeError;
+use std::path::PathBuf;
+
+use pinflow::DType;
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::{PyTraverseError, PyVisit};
 
-use crate::files;
-use crate::foreign::{Foreign, Memory};
-use crate::framework::glue;
-use crate::import::{from_numpy, import};
-use crate::sliced::Sliced;
+use crate::dtype;
+use crate::foreign::Foreign;
+use crate::import::import;
+use crate::input::Input;
+use crate::recipient::{Conversion, Recipient};
+use crate::shutdown::Call;
 
-/// Data on the host.
-pub enum Input {
-    Memory(Memory),
-    Sliced(Sliced),
-    File(pinflow_formats::Dataset),
+type Object<'py> = Bound<'py, PyAny>;
+
+/// Data on the host, and the type that it is wanted in. Jobs that read it need it to stay alive.
+#[pyclass(frozen, module = "pinflow._native")]
+pub struct Source {
+    pub input: Input,
+    asked: Option<DType>,
+    /// The only strong reference that pinflow has to an object which is read by slicing.
+    #[pyo3(get)]
+    store: Option<Py<PyAny>>,
 }
 
-impl Input {
-    /// An array, paths, an object with `shape`, `dtype` and slicing, or a list of numbers.
-    pub fn of(value: &Bound<'_, PyAny>) -> PyResult<Self> {
-        if let Some(paths) = files::paths(value)? {
-            return files::open(value.py(), &paths).map(Self::File);
+impl Source {
+    pub fn conversion(&self, py: Python<'_>, recipient: &Recipient) -> PyResult<Conversion> {
+        recipient.conversion(py, self.input.layout().dtype(), self.asked)
+    }
+}
+
+#[pymethods]
+impl Source {
+    #[new]
+    fn new(value: &Object<'_>, dtype: Option<&Object<'_>>) -> PyResult<Self> {
+        let _call = Call::begin()?;
+        let mut input = Input::of(value)?;
+        let layout = input.layout();
+        if layout.shape().is_empty() {
+            return Err(PyValueError::new_err("a source needs a first axis, but is a scalar"));
         }
-        import(value, None)?
-            .map_or_else(|| Self::without_memory(value), |a| host(a).map(Self::Memory))
+        let asked = dtype::parse_optional(dtype)?;
+        dtype::check_conversion(layout.dtype(), asked.unwrap_or(layout.dtype()))?;
+        let store = match &mut input {
+            Input::Sliced(sliced) => Some(sliced.release_store(value.py())?),
+            _ => None,
+        };
+        Ok(Self { input, asked, store })
     }
 
-    /// For a value that [`import`] has no array for.
-    pub fn without_memory(value: &Bound<'_, PyAny>) -> PyResult<Self> {
-        Sliced::of(value)?.map_or_else(|| copied(value).map(Self::Memory), |s| Ok(Self::Sliced(s)))
+    #[getter]
+    pub fn records(&self) -> usize {
+        self.input.layout().records()
     }
 
-    /// `in_order` says that every record will be read, from first to last.
-    pub fn into_source(self, in_order: bool) -> Box<dyn Source> {
-        match self {
-            Self::Memory(memory) => Box::new(memory),
-            Self::Sliced(sliced) => Box::new(sliced.into_source(in_order)),
-            Self::File(dataset) => Box::new(dataset),
-        }
+    #[getter]
+    fn stored_type(&self) -> &'static str {
+        self.input.layout().dtype().name()
+    }
+
+    #[getter]
+    fn asked_type(&self) -> Option<&'static str> {
+        self.asked.map(DType::name)
+    }
+
+    /// Whether it reads the file at ``path``.
+    fn reads(&self, path: PathBuf) -> bool {
+        matches!(&self.input, Input::File(dataset) if dataset.reads(&path))
+    }
+
+    /// Fails if writing ``output`` in step with reading this would overwrite records too early.
+    /// Adding ``shift`` to the output's addresses gives those at which this shows the same memory.
+    fn check_output(&self, output: &Object<'_>, shift: isize) -> PyResult<()> {
+        let (Input::Memory(input), Some(output)) = (&self.input, import(output, None)?) else {
+            return Ok(());
+        };
+        let address = output.address.wrapping_add_signed(shift);
+        check_in_step(&input.array, &Foreign { address, ..output })
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.store)
     }
 }
 
-/// The elements of `value` in host memory.
-pub fn in_memory(value: &Bound<'_, PyAny>) -> PyResult<Memory> {
-    import(value, None)?.map_or_else(|| copied(value), host)
-}
-
-fn copied(value: &Bound<'_, PyAny>) -> PyResult<Memory> {
-    from_numpy(&glue(value.py())?.call_method1("as_numbers", (value,))?)?.into_source()
-}
-
-fn host(array: Foreign) -> PyResult<Memory> {
-    match &array.on {
-        None => array.into_source(),
-        Some((place, _)) => Err(PyTypeError::new_err(format!(
-            "a source lies on the host, but this {} array is on {}",
-            array.layout,
-            place.name()
-        ))),
+/// A record is read before its result is written, so an output may be its input, but no shifted
+/// or transposed view of it.
+fn check_in_step(input: &Foreign, output: &Foreign) -> PyResult<()> {
+    let (Some(&pitch), true) = (input.strides.first(), input.overlaps(output)) else {
+        return Ok(());
+    };
+    let same = (input.address, &input.strides) == (output.address, &output.strides);
+    let (ours, theirs) = (input.span(), output.span());
+    let together = ours.end.max(theirs.end) - ours.start.min(theirs.start);
+    let in_rows = together <= input.layout.records().saturating_mul(pitch.unsigned_abs());
+    if same || (output.strides.first() == Some(&pitch) && in_rows) {
+        return Ok(());
     }
+    Err(PyValueError::new_err("an output overlaps other records of an input. Copy one of them"))
 }

@@ -6,13 +6,14 @@ use std::thread::{self, ThreadId};
 
 use pinflow::{Api, Queue};
 use pyo3::exceptions::{PyTypeError, PyValueError};
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyInt;
 
 use crate::error::OrRaise;
-use crate::framework::loaded_module;
-use crate::place::{Place, lock};
+use crate::framework::{self, Framework};
+use crate::place::Place;
+use crate::signals;
+use crate::sync::lock;
 
 pub const LEGACY: usize = 1;
 const PER_THREAD: usize = 2;
@@ -40,10 +41,25 @@ impl Stream {
             if let Some(known) = own.iter().find(|own| *own.queue.device() == place.device) {
                 return Ok(known.clone());
             }
-            let queue = place.device.queue()?;
-            let handle = queue.submit((), |stream, ()| Ok(stream.native() as usize))?;
-            Ok(own.push_mut(Self { queue, handle, thread: None, _owner: None }).clone())
+            Ok(own.push_mut(Self::new(place)?).clone())
         })
+    }
+
+    /// A stream that lasts for ever and gets no work, so that what a framework allocates in it is
+    /// free at once.
+    pub fn for_allocating(place: &'static Place) -> pinflow::Result<Self> {
+        static STREAMS: Mutex<Vec<Stream>> = Mutex::new(Vec::new());
+        let mut streams = lock(&STREAMS);
+        match streams.iter().find(|stream| *stream.queue.device() == place.device) {
+            Some(known) => Ok(known.clone()),
+            None => Ok(streams.push_mut(Self::new(place)?).clone()),
+        }
+    }
+
+    fn new(place: &Place) -> pinflow::Result<Self> {
+        let queue = place.device.queue()?;
+        let handle = queue.submit((), |stream, ()| Ok(stream.native() as usize))?;
+        Ok(Self { queue, handle, thread: None, _owner: None })
     }
 
     /// A stream that is never destroyed, or whose lifetime is its user's promise.
@@ -62,18 +78,21 @@ impl Stream {
         Ok(Self { queue, handle, thread, _owner: None })
     }
 
-    /// A stream that came as a bare number. CuPy destroys a stream with its object, which may be
+    /// The stream in which `framework` now works on a CUDA device, if it shows its streams.
+    pub fn current(py: Python<'_>, place: &Place, framework: &Framework) -> PyResult<Option<Self>> {
+        let Some(gpu) = place.gpu() else { return Ok(None) };
+        framework.current_stream(py, gpu)?.map(|handle| Self::lasting(place, handle)).transpose()
+    }
+
+    /// A stream that came as a bare number. A framework may destroy a stream with its object,
     /// before the arrays that were made on it, so that object is looked for and kept.
     pub fn numbered(py: Python<'_>, place: &Place, handle: usize) -> PyResult<Self> {
         let stream = Self::lasting(place, handle)?;
-        if let Some(cupy) = loaded_module(intern!(py, "cupy")).filter(|_| handle > PER_THREAD) {
-            let index = place.device.info().index;
-            let current = cupy.getattr("cuda")?.call_method1("get_current_stream", (index,))?;
-            if current.getattr("ptr")?.eq(handle)? {
-                return Ok(stream.owned_by(&current));
-            }
+        if handle <= PER_THREAD {
+            return Ok(stream);
         }
-        Ok(stream)
+        let owner = framework::all(py)?.call_method1("stream_owner", (handle, place.gpu()))?;
+        Ok(if owner.is_none() { stream } else { stream.owned_by(&owner) })
     }
 
     /// Reads a `stream=` argument: a handle, or a stream of PyTorch's, CuPy's or cuda.core's.
@@ -105,6 +124,19 @@ impl Stream {
         Self { _owner: Some(owner), ..self }
     }
 
+    pub fn is_idle(&self) -> PyResult<bool> {
+        self.queue.is_idle().or_raise()
+    }
+
+    /// Returns once the work that is in it now is done.
+    pub fn wait(&self, py: Python<'_>) -> PyResult<()> {
+        if self.is_idle()? {
+            return Ok(());
+        }
+        let done = self.queue.record().or_raise()?;
+        signals::wait(py, |limit| done.wait_timeout(limit))
+    }
+
     pub fn is(&self, other: &Self) -> bool {
         (self.handle, self.thread) == (other.handle, other.thread)
     }
@@ -113,6 +145,13 @@ impl Stream {
     pub fn is_reachable(&self) -> bool {
         self.thread.is_none_or(|thread| thread == thread::current().id())
     }
+}
+
+/// Whether a stream that the frameworks show is capturing a graph. CUDA has no way to ask of all.
+pub fn is_any_capturing(py: Python<'_>, place: &Place) -> PyResult<bool> {
+    let known = framework::all(py)?.call_method1("streams_that_may_capture", (place.gpu(),))?;
+    let known: Vec<usize> = known.extract()?;
+    Ok(known.into_iter().any(|handle| Stream::lasting(place, handle).is_err()))
 }
 
 fn handle(number: &Bound<'_, PyAny>) -> PyResult<usize> {

@@ -6,7 +6,8 @@ use pinflow::Trace;
 use pyo3::prelude::*;
 
 use crate::error::OrRaise;
-use crate::place::{Place, lock};
+use crate::place::Place;
+use crate::sync::lock;
 
 /// Records a device's work from when it is made.
 #[pyclass(frozen, module = "pinflow._native")]
@@ -19,7 +20,7 @@ pub struct Recording {
 impl Recording {
     #[new]
     fn new(py: Python<'_>, device: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
-        let place = Place::of(py, device)?;
+        let place = Place::of(py, device, None)?;
         let trace = py.detach(|| place.device.trace()).or_raise()?;
         Ok(Self { place, trace: Mutex::new(Some(trace)) })
     }

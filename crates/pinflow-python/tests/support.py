@@ -60,3 +60,8 @@ def run_script(text):
     done = run_python("-W", "ignore::DeprecationWarning", "-c", imports + textwrap.dedent(text))
     assert done.stderr == ""
     return done.stdout.splitlines()
+
+
+def values_of(batches):
+    """Each batch as a list."""
+    return [pinflow.download(batch).tolist() for batch in batches]

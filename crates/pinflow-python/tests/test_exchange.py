@@ -1,6 +1,7 @@
 """DLPack, and the frameworks on whichever device is the default."""
 
 import ctypes
+import functools
 import gc
 
 import numpy as np
@@ -158,3 +159,80 @@ def test_what_only_looks_like_a_tensor_or_an_array_is_refused():
         pinflow.upload(torch.Tensor._make_wrapper_subclass(Wrapper, (5,)))
     with pytest.raises(TypeError, match="prefetch"):
         pinflow.Feed(torch.utils.data.TensorDataset(torch.zeros(3)), 1)
+
+
+@pytest.mark.parametrize("write", ["upload", "strided upload", "download", "map"])
+def test_overwriting_a_tensor_that_autograd_saved_raises_as_copy_does(write):
+    on_host = write in ("download", "map")
+    device, values = "cpu" if on_host else TORCH_DEVICE, ramp(4)
+    slot = torch.ones(8, device=device)[::2] if "strided" in write else torch.ones(4, device=device)
+    loss = (torch.ones(4, device=device, requires_grad=True) * slot).sum()
+    if write == "map":
+        pinflow.map(lambda x: x, values, slot)
+    elif write == "download":
+        pinflow.download(pinflow.upload(values), out=slot)
+    else:
+        pinflow.upload(values, out=slot)
+    with pytest.raises(RuntimeError, match="inplace"):
+        loss.backward()
+
+
+def test_gradients_pass_back_through_an_upload_and_stop_at_an_overwrite():
+    weights = torch.ones(4, dtype=torch.float64, requires_grad=True)
+    doubled = pinflow.upload(weights, "float32", framework="torch").mul_(2)
+    pinflow.upload(ramp(2), out=doubled[:2])
+    doubled.sum().backward()
+    assert weights.grad.tolist() == [0, 0, 2, 2]
+    with pytest.raises(ValueError, match="gradient history"):
+        pinflow.download(pinflow.upload(ramp(4)), out=weights * 2)
+
+
+def test_a_tensor_has_a_storage_of_pytorch_s_own():
+    tensors = (
+        pinflow.upload(ramp(4), framework="torch"),
+        *pinflow.Feed(ramp(4), 4, framework="torch"),
+    )
+    for tensor in tensors:
+        assert tensor.resize_(1000)[:4].tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("way", ["upload", "feed", "map", "load", "prefetch"])
+def test_jax_narrows_64_bits_with_a_warning_and_only_where_they_fit(way, tmp_path):
+    jax = pytest.importorskip("jax")
+
+    def to_jax(values):
+        if way == "load":
+            np.save(tmp_path / "a.npy", values)
+            return pinflow.load(tmp_path / "a.npy", framework="jax")
+        if way == "map":
+            pinflow.map((chunks := []).append, values, None, framework="jax")
+            return chunks[0]
+        if way == "upload":
+            return pinflow.upload(values, framework="jax")
+        feed = functools.partial(pinflow.Feed, values, 2)
+        loader = feed if way == "feed" else functools.partial(pinflow.prefetch, [values])
+        return next(iter(loader(framework="jax")))
+
+    for values, narrow in (np.int64([-5, 2**31 - 1]), "int32"), (np.float64([0.5, 2]), "float32"):
+        with pytest.warns(RuntimeWarning, match=f"jax_enable_x64.*{narrow}"):
+            assert_holds(to_jax(values), values.astype(narrow))
+    for wide in np.int64([1, 2**31]), np.uint64([1, 2**32]):
+        with pytest.warns(RuntimeWarning), pytest.raises(ValueError, match=f"{wide[1]} does not"):
+            to_jax(wide)
+    with jax.enable_x64():
+        assert_holds(to_jax(np.int64([1, 2**40])), np.int64([1, 2**40]))
+
+
+def test_jax_refuses_a_64_bit_type_that_is_asked_for():
+    pytest.importorskip("jax")
+    with pytest.raises(TypeError, match="jax_enable_x64"):
+        pinflow.upload(ramp(3), "float64", framework="jax")
+
+
+def test_jax_gets_each_tensor_of_a_checkpoint_in_an_array_of_its_own(tmp_path):
+    pytest.importorskip("jax")
+    save_file = pytest.importorskip("safetensors.numpy").save_file
+    tensors = {f"{n} {shape}": ramp(*shape) + n for n in range(2) for shape in [(1,), (300, 300)]}
+    save_file(tensors, tmp_path / "a.safetensors")
+    for name, array in pinflow.load(tmp_path / "a.safetensors", framework="jax").items():
+        np.testing.assert_array_equal(array + 0, tensors[name])

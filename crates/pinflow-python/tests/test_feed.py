@@ -1,6 +1,8 @@
 """Feed."""
 
+import gc
 import itertools
+import weakref
 from collections import namedtuple
 
 import numpy as np
@@ -8,7 +10,7 @@ import pytest
 
 import pinflow
 from pinflow import Feed
-from support import TORCH_DEVICE, Sliced, assert_holds, joined, ramp
+from support import TORCH_DEVICE, Sliced, assert_holds, joined, ramp, values_of
 
 NUMBERS = np.arange(103)
 
@@ -221,6 +223,84 @@ def test_a_failed_read_arrives_at_its_batch_with_the_index(order, raised, seen):
     assert len(next(iter(feed))) == 1
 
 
+def test_a_kept_iterator_leaves_the_cache_and_the_report_working_and_can_go_on():
+    feed = Feed(NUMBERS, 10, cache="1MiB")
+    kept = iter(feed)
+    first = next(kept)
+    for _ in range(3):
+        assert list(joined(feed)) == list(NUMBERS)
+    assert feed.report.records >= 3 * 103 and feed.report.cache_hits >= 2 * 103
+    assert list(joined([first, *kept])) == list(NUMBERS)
+
+
+def test_a_loop_keeps_the_cache_after_a_look_from_inside_it():
+    feed, kept = Feed(NUMBERS, 10, cache="1MiB"), []
+    list(feed)
+    for number, _ in enumerate(feed):
+        if number == 3:
+            kept.append(iter(feed))
+            next(kept[0])
+    assert feed.report.cache_hits >= 103
+
+
+def test_an_iterator_of_indices_loses_none_at_a_break():
+    feed = Feed(NUMBERS, 2, order=iter(range(9)))
+    taken = [values_of(itertools.islice(feed, count)) for count in (1, 2, 9)]
+    assert taken == [[[0, 1]], [[2, 3], [4, 5]], [[6, 7], [8]]]
+
+
+@pytest.mark.parametrize("cache", [None, 512])
+def test_a_batch_sampler_s_batches_keep_their_sizes(cache):
+    class Refilling:
+        def __iter__(self):
+            batch = []
+            for each in batches:
+                batch[:] = each
+                yield batch
+
+    batches = [[5, 5, 102], [0], list(range(70)), [7, 1]]
+    for options in {"order": batches}, {"order": Refilling()}, {"batch_sampler": Refilling()}:
+        feed = Feed(NUMBERS, cache=cache, **options)
+        assert [values_of(feed), values_of(feed)] == [batches] * 2
+
+
+def test_one_dtype_serves_sources_that_are_stored_alike_or_are_all_floats():
+    for sources in (NUMBERS, NUMBERS), (NUMBERS.astype("f2"), NUMBERS.astype("f8")):
+        for array in next(iter(Feed(sources, 200, dtype="float32"))):
+            assert_holds(array, NUMBERS.astype("f4"))
+    with pytest.raises(ValueError) as caught:
+        Feed({"x": NUMBERS.astype("u1"), "more": (NUMBERS,)}, 2, dtype="bfloat16")
+    assert "{'x': 'uint8', 'more': ('int64',)}" in str(caught.value)
+    assert "dtype={'x': 'bfloat16', 'more': (None,)}" in str(caught.value)
+
+
+def test_slices_that_are_masked_arrays_are_data_until_something_is_masked():
+    masked = np.ma.masked_array(NUMBERS, mask=NUMBERS == 50)
+    assert list(joined(Feed(Sliced(masked), 10, order=range(50)))) == list(range(50))
+    assert_holds(pinflow.upload(masked[:50]), NUMBERS[:50])
+    with pytest.raises(TypeError, match="lose its mask"):
+        list(Feed(Sliced(masked), 10))
+
+
+def test_a_data_set_that_holds_its_own_feed_is_collected():
+    held = Sliced(NUMBERS)
+    held.feed = Feed((held, NUMBERS), 10)
+    held.loop = iter(held.feed)
+    assert len(list(itertools.islice(held.loop, 11))) == 11
+    alive = weakref.ref(held)
+    del held
+    gc.collect()
+    assert alive() is None
+
+
+@pytest.mark.parametrize("route", ["staged", "registered"])
+def test_a_route_can_be_asked_for(route):
+    values = ramp(4, 1 << 18)
+    feed = Feed(values, 1, route=route)
+    np.testing.assert_array_equal(joined(feed), values)
+    assert feed.report.route == route
+
+
 class Short(Sliced):
     def __getitem__(self, records):
         return self.values[:1]
@@ -233,7 +313,7 @@ MISTAKES = [
     (lambda: Feed(NUMBERS, 2, order=[-1]), IndexError, "index -1"),
     (lambda: Feed(NUMBERS, 2, order=[0.5]), TypeError, "float64"),
     (lambda: Feed(NUMBERS, 2, order=NUMBERS > 5), TypeError, "bool"),
-    (lambda: Feed(NUMBERS, 2, order=[[1, 2], [3]]), TypeError, "BatchSampler"),
+    (lambda: list(Feed(NUMBERS, 2, order=iter([[1, 2]]))), TypeError, "batch_sampler="),
     (lambda: Feed(NUMBERS, 2, order="order.txt"), TypeError, "not str"),
     (lambda: Feed(NUMBERS, 2, order=[1], shuffle=True), ValueError, "not both"),
     (lambda: Feed((NUMBERS, NUMBERS[1:]), 2), ValueError, "102 .* 103 records"),
@@ -243,6 +323,12 @@ MISTAKES = [
     (lambda: Feed("absent.npy", 2), FileNotFoundError, "absent.npy"),
     (lambda: Feed((NUMBERS, NUMBERS), 2, dtype=("f4",)), ValueError, "1 entries for 2"),
     (lambda: Feed({"a": NUMBERS}, 2, dtype={"b": "f4"}), ValueError, "'b'"),
+    (lambda: Feed(NUMBERS), TypeError, "batch_size should be a whole number, not None"),
+    (lambda: list(Feed(NUMBERS, order=[1, 2])), TypeError, "without a batch_size"),
+    (lambda: Feed(NUMBERS, 2, route="fast"), ValueError, "fast"),
+    (lambda: Feed(NUMBERS, 2, framework="keras"), ValueError, "keras"),
+    (lambda: Feed(NUMBERS, 2, shard=4), TypeError, "rank="),
+    (lambda: Feed(NUMBERS, 2, shard=False, world_size=2), ValueError, "whole set"),
     (lambda: Feed(NUMBERS, 2, cache="lots"), ValueError, "lots"),
     (lambda: Feed(NUMBERS, 2, rank=2, world_size=2), ValueError, "no rank 2"),
     (lambda: Feed(NUMBERS, 2, world_size=2), ValueError, "RANK"),

@@ -1,10 +1,16 @@
 """map."""
 
+import functools
+import warnings
+
 import numpy as np
 import pytest
 
 import pinflow
 from support import Sliced, joined, ramp
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+HOST = {"device": "host", "framework": "numpy"}
 
 
 def copy(x, y):
@@ -21,7 +27,7 @@ def test_several_inputs_give_outputs_of_other_shapes_and_types(chunk):
         torch.add(a, b, out=sums)
         peaks.copy_(b.amax((1, 2)))
 
-    report = pinflow.map(step, [a, b], (sums, peaks), chunk, dtype="float32", framework="torch")
+    report = pinflow.map(step, [a, b], (sums, peaks), chunk, dtype=("f4", None), framework="torch")
     np.testing.assert_array_equal(sums, a + b)
     np.testing.assert_array_equal(peaks, b.max((1, 2)))
     assert (report.records, report.bytes_downloaded) == (50, sums.nbytes + peaks.nbytes)
@@ -111,6 +117,11 @@ MISTAKES = [
     (lambda: pinflow.map(copy, ramp(4), np.broadcast_to(0.0, 4)), ValueError, "read-only"),
     (lambda: pinflow.map(copy, ramp(4), ramp(4), chunk=0), ValueError, "chunk is 0"),
     (lambda: pinflow.map(copy, None, "out.npy"), ValueError, "first input"),
+    (lambda: pinflow.map(lambda x: None, ramp(4), ramp(4)), ValueError, "0 arrays for 1"),
+    (lambda: pinflow.map(lambda x: np.ones(3), ramp(4), ramp(4)), ValueError, "gave 3 float64"),
+    (lambda: pinflow.map(lambda x: x, ramp(4, 2), ramp(4, 3)), ValueError, "4 x 2 .* 4 x 3"),
+    (lambda: pinflow.map(copy, ramp(4), [out := ramp(4), out]), ValueError, "given twice"),
+    (lambda: pinflow.map(copy, (ramp(4), np.arange(4)), None, dtype="f2"), ValueError, "one dtype"),
     (lambda: pinflow.map("copy", ramp(4), ramp(4)), TypeError, "function"),
 ]
 
@@ -132,3 +143,135 @@ def test_a_step_may_return_its_output_but_not_a_result_in_its_place(framework, t
     with pytest.raises(ValueError, match="not one of its outputs"):
         pinflow.map(lambda x, y: x[:, :1] * 2, ramp(10, 3), np.zeros(10), **options)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("framework", [None, "numpy", "torch", "jax"])
+@pytest.mark.parametrize("chunk", [None, 7])
+def test_returned_outputs_set_a_file_s_shape_and_type(framework, chunk, tmp_path):
+    pytest.importorskip(framework or "numpy")
+    values, paths, calls = ramp(30, 4, dtype="u1"), [tmp_path / "a.npy", tmp_path / "b.npy"], []
+
+    def step(x, scale=4):
+        calls.append(len(x))
+        x = x if framework else pinflow.download(x)
+        return x / scale, np.asarray(x).sum(1, dtype="i8")
+
+    pinflow.map(step, values, paths, chunk, "host", framework=framework)
+    assert sum(calls) == 30
+    np.testing.assert_array_equal(np.load(paths[0]), values / 4)
+    np.testing.assert_array_equal(np.load(paths[1]), values.sum(1, dtype="i8"), strict=True)
+
+
+def test_a_module_or_a_built_in_function_of_pytorch_is_a_step():
+    torch = pytest.importorskip("torch")
+    values, out = ramp(20, 3) - 9, np.zeros((20, 3))
+    for step in torch.nn.ReLU(), torch.relu:
+        out[:] = -1
+        pinflow.map(step, values, out, 6, framework="torch")
+        np.testing.assert_array_equal(out, values.clip(0))
+
+
+def test_a_step_that_changes_its_result_s_type_is_an_error():
+    def step(x):
+        return x if x[0] == 0 else x.astype("f8")
+
+    with pytest.raises(ValueError, match="same type in every chunk"):
+        pinflow.map(step, ramp(4), ramp(4), 2, **HOST)
+
+
+@pytest.mark.parametrize("framework", ["numpy", "torch"])
+def test_outputs_start_as_zeros_whatever_an_earlier_job_left(framework):
+    pytest.importorskip(framework)
+
+    def add(x, y):
+        y += x
+
+    out = np.zeros((1000, 4), np.float32)
+    for _ in range(2):
+        pinflow.map(add, ramp(1000, 4), out, 100, "host", framework=framework)
+        np.testing.assert_array_equal(out, ramp(1000, 4))
+
+
+def rebinds(x, y):
+    y = x * 2  # noqa: F841
+
+
+def rebinds_in_branches(scale, x, y):
+    if scale:
+        y = x * scale  # noqa: F841
+
+
+class Model:
+    def step(self, x, y):
+        y = x + 1
+        y += 1
+
+
+@pytest.mark.parametrize("framework", ["numpy", "torch"])
+@pytest.mark.parametrize("step", [rebinds, functools.partial(rebinds_in_branches, 2), Model().step])
+def test_an_output_that_is_never_written_is_an_error_and_replaces_nothing(
+    step, framework, tmp_path
+):
+    pytest.importorskip(framework)
+    np.save(path := tmp_path / "out.npy", values := ramp(10, 3))
+    for out in path, values:
+        with pytest.raises(ValueError, match="did not write output 0"):
+            pinflow.map(step, values, out, 4, "host", framework=framework)
+    np.testing.assert_array_equal([np.load(path), values], [ramp(10, 3)] * 2)
+
+
+def test_an_array_of_ours_that_a_whole_job_never_took_is_an_error():
+    with pytest.raises(ValueError, match="did not write output 0"):
+        pinflow.map(lambda x, y: y.shape and None, ramp(10), ramp(10), 4)
+
+
+def test_an_output_may_be_written_in_only_some_chunks():
+    def step(x, y):
+        if len(x) < 4:
+            copy(x, y)
+
+    out = np.ones(10, np.float32)
+    pinflow.map(step, ramp(10), out, 4)
+    assert out.tolist() == [0] * 8 + [8, 9]
+
+
+def test_zeros_are_valid_and_only_a_write_that_cannot_be_seen_gets_a_warning():
+    pytest.importorskip("torch")
+    for framework, step, is_seen in [
+        ("torch", lambda x, y: y.zero_(), True),
+        (None, lambda x, y: pinflow.upload(np.zeros(y.shape), out=y), True),
+        ("torch", lambda x, y: y.numpy().fill(0), False),
+        ("numpy", lambda x, y: y.fill(0), False),
+    ]:
+        out = np.ones(10, np.float32)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            pinflow.map(step, ramp(10), out, 4, "host", framework=framework)
+        assert not out.any()
+        assert ["all zeros" in str(each.message) for each in caught] == [True] * (not is_seen)
+
+
+def test_a_result_that_goes_nowhere_gets_a_warning_unless_the_program_holds_it():
+    for step in (lambda x: x * 2), (lambda x: float(x.sum())):
+        with pytest.warns(RuntimeWarning, match="went to no output"):
+            pinflow.map(step, ramp(10), None, 4, **HOST)
+    total = np.zeros(1)
+    pinflow.map(lambda x: np.add(total, x.sum(), out=total), ramp(10), None, 4, **HOST)
+    assert total == 45
+
+
+def test_an_output_that_maps_an_input_s_file_is_right_or_refused(tmp_path):
+    np.save(path := tmp_path / "a.npy", ramp(100, 8))
+
+    def mapped():
+        return np.load(path, mmap_mode="r+")
+
+    with pytest.raises(ValueError, match="give that mapped array as the input too"):
+        pinflow.map(np.negative, path, mapped(), **HOST)
+    for out in mapped()[::-1], np.asarray(mapped())[::-1]:
+        with pytest.raises(ValueError, match="overlaps"):
+            pinflow.map(np.negative, mapped(), out, **HOST)
+    pinflow.map(np.negative, mapped()[:50], mapped()[50:], 7, **HOST)
+    pinflow.map(np.negative, mapped(), mapped(), 7, **HOST)
+    pinflow.map(np.negative, path, path, 7, sync=False, **HOST)
+    np.testing.assert_array_equal(np.load(path), [*ramp(50, 8), *-ramp(50, 8)])

@@ -6,13 +6,13 @@ import threading
 import weakref
 from collections import OrderedDict, namedtuple
 from collections.abc import MutableMapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
 
 import pinflow
-from support import TORCH_DEVICE, assert_holds, joined, ramp
+from support import TORCH_DEVICE, assert_holds, joined, ramp, values_of
 
 
 @dataclass(frozen=True)
@@ -124,3 +124,110 @@ def test_the_loader_s_iterator_is_let_go_with_the_loop(taken):
         assert loader.iterator() is None
     finally:
         gc.enable()
+
+
+def prefetched(batch):
+    return next(iter(pinflow.prefetch([batch])))
+
+
+def test_tensors_come_out_as_their_own_to_gives_them():
+    torch = pytest.importorskip("torch")
+
+    class Boxes(torch.Tensor):
+        pass
+
+    values = torch.from_numpy(ramp(2, 3, 4, 5))
+    channels_last = values.contiguous(memory_format=torch.channels_last)
+    strided = [
+        channels_last,
+        channels_last[:, :1],
+        values.permute(3, 0, 2, 1)[::2],
+        values[0, 0, 0, 0],
+    ]
+    strided += [
+        values[:1].expand(4, 3, 4, 5),
+        values.as_subclass(Boxes),
+        values[:0],
+        values.bfloat16(),
+    ]
+    for tensor in strided:
+        ours, theirs = prefetched(tensor), tensor.to(TORCH_DEVICE, copy=True)
+        assert (type(ours), ours.device, ours.dtype) == (type(theirs), theirs.device, theirs.dtype)
+        assert torch.equal(ours, theirs) and (ours.stride() == theirs.stride() or not ours.numel())
+
+    boxes = values.as_subclass(Boxes)
+    boxes.canvas = (4, 5)
+    assert prefetched(boxes).canvas == (4, 5)
+    for sparse in values[0, 0].to_sparse(), values[0, 0].to_sparse_csr():
+        ours = prefetched(sparse)
+        assert ours.layout == sparse.layout
+        assert torch.equal(ours.to_dense(), values[0, 0].to(TORCH_DEVICE))
+    for layout in torch.strided, torch.jagged:
+        ours = prefetched(torch.nested.nested_tensor([values[0], values[1, :2]], layout=layout))
+        assert torch.equal(ours.unbind()[1], values[1, :2].to(TORCH_DEVICE))
+    weights = torch.ones(3, requires_grad=True)
+    prefetched(weights * 2).sum().backward()
+    assert weights.grad.tolist() == [2, 2, 2]
+
+
+def test_containers_come_out_as_their_own_to_gives_them():
+    torch = pytest.importorskip("torch")
+
+    @dataclass
+    class Batch:
+        tokens: object
+        lengths: object
+
+        def to(self, device):
+            return Batch(self.tokens.to(device), self.lengths)
+
+    @dataclass
+    class Partial:
+        given: object
+        unset: object = field(init=False)
+
+    class Rows(list):
+        pass
+
+    packed = prefetched(torch.nn.utils.rnn.pack_sequence([torch.ones(3, 2), torch.ones(2, 2)]))
+    assert (packed.data.device, packed.batch_sizes.is_cpu) == (torch.device(TORCH_DEVICE), True)
+    lengths = np.arange(3)
+    assert prefetched(Batch(torch.ones(3), lengths)).lengths is lengths
+    (partial := Partial(Rows([ramp(2), torch.Size([1])]))).extra = ramp(3)
+    moved = prefetched(partial)
+    assert (type(moved.given), moved.given[1]) == (Rows, torch.Size([1]))
+    assert isinstance(moved.given[0], pinflow.Array) and isinstance(moved.extra, pinflow.Array)
+
+
+def test_the_loader_runs_in_the_consumer_s_modes():
+    torch = pytest.importorskip("torch")
+
+    def loader():
+        yield torch.is_grad_enabled(), torch.is_autocast_enabled("cpu")
+
+    assert list(pinflow.prefetch(loader())) == [(True, False)]
+    with torch.no_grad(), torch.autocast("cpu"):
+        assert list(pinflow.prefetch(loader())) == [(False, True)]
+
+
+@pytest.mark.parametrize("kind", [iter, lambda rows: (row for row in rows)])
+@pytest.mark.parametrize("anew", [False, True])
+def test_an_iterator_loses_no_batch_at_a_break(kind, anew):
+    rows = kind(list(np.arange(9)[:, None]))
+    batches, taken = pinflow.prefetch(rows, depth=3), []
+    for count in 1, 2, 1, 99:
+        taken += values_of(itertools.islice(pinflow.prefetch(rows) if anew else batches, count))
+    assert taken == [[number] for number in range(9)]
+
+
+@pytest.mark.parametrize("kind", [iter, lambda rows: (row for row in rows)])
+def test_what_was_read_ahead_goes_with_its_iterator(kind):
+    class Marker:
+        pass
+
+    markers = [Marker() for _ in range(9)]
+    alive = weakref.WeakSet(markers)
+    for _ in pinflow.prefetch(kind(markers)):
+        break
+    del markers, _
+    assert not alive

@@ -150,3 +150,75 @@ def test_a_feed_may_be_collected_by_its_own_reader():
         dropped.set()
         print(collected.wait(30))
     """) == ["True"]
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        "pinflow.map(lambda x: time.sleep(0.001), values, None, chunk=10)",
+        "pinflow.map(lambda x: time.sleep(2.3), values, None)",
+        "pinflow.map(lambda x: None, Reader(), None, chunk=10)",
+        "pinflow.download(pinflow.upload(values))",
+        "list(pinflow.Feed(Reader(), 10, shuffle=True))",
+    ],
+    ids=["map", "map with a long step", "map with a reader", "transfers", "feed"],
+)
+def test_a_program_may_end_while_a_daemon_thread_works(job):
+    # The last object lets the thread ask for the GIL while the interpreter is being torn down.
+    assert run_script(f"""{READER}
+        read, values, begun = lambda _: time.sleep(0.001), np.ones((2000, 512)), threading.Event()
+        def work():
+            while True:
+                begun.set()
+                {job}
+        class Slow:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.4)
+        sys.last = Slow()
+        pinflow.device_name()
+        threading.Thread(target=work, daemon=True).start()
+        begun.wait()
+        time.sleep(0.1)
+        print("ending")
+    """) == ["ending"]
+
+
+@pytest.mark.parametrize("loop", ["for _ in file.items(): job()", "file.visit(job)"])
+def test_h5py_can_be_used_while_it_runs_the_caller_s_loop(loop, tmp_path):
+    pytest.importorskip("h5py")
+    assert run_script(f"""
+        import h5py
+        file, values = h5py.File({str(tmp_path / "a.h5")!r}, "w"), np.arange(400.0).reshape(200, 2)
+        source = file.create_dataset("source", data=values)
+        out = h5py.File({str(tmp_path / "b.h5")!r}, "w").create_dataset("out", values.shape, "f8")
+        class Wrapper:
+            shape, dtype = source.shape, source.dtype
+            def __getitem__(self, records):
+                return source[records]
+        def holds(batches):
+            return np.array_equal(np.concatenate(list(map(pinflow.download, batches))), values)
+        earlier = iter(pinflow.Feed((source, source), 1, order=range(200)))
+        first = next(earlier)
+        def job(*_):
+            print(holds(pair[1] for pair in (first, *earlier)))
+            print(holds(pinflow.Feed(source, 7)), holds(pinflow.Feed(Wrapper(), 7)))
+            print(holds(pinflow.prefetch(source[at : at + 50] for at in range(0, 200, 50))))
+            pinflow.map(lambda x: pinflow.download(x) + source[0, 1], source, out, chunk=30)
+            print(np.array_equal(out[:], values + 1), pinflow.last_report().records)
+        {loop}
+    """) == ["True", "True True", "True", "True 200"]
+
+
+def test_the_device_budget_is_kept_by_arrays_feeds_and_maps():
+    assert run_script("""
+        pinflow.set_device_budget("4MiB")
+        values = np.ones((64, 1 << 15))
+        for job in lambda: pinflow.upload(values), lambda: list(pinflow.Feed(values, 1)):
+            try:
+                job()
+            except MemoryError as error:
+                print("budget" in str(error))
+        print(sum(len(batch) for batch in pinflow.Feed(values, 1)))
+        report = pinflow.map(lambda x: -pinflow.download(x), values, values)
+        print((values == -1).all(), report.peak_device_bytes <= 4 << 20)
+    """) == ["True", "True", "64", "True True"]

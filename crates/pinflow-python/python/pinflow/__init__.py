@@ -4,6 +4,7 @@ Importing it starts no driver and no thread, and imports no framework.
 """
 
 import atexit
+import os
 
 from pinflow import _native
 from pinflow._feed import Feed
@@ -17,6 +18,7 @@ from pinflow._native import (
     last_report,
     load,
     pinned_empty,
+    set_device_budget,
     set_pinned_budget,
     trim,
     upload,
@@ -38,6 +40,7 @@ __all__ = [
     "map",
     "pinned_empty",
     "prefetch",
+    "set_device_budget",
     "set_pinned_budget",
     "trace",
     "trim",
@@ -45,3 +48,5 @@ __all__ = [
 ]
 
 atexit.register(_native.shut_down)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_native.forget_calls)

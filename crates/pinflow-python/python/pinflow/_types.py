@@ -1,19 +1,12 @@
 """Names for the package's annotations."""
 
 import os
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, TypeAlias
 
-
-class TorchDevice(Protocol):
-    """A ``torch.device``."""
-
-    @property
-    def type(self) -> str: ...
-
-
-Device: TypeAlias = str | int | TorchDevice | None
 Framework: TypeAlias = Literal["torch", "cupy", "jax", "numpy"]
+Route: TypeAlias = Literal["staged", "direct", "registered", "in-place"]
 Path: TypeAlias = str | os.PathLike[str]
 # Each library has its own classes for these, and none of them is a dependency.
 DType: TypeAlias = Any
+Device: TypeAlias = Any
 Stream: TypeAlias = Any

@@ -1,0 +1,165 @@
+"""What pinflow asks of a framework, with the answers of one that has no such feature.
+
+``gpu`` is a CUDA device's number, or None for the host. A stream is CUDA's handle for it.
+"""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, ClassVar, Literal, TypeAlias
+
+import numpy as np
+
+Shape: TypeAlias = tuple[int, ...]
+Convert: TypeAlias = Callable[[Any], Any]
+
+
+class Library:
+    name: ClassVar[str]
+    #: When newly allocated memory is free of earlier work: behind a stream of our choice, behind
+    #: the current stream, or once `allocate` has waited for all that the framework has queued.
+    allocates: ClassVar[Literal["in any stream", "in the current stream", "after waiting"]]
+
+    # Devices and streams
+
+    def takes(self, api: str) -> bool:
+        """Whether its arrays can lie on a device of ``api``, which is "cuda" or "host"."""
+        raise NotImplementedError
+
+    def uses_cuda(self) -> bool:
+        """Whether it has CUDA streams and a current device that can be asked for at no cost."""
+        return False
+
+    def device_name(self, device: object) -> str | None:
+        return None
+
+    def current_gpu(self) -> int:
+        return 0
+
+    def gpus_in_use(self) -> list[int]:
+        return [self.current_gpu()]
+
+    def current_stream(self, gpu: int) -> int | None:
+        """None if it does not show its streams."""
+        return None
+
+    def stream_owner(self, stream: int, gpu: int) -> object:
+        """The object with which ``stream`` would be destroyed, if that is its current stream."""
+        return None
+
+    def known_streams(self, gpu: int) -> list[int]:
+        return [self.current_stream(gpu) or 0]
+
+    def process_group(self) -> tuple[int, int] | None:
+        return None
+
+    # New arrays
+
+    def element_type(self, dtype: str, asked: bool) -> str:
+        """The type in which it gets elements of ``dtype``, which the user may have ``asked`` for."""
+        return dtype
+
+    def allocate(self, shape: Shape, dtype: str, gpu: int | None) -> tuple[Any, int]:
+        """A new array in C order, and its address."""
+        raise NotImplementedError
+
+    def allocate_in(self, stream: int, shape: Shape, dtype: str, gpu: int) -> tuple[Any, int]:
+        """Like `allocate`, in ``stream``."""
+        raise NotImplementedError
+
+    def zeros(self, shape: Shape, dtype: str, gpu: int | None) -> Any:
+        raise NotImplementedError
+
+    def use_in(self, array: Any, stream: int, owner: object = None) -> None:
+        """Keeps the memory of a new array until ``stream``, which ``owner`` keeps, is past it."""
+        raise NotImplementedError
+
+    def share(self, array: Any) -> Any:
+        """Its array over the memory of a ``pinflow.Array``."""
+        raise NotImplementedError
+
+    def copy(self, array: Any) -> Any:
+        """Its own copy of a ``pinflow.Array``."""
+        return self.share(array).copy()
+
+    def derive(self, result: Any, source: Any) -> Any:
+        """Records that ``result`` is a copy of ``source``, where gradients have to know."""
+        return result
+
+    def holds_memory(self, gpu: int) -> bool:
+        """Whether it has taken memory from the driver, and can allocate from it now."""
+        return False
+
+    def finish(self, gpu: int) -> None:
+        """Waits for its current stream."""
+
+    # Its existing arrays
+
+    def owns(self, value: object) -> bool:
+        return False
+
+    def export(self, array: Any) -> tuple[Any, bool] | None:
+        """A DLPack capsule that is ordered against no stream, and whether it holds a copy.
+
+        None leaves it to the array's ``__dlpack__``.
+        """
+        return None
+
+    def is_mutable(self) -> bool:
+        return True
+
+    def packed(self, array: Any) -> Any:
+        """A copy in C order on the same GPU, or None."""
+        return None
+
+    def assign(self, out: Any, array: Any, stream: int | None) -> None:
+        """Copies a ``pinflow.Array`` into ``out``: in ``stream``, or else before it returns."""
+        raise NotImplementedError
+
+    def tracks_writes_to(self, array: Any) -> bool:
+        """Whether gradients would be wrong unless `assign` wrote to ``array``."""
+        return False
+
+    def note_write(self, array: Any) -> None:
+        """Is told that pinflow overwrites ``array``."""
+
+    def version(self, array: Any) -> int | None:
+        """A count of the writes to ``array`` that it knows of."""
+        return None
+
+    # Loaders on another thread
+
+    def thread_state(self) -> Callable[[ExitStack], object]:
+        """A function that enters this thread's device, stream and modes on another."""
+        return lambda _: None
+
+    def move(self, array: Any, device: str, upload: Convert) -> Any:
+        """A copy of a loader's array, as the framework's own move to ``device`` would give it."""
+        return array
+
+    def moves_itself(self, value: object) -> bool:
+        """Whether ``value`` holds arrays, and has its own method to move them to a device."""
+        return False
+
+    def move_container(self, value: Any, device: str) -> Any:
+        """A copy of such an object on ``device``."""
+        raise NotImplementedError
+
+    def hand_off(self, arrays: list[Any]) -> Callable[[], Convert | None]:
+        """Marks the end of a batch's work on this thread.
+
+        The result is called on the consumer's thread, and puts its streams behind that work. It may
+        give a function that each of the ``arrays`` has to pass through.
+        """
+        return lambda: None
+
+
+def numpy_type(name: str) -> np.dtype[Any]:
+    try:
+        return np.dtype(name)
+    except TypeError:
+        try:
+            import ml_dtypes
+        except ImportError:
+            raise TypeError(f"NumPy has no {name}: install ml_dtypes, or give dtype=") from None
+        found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+        return found

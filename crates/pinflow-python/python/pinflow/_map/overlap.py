@@ -1,0 +1,43 @@
+"""Refusing outputs that would overwrite an input, or each other, before it has been read."""
+
+import itertools
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pinflow import _native
+from pinflow._arguments import is_path
+
+
+class _Mapped(NamedTuple):
+    path: str
+    #: What to add to an address to get its offset in the file.
+    shift: int
+
+
+def _mapped(array: Any) -> _Mapped | None:
+    """The file behind a view of a ``numpy.memmap``."""
+    while isinstance(array, np.ndarray) and isinstance(array.base, np.ndarray):
+        array = array.base
+    if isinstance(array, np.memmap) and array.filename and os.path.exists(array.filename):
+        return _Mapped(array.filename, array.offset - array.ctypes.data)
+    return None
+
+
+def check(inputs: list[tuple[Any, _native.Source]], outputs: tuple[Any, ...]) -> None:
+    for first, second in itertools.combinations(outputs, 2):
+        paths = is_path(first) and is_path(second)
+        if first is second or (paths and os.path.realpath(first) == os.path.realpath(second)):
+            raise ValueError("the same output is given twice")
+    for output, (value, source) in itertools.product(outputs, inputs):
+        written, read = _mapped(output), _mapped(value)
+        if written and source.reads(written.path):
+            raise ValueError(
+                f"an output is mapped from {written.path}, which is an input. To work in place, "
+                "give that mapped array as the input too"
+            )
+        if written and read and os.path.samefile(written.path, read.path):
+            source.check_output(output, written.shift - read.shift)
+        else:
+            source.check_output(output, 0)

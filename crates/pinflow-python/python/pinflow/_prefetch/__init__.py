@@ -1,0 +1,113 @@
+"""``prefetch``: an existing loader's batches, uploaded ahead of their use on one thread."""
+
+import os
+from collections.abc import Iterable, Iterator, Sized
+from functools import partial
+from typing import Any
+
+from pinflow import _frameworks, _native, _stores
+from pinflow._arguments import whole_number
+from pinflow._numbers import is_instance
+from pinflow._prefetch import leftovers, lightning, reader
+from pinflow._prefetch.moving import Mover
+from pinflow._prefetch.reader import Backlog, Reader
+from pinflow._types import Device, Framework
+
+# What trainers look for on a loader.
+_PASSED_ON = ("dataset", "sampler", "batch_sampler", "batch_size", "drop_last", "collate_fn")
+
+
+class prefetch:
+    """Wrap a loader so that its batches arrive on the device, uploaded while you work.
+
+    Arrays are moved wherever they lie in tuples, lists, dicts and dataclasses, as are objects with a
+    ``to(device)`` method. All else passes through. Tensors come out as ``.to(device)`` gives them,
+    and NumPy arrays as `pinflow.Array`. It can be looped over as often as the loader can. After a
+    ``break``, the next loop over a prefetch of the same iterator gets the batches that were read
+    ahead.
+
+    Args:
+        data_loader: Any iterable. It may reuse its arrays from one batch to the next.
+        device: As for `upload`.
+        depth: How many batches are read ahead.
+        framework: ``"torch"``, ``"cupy"``, ``"jax"`` or ``"numpy"``, to get all arrays as that
+            library's.
+    """
+
+    def __init__(
+        self,
+        data_loader: Iterable[Any],
+        device: Device = None,
+        *,
+        depth: int = 2,
+        framework: Framework | None = None,
+    ) -> None:
+        self._loader = data_loader
+        self._depth = whole_number("depth", depth, 1)
+        if framework is not None:
+            _frameworks.named(framework)
+        named = None if device is None else _native.device_name(device, framework=framework)
+        # Worker processes send finished tensors, which this process pins with the CPU.
+        is_loader = is_instance(data_loader, "torch.utils.data", "DataLoader")
+        self._mover = Mover(
+            named, framework, is_loader and getattr(data_loader, "num_workers", 0) > 0
+        )
+        self._last: Reader | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_last": None}
+
+    def __del__(self, forget_abandoned: Any = leftovers.forget_abandoned) -> None:
+        if vars(self).pop("_loader", None) is not None:
+            forget_abandoned()
+
+    def __getattr__(self, name: str) -> Any:
+        if name in (*_PASSED_ON, "set_epoch"):
+            return getattr(self._loader, name)
+        raise AttributeError(f"'prefetch' object has no attribute {name!r}")
+
+    def __len__(self) -> int:
+        if not isinstance(self._loader, Sized):
+            raise TypeError(f"a {type(self._loader).__name__} has no length")
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        lightning.check_is_shared_out(self._loader)
+        if self._last is not None and self._last.stopped:
+            self._last.join()
+        # A DataLoader forks its workers and draws its seed here, which belongs on this thread.
+        batches = iter(self._loader)
+        goes_on = batches is self._loader
+        backlog = leftovers.backlog_of(batches) if goes_on else Backlog()
+        read_one = partial(reader.read, batches, self._mover)
+        process = os.getpid()
+        try:
+            while True:
+                if process != os.getpid():
+                    raise RuntimeError(
+                        "this loop began before the process forked, and cannot go on"
+                    )
+                if backlog.reader is None or backlog.reader.stopped:
+                    self._read_ahead(backlog, read_one)
+                item = backlog.take()
+                if isinstance(item, StopIteration):
+                    return
+                if isinstance(item, BaseException):
+                    raise item
+                yield item.receive()
+        finally:
+            if backlog.reader is not None:
+                backlog.reader.stop()
+            if not goes_on:
+                backlog.items.clear()
+            # So that `__del__` can see whether anybody else holds the iterator.
+            del batches, read_one
+
+    def _read_ahead(self, backlog: Backlog, read_one: "partial[reader.Item]") -> None:
+        if backlog.reader is not None:
+            backlog.reader.join()
+        if not _stores.holds_h5py():
+            self._last = backlog.reader = Reader(backlog, read_one, self._depth)
+        elif not backlog.items:
+            # No other thread could use h5py now.
+            backlog.items.append(read_one())

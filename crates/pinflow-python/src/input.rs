@@ -1,0 +1,188 @@
+//! What Python gives as data to read, as one of the engine's sources.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use pinflow::{Layout, Report, Source};
+use pinflow_formats::{Dataset, OpenOptions};
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyList, PyString};
+
+use crate::error::{OrRaise, warn};
+use crate::foreign::{Borrowed, Foreign, Memory};
+use crate::import::{self, import, import_dense};
+use crate::ndarray;
+use crate::place::Place;
+use crate::recipient::Conversion;
+use crate::signals::Watch;
+use crate::sliced::Sliced;
+use crate::stream::Stream;
+
+type Object<'py> = Bound<'py, PyAny>;
+
+/// The path, if `value` is a string or path-like.
+pub fn path(value: &Object<'_>) -> PyResult<Option<PathBuf>> {
+    let is_path = value.is_instance_of::<PyString>() || value.hasattr("__fspath__")?;
+    is_path.then(|| value.extract()).transpose()
+}
+
+/// The paths, if `value` is one or a list of them.
+pub fn paths(value: &Object<'_>) -> PyResult<Option<Vec<PathBuf>>> {
+    match value.cast::<PyList>() {
+        Ok(list) if !list.is_empty() => list.iter().map(|item| path(&item)).collect(),
+        _ => Ok(path(value)?.map(|path| vec![path])),
+    }
+}
+
+/// Options with which Ctrl-C ends an open on this thread.
+pub fn interruptible() -> OpenOptions {
+    let watch = Watch::new();
+    OpenOptions::new().cancel_check(move || watch.check())
+}
+
+/// Data on the host.
+#[derive(Clone)]
+pub enum Input {
+    Memory(Memory),
+    Sliced(Sliced),
+    File(Arc<Dataset>),
+}
+
+impl Input {
+    /// An array, paths, an object with `shape`, `dtype` and slicing, or a list of numbers.
+    pub fn of(value: &Object<'_>) -> PyResult<Self> {
+        if let Some(paths) = paths(value)? {
+            let py = value.py();
+            return Self::file(py, py.detach(|| interruptible().open_all(&paths)).or_raise()?);
+        }
+        match import(value, None)? {
+            Some(array) => import::host_source(array).map(Self::Memory),
+            None => Self::without_memory(value),
+        }
+    }
+
+    pub fn file(py: Python<'_>, dataset: Dataset) -> PyResult<Self> {
+        dataset.notices().iter().try_for_each(|notice| warn(py, notice))?;
+        Ok(Self::File(Arc::new(dataset)))
+    }
+
+    fn without_memory(value: &Object<'_>) -> PyResult<Self> {
+        match Sliced::of(value)? {
+            Some(sliced) => Ok(Self::Sliced(sliced)),
+            None => import::as_numbers(value).map(Self::Memory),
+        }
+    }
+
+    pub fn layout(&self) -> Layout {
+        match self {
+            Self::Memory(memory) => memory.layout(),
+            Self::Sliced(sliced) => sliced.layout().clone(),
+            Self::File(dataset) => dataset.layout(),
+        }
+    }
+
+    /// Returns once no queued copy can still be filling it.
+    pub fn wait_until_filled(
+        &self,
+        py: Python<'_>,
+        place: &Place,
+        named: Option<&Stream>,
+    ) -> PyResult<()> {
+        match self {
+            Self::Memory(memory) => memory.array.wait_if_pinned(py, place, named),
+            _ => Ok(()),
+        }
+    }
+
+    /// `in_order` says that every record will be read, from first to last.
+    pub fn into_source(self, conversion: Conversion, in_order: bool) -> Box<dyn Source> {
+        match self {
+            Self::Memory(memory) => conversion.apply(memory),
+            Self::Sliced(sliced) => conversion.apply(sliced.into_source(in_order)),
+            Self::File(dataset) => conversion.apply(dataset),
+        }
+    }
+}
+
+/// Data on the host or on a device.
+pub enum Origin {
+    Host(Input),
+    Device(Foreign),
+}
+
+/// How far [`Origin::write_to`] has come when it returns.
+pub enum Written {
+    /// The origin has been read.
+    FromHost(Report),
+    /// A copy of this array is queued in its own stream.
+    OnDevice(Borrowed),
+}
+
+impl Origin {
+    /// `stream` is the result's. The data may be written there, or in its library's current stream.
+    pub fn of(value: &Object<'_>, stream: Option<&Object<'_>>) -> PyResult<Self> {
+        if stream.is_some()
+            && let Some(array) = import(value, stream)?
+        {
+            array.wait_for_stream(value.py())?;
+        }
+        match import_dense(value, None)? {
+            Some(array) if array.on.is_some() => Ok(Self::Device(array)),
+            Some(array) => Ok(Self::Host(Input::Memory(array.into_source()?))),
+            None if path(value)?.is_some() => {
+                Err(PyTypeError::new_err("upload takes an array. For a file, use load"))
+            }
+            None => Input::without_memory(value).map(Self::Host),
+        }
+    }
+
+    pub fn layout(&self) -> Layout {
+        match self {
+            Self::Host(input) => input.layout(),
+            Self::Device(array) => array.layout.clone(),
+        }
+    }
+
+    pub fn memory(&self) -> Option<&Foreign> {
+        match self {
+            Self::Host(Input::Memory(memory)) => Some(&memory.array),
+            Self::Host(_) => None,
+            Self::Device(array) => Some(array),
+        }
+    }
+
+    /// Like [`Input::wait_until_filled`]. An array on a device is read in its own stream.
+    pub fn wait_until_filled(
+        &self,
+        py: Python<'_>,
+        place: &Place,
+        named: Option<&Stream>,
+    ) -> PyResult<()> {
+        self.memory().map_or(Ok(()), |memory| memory.wait_if_pinned(py, place, named))
+    }
+
+    /// Overwrites `to`, an array of `place` with as many elements.
+    pub fn write_to(
+        self,
+        py: Python<'_>,
+        place: &Place,
+        to: &mut pinflow::Array,
+        conversion: Conversion,
+    ) -> PyResult<Written> {
+        let input = match self {
+            Self::Host(input) => input,
+            Self::Device(from) => {
+                let is_plain = from.is_dense() && from.layout.dtype() == conversion.dtype;
+                if let Some((_, stream)) = from.on.as_ref().filter(|on| on.0 == place && is_plain) {
+                    let borrowed = from.borrow_unordered(py)?;
+                    stream.queue.copy(&borrowed, to).or_raise()?;
+                    return Ok(Written::OnDevice(borrowed));
+                }
+                Input::Memory(ndarray::on_host(py, from)?.into_source()?)
+            }
+        };
+        let source = input.into_source(conversion, true);
+        py.detach(|| to.upload(Watch::new().over(&source))).or_raise().map(Written::FromHost)
+    }
+}

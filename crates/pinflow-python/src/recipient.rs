@@ -1,0 +1,315 @@
+//! New arrays for the user, in memory that their framework owns.
+//!
+//! A framework's allocator may hand out memory that work in its stream still uses. So a transfer
+//! goes straight into such memory only when that stream is idle, or when the framework can allocate
+//! in an idle stream of ours. Otherwise the data lands in memory of ours, and a copy on the device
+//! follows in the framework's stream.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use pinflow::{Api, DType, Layout, Source};
+use pyo3::exceptions::{PyMemoryError, PyValueError};
+use pyo3::intern;
+use pyo3::prelude::*;
+
+use crate::array::{self, Array};
+use crate::error::OrRaise;
+use crate::foreign::{Borrowed, Foreign};
+use crate::framework::{Allocates, Framework};
+use crate::loan::Consumer;
+use crate::narrowed::Narrowed;
+use crate::place::Place;
+use crate::stream::{self, Stream};
+use crate::{deferred, dtype};
+
+type Object<'py> = Bound<'py, PyAny>;
+
+/// An array is not held twice on the device if it takes more than this share of its memory.
+const LANDING_SHARE: usize = 32;
+/// Up to this size, a second allocation costs too little to be worth avoiding.
+const SMALL: usize = 64 << 10;
+
+/// Where new arrays lie, and whose they are.
+#[derive(Clone, Copy)]
+pub struct Recipient {
+    pub place: &'static Place,
+    pub framework: Option<&'static Framework>,
+}
+
+/// An array to be filled, and then [delivered](Recipient::deliver).
+pub enum NewArray {
+    Ours(pinflow::Array),
+    Theirs {
+        array: Borrowed,
+        object: Arc<Py<PyAny>>,
+        /// The stream that the framework holds its memory back for.
+        stream: Option<usize>,
+    },
+}
+
+/// How a source's elements become the recipient's.
+#[derive(Clone, Copy)]
+pub struct Conversion {
+    pub dtype: DType,
+    /// Whether the framework narrows them unasked, so that each has to fit.
+    checked: bool,
+}
+
+impl Conversion {
+    pub fn to(dtype: DType) -> Self {
+        Self { dtype, checked: false }
+    }
+
+    pub fn layout(self, stored: &Layout) -> PyResult<Layout> {
+        stored.with_dtype(self.dtype).or_raise()
+    }
+
+    pub fn apply<'a>(self, source: impl Source + 'a) -> Box<dyn Source + 'a> {
+        if self.checked { Box::new(Narrowed(source)) } else { Box::new(source) }
+    }
+}
+
+impl Recipient {
+    /// For the `device=` and `framework=` arguments.
+    pub fn of(
+        py: Python<'_>,
+        device: Option<&Object<'_>>,
+        framework: Option<&Object<'_>>,
+    ) -> PyResult<Self> {
+        let framework = framework.map(Framework::named).transpose()?;
+        let place = Place::of(py, device, framework)?;
+        if let Some(framework) = framework {
+            array::check_exportable(place)?;
+            if !framework.takes(py, place.api() == Api::Cuda)? {
+                let message = format!("{} arrays cannot lie on {}", framework.name, place.name());
+                return Err(PyValueError::new_err(message));
+            }
+        }
+        Ok(Self { place, framework })
+    }
+
+    pub fn allocates(&self) -> Option<Allocates> {
+        self.framework.map(|framework| framework.allocates)
+    }
+
+    pub fn conversion(
+        &self,
+        py: Python<'_>,
+        stored: DType,
+        asked: Option<DType>,
+    ) -> PyResult<Conversion> {
+        let wanted = asked.unwrap_or(stored);
+        let dtype = match self.framework {
+            Some(framework) => framework.element_type(py, wanted, asked.is_some())?,
+            None => wanted,
+        };
+        dtype::check_conversion(stored, dtype)?;
+        Ok(Conversion { dtype, checked: dtype != wanted && !stored.is_float() })
+    }
+
+    pub fn current_stream(&self, py: Python<'_>) -> PyResult<Option<Stream>> {
+        self.framework.map_or(Ok(None), |framework| Stream::current(py, self.place, framework))
+    }
+
+    /// An array that can be filled without waiting for the framework's work, if there is room.
+    pub fn new_array(&self, py: Python<'_>, layout: &Layout) -> PyResult<NewArray> {
+        let would_wait = match self.allocates() {
+            None | Some(Allocates::InAnyStream) => false,
+            Some(Allocates::AfterWaiting) => true,
+            Some(Allocates::InCurrentStream) => match self.current_stream(py)? {
+                Some(stream) => !stream.is_idle()?,
+                None => false,
+            },
+        };
+        match would_wait.then(|| landing(py, self.place, layout)).transpose()?.flatten() {
+            Some(array) => Ok(NewArray::Ours(array)),
+            None => self.final_array(py, layout),
+        }
+    }
+
+    /// Like `new_array`, but it waits rather than hold a large array twice.
+    pub fn final_array(&self, py: Python<'_>, layout: &Layout) -> PyResult<NewArray> {
+        let is_small = layout.bytes() <= SMALL;
+        match (self.allocates(), self.current_stream(py)?) {
+            (None, _) => array::allocate(py, self.place, layout).map(NewArray::Ours),
+            (Some(Allocates::AfterWaiting), _) if is_small => {
+                array::allocate(py, self.place, layout).map(NewArray::Ours)
+            }
+            (Some(Allocates::InAnyStream), Some(current)) => {
+                if is_small || current.is_idle()? {
+                    let (memory, object) =
+                        self.allocate(py, layout, Some(current.clone()), false)?;
+                    if current.is_idle()? {
+                        return Ok(NewArray::theirs(memory.borrow_unordered(py)?, &memory, object));
+                    }
+                }
+                self.array_aside(py, layout)
+            }
+            (_, current) => self.array_behind(py, layout, current, false),
+        }
+    }
+
+    /// An array of a framework that allocates in any stream, from a stream that has no work.
+    pub fn array_aside(&self, py: Python<'_>, layout: &Layout) -> PyResult<NewArray> {
+        if self.place.gpu().is_none() {
+            return self.array_behind(py, layout, None, false);
+        }
+        let aside = Stream::for_allocating(self.place).or_raise()?;
+        match self.array_behind(py, layout, Some(aside), true) {
+            // What the framework has cached for its current stream may be all that is left.
+            Err(error) if error.is_instance_of::<PyMemoryError>(py) => {
+                self.array_behind(py, layout, self.current_stream(py)?, false)
+            }
+            allocated => allocated,
+        }
+    }
+
+    fn array_behind(
+        &self,
+        py: Python<'_>,
+        layout: &Layout,
+        stream: Option<Stream>,
+        aside: bool,
+    ) -> PyResult<NewArray> {
+        let (memory, object) = self.allocate(py, layout, stream, aside)?;
+        Ok(NewArray::theirs(memory.borrow(py)?, &memory, object))
+    }
+
+    /// The framework's memory, free once `stream` has reached it. That is its current stream unless
+    /// the allocation is `aside`.
+    fn allocate(
+        &self,
+        py: Python<'_>,
+        layout: &Layout,
+        stream: Option<Stream>,
+        aside: bool,
+    ) -> PyResult<(Foreign, Arc<Py<PyAny>>)> {
+        let Self { place, framework } = *self;
+        let framework = framework.expect("only a framework is asked for memory");
+        let handle = stream.as_ref().filter(|_| aside).map(|stream| stream.handle);
+        let (object, address) = deferred::with_room(py, place, || {
+            place.device.beside_captures(|| framework.allocate(py, layout, place.gpu(), handle))
+        })?;
+        let stream = match stream {
+            None if place.gpu().is_some() => Some(Stream::own(place).or_raise()?),
+            shown => shown,
+        };
+        let object = Arc::new(object.unbind());
+        let on = stream.map(|stream| (place, stream));
+        Ok((Foreign::dense(address, layout.clone(), on, object.clone()), object))
+    }
+
+    /// The user's array. One that was filled in place is ready for any stream, and one that landed
+    /// first for the current stream.
+    pub fn deliver<'py>(&self, py: Python<'py>, filled: NewArray) -> PyResult<Object<'py>> {
+        let (array, object, stream) = match filled {
+            NewArray::Ours(array) => return self.pass(py, array),
+            NewArray::Theirs { array, object, stream } => (array, object.bind(py).clone(), stream),
+        };
+        array.finish(py)?;
+        if let Some((framework, gpu)) = self.framework.zip(self.place.gpu())
+            && let Some(current) = framework.current_stream(py, gpu)?
+            && stream != Some(current.max(stream::LEGACY))
+        {
+            framework.call(intern!(py, "use_in"), (&object, current))?;
+        }
+        Ok(object)
+    }
+
+    /// The user's array with the contents of one of ours, ready for the current stream.
+    pub fn pass<'py>(&self, py: Python<'py>, array: pinflow::Array) -> PyResult<Object<'py>> {
+        if self.can_copy() {
+            return self.copy(py, &array);
+        }
+        let ours = Array::new(self.place, array);
+        match self.framework {
+            Some(framework) => framework.call(intern!(py, "copy"), (ours,)),
+            None => Ok(Bound::new(py, ours)?.into_any()),
+        }
+    }
+
+    /// Whether [`copy`](Self::copy) can be used in the place of [`pass`](Self::pass).
+    pub fn can_copy(&self) -> bool {
+        matches!(self.allocates(), Some(Allocates::InAnyStream | Allocates::InCurrentStream))
+    }
+
+    /// The framework's copy of `array`, made in its current stream.
+    pub fn copy<'py>(&self, py: Python<'py>, array: &pinflow::Array) -> PyResult<Object<'py>> {
+        let (memory, object) =
+            self.allocate(py, array.layout(), self.current_stream(py)?, false)?;
+        copy_into(py, array, &memory).map(|()| object.bind(py).clone())
+    }
+
+    /// Starts to make `array` the user's, so that it is ready for any stream where the framework's
+    /// own upload would be. Nothing waits for the framework's work.
+    pub fn start_passing(&self, py: Python<'_>, array: pinflow::Array) -> PyResult<NewArray> {
+        if self.allocates() != Some(Allocates::InAnyStream) {
+            return Ok(NewArray::Ours(array));
+        }
+        let mut copy = self.array_aside(py, array.layout())?;
+        Stream::own(self.place).or_raise()?.queue.copy(&array, &mut copy).or_raise().map(|()| copy)
+    }
+
+    /// The user's array over memory of ours, which is reused only behind `stream` too.
+    pub fn share<'py>(
+        &self,
+        py: Python<'py>,
+        array: pinflow::Array,
+        stream: Stream,
+    ) -> PyResult<Object<'py>> {
+        let ours = Array::new(self.place, array);
+        ours.lender.lend(py, Consumer::Stream(stream))?.extend();
+        match self.framework {
+            Some(framework) => framework.call(intern!(py, "share"), (ours,)),
+            None => Ok(Bound::new(py, ours)?.into_any()),
+        }
+    }
+}
+
+/// Memory of ours in which data can wait for a busy stream, if there is room for it.
+pub fn landing(py: Python<'_>, place: &Place, layout: &Layout) -> PyResult<Option<pinflow::Array>> {
+    if layout.bytes() > place.device.info().memory / LANDING_SHARE {
+        return Ok(None);
+    }
+    deferred::tidy(py)?;
+    Ok(py.detach(|| place.device.array(layout.clone())).ok())
+}
+
+/// Queues a copy in the stream of `to`. Host memory has none, so there it waits.
+pub fn copy_into(py: Python<'_>, from: &pinflow::Array, to: &Foreign) -> PyResult<()> {
+    let mut borrowed = to.borrow_unordered(py)?;
+    match to.stream() {
+        Some(stream) => stream.queue.copy(from, &mut borrowed).or_raise(),
+        None => {
+            Stream::own(to.place(py)?).or_raise()?.queue.copy(from, &mut borrowed).or_raise()?;
+            borrowed.finish(py)
+        }
+    }
+}
+
+impl NewArray {
+    fn theirs(array: Borrowed, memory: &Foreign, object: Arc<Py<PyAny>>) -> Self {
+        Self::Theirs { array, object, stream: memory.stream().map(|stream| stream.handle) }
+    }
+}
+
+impl Deref for NewArray {
+    type Target = pinflow::Array;
+
+    fn deref(&self) -> &pinflow::Array {
+        match self {
+            Self::Ours(array) => array,
+            Self::Theirs { array, .. } => array,
+        }
+    }
+}
+
+impl DerefMut for NewArray {
+    fn deref_mut(&mut self) -> &mut pinflow::Array {
+        match self {
+            Self::Ours(array) => array,
+            Self::Theirs { array, .. } => array,
+        }
+    }
+}
