@@ -160,7 +160,8 @@ impl Dataset {
     }
 
     pub(crate) fn with_payload(self, order: ByteOrder, payload: impl Payload + 'static) -> Self {
-        let (layout, encoding) = (self.layout(), Encoding::new(self.layout.dtype(), order));
+        let layout = self.layout();
+        let encoding = Encoding::new(self.layout.dtype(), order);
         Self { source: Arc::new(Stored { layout, encoding, payload }), ..self }
     }
 

@@ -70,7 +70,8 @@ pub(crate) fn split(
         if out.is_empty() {
             return None;
         }
-        let (number, within) = (offset / unit, offset % unit);
+        let number = offset / unit;
+        let within = offset % unit;
         let share = out.split_off_mut(..out.len().min(unit - within))?;
         offset += share.len();
         Some((number, within, share))

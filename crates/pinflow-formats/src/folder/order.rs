@@ -69,7 +69,8 @@ pub(crate) fn arrange(
         Pattern::None => {}
     }
     if !missing.is_empty() {
-        let (folder, missing) = (folder.display(), first_few(missing));
+        let folder = folder.display();
+        let missing = first_few(missing);
         notices.push(format!("{folder} has a gap in its numbers: it lacks {missing}"));
     }
     let with_sequels = |entry: &Entry| {

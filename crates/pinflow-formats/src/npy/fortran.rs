@@ -75,7 +75,8 @@ impl Reordered {
     ) -> Result<()> {
         let tile = tile_shape(&self.shape, tile_bytes / self.element);
         let grid: Vec<_> = self.shape.iter().zip(&tile).map(|(n, t)| n.div_ceil(*t)).collect();
-        let (mut stored, mut ordered) = (Vec::new(), Vec::new());
+        let mut stored = Vec::new();
+        let mut ordered = Vec::new();
         for mut number in 0..grid.iter().product() {
             let mut axes = Vec::new();
             for ((&len, &step), &tiles) in self.shape.iter().zip(&tile).zip(&grid) {
@@ -133,7 +134,9 @@ fn tile_shape(shape: &[usize], elements: usize) -> Vec<usize> {
 
 /// The length and the offsets, in bytes, of a tile's contiguous runs. `axes` has the fastest first.
 fn runs<'a>(axes: impl Iterator<Item = &'a Axis>, element: usize) -> (usize, Vec<usize>) {
-    let (mut run, mut stride, mut starts) = (element, element, vec![0]);
+    let mut run = element;
+    let mut stride = element;
+    let mut starts = vec![0];
     for axis in axes {
         let mut steps = axis.extent;
         if run == stride {
@@ -150,17 +153,20 @@ fn runs<'a>(axes: impl Iterator<Item = &'a Axis>, element: usize) -> (usize, Vec
 fn transpose<const N: usize>(shape: &[usize], from: &[u8], to: &mut [u8]) {
     /// Rows written together, which share the cache lines that they read.
     const ROWS: usize = 8;
-    let (from, to) = (from.as_chunks::<N>().0, to.as_chunks_mut::<N>().0);
+    let from = from.as_chunks::<N>().0;
+    let to = to.as_chunks_mut::<N>().0;
     let [first, middle @ .., last] = shape else {
         return to.copy_from_slice(from);
     };
-    let (record, column) = (to.len() / first, to.len() / last);
+    let record = to.len() / first;
+    let column = to.len() / last;
     for (group, records) in to.chunks_mut(ROWS * record).enumerate() {
         for line in 0..record / last {
             // The line's number counts the middle axes in C order; `stored` counts them in reverse.
             let reverse = |(rest, sum), axis| (rest / axis, sum * axis + rest % axis);
             let (_, stored) = middle.iter().copied().rev().fold((line, 0), reverse);
-            let (start, rows) = (group * ROWS + stored * first, records.len() / record);
+            let start = group * ROWS + stored * first;
+            let rows = records.len() / record;
             for x in 0..*last {
                 for (row, value) in from[start + x * column..][..rows].iter().enumerate() {
                     records[row * record + line * last + x] = *value;

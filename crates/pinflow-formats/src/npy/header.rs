@@ -35,7 +35,9 @@ pub(super) struct Header {
 pub(super) fn parse(text: &str, offset: usize) -> Result<Header, String> {
     let damaged = || format!("has a damaged .npy header: {}", excerpt(text.trim_end()));
     let mut rest = Tokens(text);
-    let (mut descr, mut fortran, mut shape) = (None, None, None);
+    let mut descr = None;
+    let mut fortran = None;
+    let mut shape = None;
     rest.take("{").ok_or_else(damaged)?;
     while rest.take("}").is_none() {
         let key = rest.string().ok_or_else(damaged)?;

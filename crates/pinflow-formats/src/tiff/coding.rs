@@ -53,7 +53,8 @@ impl Coding {
             size @ 1..=0xffff_ffff => Ok(size),
             _ => Err(input.invalid(format_args!("is damaged: page {page} has no valid {name}"))),
         };
-        let (width, height) = (size(tag::WIDTH, 0, "width")?, size(tag::HEIGHT, 0, "height")?);
+        let width = size(tag::WIDTH, 0, "width")?;
+        let height = size(tag::HEIGHT, 0, "height")?;
         let samples = size(tag::SAMPLES_PER_PIXEL, 1, "number of samples")?;
         let uniform = |tag| {
             let Some(field) = directory.field(tag) else { return Ok(1) };
@@ -62,7 +63,8 @@ impl Coding {
                 _ => Err(unsupported("has samples of different types in one pixel".into())),
             }
         };
-        let (bits, format) = (uniform(tag::BITS_PER_SAMPLE)?, uniform(tag::SAMPLE_FORMAT)?);
+        let bits = uniform(tag::BITS_PER_SAMPLE)?;
+        let format = uniform(tag::SAMPLE_FORMAT)?;
         let dtype = dtype(format, bits).ok_or_else(|| {
             unsupported(format!("has {bits}-bit samples of format {format}, which are not read"))
         })?;

@@ -186,7 +186,8 @@ impl Container {
         let Some(total) = total else {
             return Err(self.input.invalid("is damaged: a tag has the wrong type or length"));
         };
-        let (start, len) = (range.start * size, range.len() * size);
+        let start = range.start * size;
+        let len = range.len() * size;
         if total <= self.word {
             return Ok(field.inline[start..][..len].to_vec());
         }

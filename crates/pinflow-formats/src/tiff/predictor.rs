@@ -77,7 +77,8 @@ fn accumulate<const N: usize>(row: &mut [u8], samples: usize, order: ByteOrder) 
 /// Widens a row of samples of under 16 `bits`, packed from the high bit, to one or two bytes each.
 pub(super) fn unpack(packed: &[u8], bits: usize, out: &mut [u8], order: ByteOrder) {
     for (index, sample) in out.chunks_mut(bits.div_ceil(8)).enumerate() {
-        let (byte, skipped) = (index * bits / 8, index * bits % 8);
+        let byte = index * bits / 8;
+        let skipped = index * bits % 8;
         let window =
             u32::from_be_bytes(std::array::from_fn(|i| *packed.get(byte + i).unwrap_or(&0)));
         let value = (window << skipped >> (32 - bits)) as u16;

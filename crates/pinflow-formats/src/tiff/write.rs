@@ -241,7 +241,8 @@ mod tests {
             frame.write(put).unwrap();
             put(frame.offset + layout.bytes() - 1, &[7]).unwrap();
 
-            let (mut start, mut last) = ([0; 3], [0u8]);
+            let mut start = [0; 3];
+            let mut last = [0u8];
             crate::platform::read_exact_at(sparse.as_file(), 0, &mut start).unwrap();
             let stack = crate::open(sparse.path()).unwrap();
             pinflow::read_into(&stack, layout.len() - 1, &mut last).unwrap();

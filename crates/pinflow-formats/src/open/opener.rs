@@ -1,11 +1,10 @@
-//! From paths to a [`Dataset`], or to [`Tensors`].
+//! One call that opens paths: which reader each file goes to, and which files belong together.
 
 use std::collections::HashSet;
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pinflow::{Layout, Result};
+use pinflow::Result;
 
 use crate::dataset::Dataset;
 use crate::file::Input;
@@ -13,29 +12,12 @@ use crate::folder::{self, Listing, Member};
 use crate::format::{Format, RAW_ADVICE};
 use crate::join::{join, mend};
 use crate::platform::{self, FileId};
-use crate::pool::{CancelCheck, Pool};
+use crate::pool::Pool;
 use crate::raw::{self, Raw};
 use crate::safetensors::{Selection, Tensors};
 use crate::{metaimage, mrc, npy, tiff};
 
-/// Opens a file, or the files of a folder as one data set. [`OpenOptions`] has more ways.
-pub fn open(path: impl AsRef<Path>) -> Result<Dataset> {
-    OpenOptions::new().open(path)
-}
-
-/// The format that [`open`] finds for a file or a folder, without reading any header in full.
-pub fn detect(path: impl AsRef<Path>) -> Result<Format> {
-    format_at(path.as_ref(), &Pool::new(None))
-}
-
-fn format_at(path: &Path, pool: &Arc<Pool>) -> Result<Format> {
-    match path.is_dir() {
-        true => Format::of(&Input::open(&Listing::of(path, false, pool)?.files[0], pool)?),
-        false => Format::of(&Input::open(path, pool)?),
-    }
-}
-
-/// What [`OpenOptions::open_contents`] finds.
+/// What [`OpenOptions::open_contents`](crate::OpenOptions::open_contents) finds.
 #[derive(Clone, Debug)]
 pub enum Contents {
     /// One array, perhaps joined from several files.
@@ -44,115 +26,42 @@ pub enum Contents {
     Tensors(Tensors),
 }
 
-/// Opens headerless files, single tensors, and several inputs as one.
-///
-/// ```
-/// use pinflow::{DType, Layout};
-/// use pinflow_formats::OpenOptions;
-///
-/// # let folder = tempfile::tempdir()?;
-/// # std::env::set_current_dir(&folder)?;
-/// # ["first.raw", "second.raw"].iter().try_for_each(|name| std::fs::write(name, [0; 9600]))?;
-/// let frames = Layout::new(DType::U16, &[100, 6, 8])?;
-/// let scan = OpenOptions::new().raw(frames, 0).open_all(["first.raw", "second.raw"])?;
-/// assert_eq!(scan.layout().shape(), [200, 6, 8]);
-/// # Ok::<(), pinflow::Error>(())
-/// ```
-#[derive(Clone, Default)]
-#[must_use]
-pub struct OpenOptions {
-    raw: Option<Raw>,
-    tensor: Option<String>,
-    cancel_check: Option<CancelCheck>,
-}
-
-impl OpenOptions {
-    /// Options that find everything in the files' headers.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Reads each file as little-endian elements of `layout`, from byte `offset` on.
-    pub fn raw(self, layout: Layout, offset: usize) -> Self {
-        Self { raw: Some(Raw::Array(layout, offset)), ..self }
-    }
-
-    /// Reads each file as little-endian records of the layout `record`, as many as it holds.
-    pub fn raw_records(self, record: Layout) -> Self {
-        Self { raw: Some(Raw::Records(record)), ..self }
-    }
-
-    /// Picks a tensor of a safetensors file or set. One that holds a single tensor needs no name.
-    pub fn tensor(self, name: impl Into<String>) -> Self {
-        Self { tensor: Some(name.into()), ..self }
-    }
-
-    /// Calls `check` on the opening thread for each file, page and tensor. An error ends the open.
-    pub fn cancel_check(self, check: impl Fn() -> Result<()> + Send + Sync + 'static) -> Self {
-        Self { cancel_check: Some(Arc::new(check)), ..self }
-    }
-
-    /// Opens a file, or the files of a folder in the order of the numbers in their names.
-    pub fn open(&self, path: impl AsRef<Path>) -> Result<Dataset> {
-        self.open_all([path])
-    }
-
-    /// Opens files and folders, in the order given, as one data set.
-    ///
-    /// Single 2-D images are stacked; arrays and stacks are joined along their first axis.
-    pub fn open_all(&self, paths: impl IntoIterator<Item: AsRef<Path>>) -> Result<Dataset> {
-        self.with_opener(paths, |opener, paths| opener.array(paths))
-    }
-
-    /// Opens safetensors files, indexes and folders as one model.
-    pub fn open_tensors(&self, paths: impl IntoIterator<Item: AsRef<Path>>) -> Result<Tensors> {
-        self.with_opener(paths, |opener, paths| {
-            Tensors::read(&Selection::of(paths, &opener.pool)?, &opener.pool)
-        })
-    }
-
-    /// [`OpenOptions::open_tensors`] for the files of a model, and otherwise
-    /// [`OpenOptions::open_all`].
-    pub fn open_contents(&self, paths: impl IntoIterator<Item: AsRef<Path>>) -> Result<Contents> {
-        self.with_opener(paths, |opener, paths| {
-            let is_model = self.tensor.is_none() && opener.are_safetensors(paths)?;
-            match if is_model { opener.model(paths)? } else { None } {
-                Some((model, _)) => Ok(Contents::Tensors(model)),
-                None => opener.array(paths).map(Contents::Array),
-            }
-        })
-    }
-
-    fn with_opener<T>(
-        &self,
-        paths: impl IntoIterator<Item: AsRef<Path>>,
-        open: impl FnOnce(Opener, &[&Path]) -> Result<T>,
-    ) -> Result<T> {
-        let paths: Vec<_> = paths.into_iter().collect();
-        let pool = Pool::new(self.cancel_check.clone());
-        let opener = Opener { options: self, pool, in_sets: HashSet::new(), notices: Vec::new() };
-        open(opener, &paths.iter().map(AsRef::as_ref).collect::<Vec<_>>())
+pub(super) fn format_at(path: &Path, pool: &Arc<Pool>) -> Result<Format> {
+    match path.is_dir() {
+        true => Format::of(&Input::open(&Listing::of(path, false, pool)?.files[0], pool)?),
+        false => Format::of(&Input::open(path, pool)?),
     }
 }
 
-impl fmt::Debug for OpenOptions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut options = f.debug_struct("OpenOptions");
-        options.field("raw", &self.raw).field("tensor", &self.tensor).finish_non_exhaustive()
-    }
-}
-
-/// The state of one call that opens something.
-struct Opener<'a> {
-    options: &'a OpenOptions,
+pub(super) struct Opener<'a> {
+    raw: Option<&'a Raw>,
+    tensor: Option<&'a str>,
     pool: Arc<Pool>,
     /// Files that were read as part of another's OME set, and have not come up themselves yet.
     in_sets: HashSet<FileId>,
     notices: Vec<String>,
 }
 
-impl Opener<'_> {
-    fn array(mut self, paths: &[&Path]) -> Result<Dataset> {
+impl<'a> Opener<'a> {
+    pub fn new(raw: Option<&'a Raw>, tensor: Option<&'a str>, pool: Arc<Pool>) -> Self {
+        Self { raw, tensor, pool, in_sets: HashSet::new(), notices: Vec::new() }
+    }
+
+    pub fn contents(self, paths: &[&Path]) -> Result<Contents> {
+        if self.tensor.is_none()
+            && self.are_safetensors(paths)?
+            && let Some((model, _)) = self.model(paths)?
+        {
+            return Ok(Contents::Tensors(model));
+        }
+        self.array(paths).map(Contents::Array)
+    }
+
+    pub fn tensors(&self, paths: &[&Path]) -> Result<Tensors> {
+        Tensors::read(&Selection::of(paths, &self.pool)?, &self.pool)
+    }
+
+    pub fn array(mut self, paths: &[&Path]) -> Result<Dataset> {
         let is_list = paths.len() > 1;
         let may_be_shards = is_list && !paths[0].is_dir() && self.are_safetensors(paths)?;
         if may_be_shards && let Some(tensor) = self.tensor_of_model(paths)? {
@@ -166,7 +75,7 @@ impl Opener<'_> {
                 parts.extend(self.file(path, is_list)?);
                 continue;
             }
-            let listing = Listing::of(path, self.options.raw.is_some(), &self.pool)?;
+            let listing = Listing::of(path, self.raw.is_some(), &self.pool)?;
             let may_be_model = listing.format == Format::Safetensors;
             if may_be_model && let Some(tensor) = self.tensor_of_model(&[path])? {
                 parts.push(tensor);
@@ -209,7 +118,7 @@ impl Opener<'_> {
         if self.in_sets.remove(input.file_id()) {
             return Ok(None);
         }
-        let OpenOptions { raw, tensor, .. } = self.options;
+        let Self { raw, tensor, .. } = *self;
         let format = if raw.is_some() { Format::Raw } else { Format::of(input)? };
         if tensor.is_some() && format != Format::Safetensors {
             let why = format_args!("is a {format} file, which has no named tensors");
@@ -222,7 +131,7 @@ impl Opener<'_> {
             (Format::Tiff, _) => tiff::open(input, among_others),
             (Format::Mrc, _) => mrc::open(input),
             (Format::MetaImage, _) => metaimage::open(input),
-            (Format::Safetensors, _) => self.tensors_of(path)?.pick(tensor.as_deref()),
+            (Format::Safetensors, _) => self.tensors(&[path])?.pick(tensor),
         }?;
         if format == Format::Tiff {
             self.in_sets.extend(dataset.files.ids[1..].iter().cloned());
@@ -262,17 +171,13 @@ impl Opener<'_> {
     fn are_safetensors(&self, paths: &[&Path]) -> Result<bool> {
         for path in paths {
             let is_named_so = || Format::from_path(path) == Some(Format::Safetensors);
-            if self.options.raw.is_some()
+            if self.raw.is_some()
                 || !(is_named_so() || format_at(path, &self.pool)? == Format::Safetensors)
             {
                 return Ok(false);
             }
         }
         Ok(!paths.is_empty())
-    }
-
-    fn tensors_of(&self, path: &Path) -> Result<Tensors> {
-        Tensors::read(&Selection::of(&[path], &self.pool)?, &self.pool)
     }
 
     /// The model in the safetensors at `paths`, and whether their names say that they are one.
@@ -282,13 +187,13 @@ impl Opener<'_> {
         let selection = Selection::of(paths, &self.pool)?;
         let is_one_model = selection.is_one_model();
         let model = Tensors::read_unless_series(&selection, &self.pool, |files, tensors| {
-            !is_one_model && (self.options.tensor.is_some() || files == tensors)
+            !is_one_model && (self.tensor.is_some() || files == tensors)
         })?;
         Ok(model.map(|model| (model, is_one_model)))
     }
 
     fn tensor_of_model(&self, paths: &[&Path]) -> Result<Option<Dataset>> {
-        let name = self.options.tensor.as_deref();
+        let name = self.tensor;
         match self.model(paths)? {
             // Files of one tensor each are a series too, whatever they call it.
             Some((model, false)) if name.is_none() && model.len() > 1 => Ok(None),
