@@ -5,6 +5,7 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::mover::Mover;
 use super::plane::Direction;
@@ -20,12 +21,13 @@ pub struct Fill<'a> {
     rest: &'a mut [u8],
     dtype: DType,
     store: Store,
+    check: Option<Arc<dyn Fn() -> Result<()> + Send + Sync>>,
 }
 
 impl<'a> Fill<'a> {
     /// A cursor at the start of `dst`. After streaming stores, the caller owes a store fence.
     pub(crate) fn new(dst: &'a mut [u8], dtype: DType, store: Store) -> Self {
-        Self { rest: dst, dtype, store }
+        Self { rest: dst, dtype, store, check: None }
     }
 
     /// The type that elements are converted to.
@@ -63,6 +65,23 @@ impl<'a> Fill<'a> {
         mut read: impl FnMut(usize, &mut [u8]) -> Result<()>,
     ) -> Result<()> {
         self.read_dyn(encoding.into(), count, &mut read)
+    }
+
+    /// Has `check` run before the elements appended so far are used. Its error fails the read.
+    ///
+    /// Many small reads in a row that pass the same `check` share one call of it. A file source
+    /// makes sure in this way that its file has not changed.
+    pub fn check_later(&mut self, check: &Arc<dyn Fn() -> Result<()> + Send + Sync>) -> Result<()> {
+        if !self.check.as_ref().is_some_and(|pending| Arc::ptr_eq(pending, check)) {
+            self.finish()?;
+            self.check = Some(check.clone());
+        }
+        Ok(())
+    }
+
+    /// Runs the check that is pending.
+    pub(super) fn finish(&mut self) -> Result<()> {
+        self.check.take().map_or(Ok(()), |check| check())
     }
 
     fn read_dyn(

@@ -161,7 +161,8 @@ pub(crate) fn fill_exact(
 ) -> Result<()> {
     check_size(dst, range.len(), dtype)?;
     let _fence = Fence(store);
-    Fill::new(dst, dtype, store).put_range(source, range)
+    let mut fill = Fill::new(dst, dtype, store);
+    fill.put_range(source, range).and_then(|()| fill.finish())
 }
 
 /// Fails unless `range` lies within `len` elements.
