@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pinflow::{ByteOrder, Encoding, Fill, Hints, Layout, Result, Source};
+use pinflow::{ByteOrder, Fill, Hints, Layout, Result, Source};
 
 use crate::file::Input;
 use crate::format::Format;
@@ -129,8 +129,7 @@ impl Dataset {
         order: ByteOrder,
         payload: impl Payload + 'static,
     ) -> Self {
-        let encoding = Encoding::new(layout.dtype(), order);
-        let source = Arc::new(Stored { layout: layout.clone(), encoding, payload });
+        let source = Arc::new(Stored::new(layout.clone(), order, payload));
         Self {
             format,
             hints: source.hints(),
@@ -160,9 +159,7 @@ impl Dataset {
     }
 
     pub(crate) fn with_payload(self, order: ByteOrder, payload: impl Payload + 'static) -> Self {
-        let layout = self.layout();
-        let encoding = Encoding::new(self.layout.dtype(), order);
-        Self { source: Arc::new(Stored { layout, encoding, payload }), ..self }
+        Self { source: Arc::new(Stored::new(self.layout(), order, payload)), ..self }
     }
 
     pub(crate) fn add_file(&mut self, input: &Input) {

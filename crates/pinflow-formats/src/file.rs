@@ -87,12 +87,16 @@ impl Input {
     /// Fills `buffer` from byte `offset` on, with the bytes that the file had when it was opened.
     pub fn read_into(&self, offset: usize, buffer: &mut [u8]) -> Result<()> {
         let file = self.descriptor()?;
-        read_exact_at(&file, offset, buffer).map_err(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof => self.invalid("became shorter while it was being read"),
-            _ => io_error(error, "cannot read", self.path()),
-        })?;
-        let now = file.metadata().map_err(|error| io_error(error, "cannot read", self.path()))?;
-        if self.0.version.matches(&self.0.absolute, &now) { Ok(()) } else { Err(self.changed()) }
+        self.read_from(&file, offset, buffer).and_then(|()| self.check_version(&file))
+    }
+
+    /// The same, but the bytes count only once [`Input::check_unchanged`] has passed.
+    pub fn read_unchecked(&self, offset: usize, buffer: &mut [u8]) -> Result<()> {
+        self.read_from(&*self.descriptor()?, offset, buffer)
+    }
+
+    pub fn check_unchanged(&self) -> Result<()> {
+        self.check_version(&*self.descriptor()?)
     }
 
     /// Reads `what`, which takes `len` bytes at `offset`. Never allocates more than the file holds.
@@ -176,6 +180,18 @@ impl Input {
 
     pub fn unsupported(&self, predicate: impl Display) -> Error {
         Error::new(ErrorKind::Unsupported, self.says(predicate))
+    }
+
+    fn read_from(&self, file: &File, offset: usize, buffer: &mut [u8]) -> Result<()> {
+        read_exact_at(file, offset, buffer).map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => self.invalid("became shorter while it was being read"),
+            _ => io_error(error, "cannot read", self.path()),
+        })
+    }
+
+    fn check_version(&self, file: &File) -> Result<()> {
+        let now = file.metadata().map_err(|error| io_error(error, "cannot read", self.path()))?;
+        if self.0.version.matches(&self.0.absolute, &now) { Ok(()) } else { Err(self.changed()) }
     }
 
     fn changed(&self) -> Error {

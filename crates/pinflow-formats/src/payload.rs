@@ -1,8 +1,9 @@
 //! The one thing that a format provides once its header is parsed: the array's bytes, by position.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use pinflow::{Encoding, Error, ErrorKind, Fill, Hints, Layout, Result, Source};
+use pinflow::{ByteOrder, Encoding, Error, ErrorKind, Fill, Hints, Layout, Result, Source};
 
 use crate::file::Input;
 
@@ -13,6 +14,11 @@ pub(crate) trait Payload: Send + Sync {
 
     /// The bytes that are decoded together, if any are.
     fn granule(&self) -> Option<usize> {
+        None
+    }
+
+    /// Itself, if it is one run of one file.
+    fn as_plain(&self) -> Option<&Plain> {
         None
     }
 }
@@ -27,13 +33,27 @@ impl Payload for Plain {
     fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
         self.input.read_into(self.offset + offset, out)
     }
+
+    fn as_plain(&self) -> Option<&Plain> {
+        Some(self)
+    }
 }
 
 /// A payload with what it takes to be a [`Source`].
 pub(crate) struct Stored<P> {
-    pub layout: Layout,
-    pub encoding: Encoding,
-    pub payload: P,
+    layout: Layout,
+    encoding: Encoding,
+    payload: P,
+    /// For a plain payload, the check that its file is unchanged. Small reads share one call of it.
+    check: Option<Arc<dyn Fn() -> Result<()> + Send + Sync>>,
+}
+
+impl<P: Payload> Stored<P> {
+    pub fn new(layout: Layout, order: ByteOrder, payload: P) -> Self {
+        let input = payload.as_plain().map(|plain| plain.input.clone());
+        let check = input.map(|input| Arc::new(move || input.check_unchanged()) as _);
+        Self { encoding: Encoding::new(layout.dtype(), order), layout, payload, check }
+    }
 }
 
 impl<P: Payload> Source for Stored<P> {
@@ -43,7 +63,15 @@ impl<P: Payload> Source for Stored<P> {
 
     fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
         let start = byte_offset(&self.layout, &range)?;
-        out.read(self.encoding, range.len(), |offset, out| self.payload.read(start + offset, out))
+        let Some((plain, check)) = self.payload.as_plain().zip(self.check.as_ref()) else {
+            return out
+                .read(self.encoding, range.len(), |at, out| self.payload.read(start + at, out));
+        };
+        let start = plain.offset + start;
+        out.read(self.encoding, range.len(), |at, out| {
+            plain.input.read_unchecked(start + at, out)
+        })?;
+        out.check_later(check)
     }
 
     fn hints(&self) -> Hints {

@@ -176,6 +176,10 @@ impl Payload for Slices {
     fn granule(&self) -> Option<usize> {
         self.slices.first()?.granule()
     }
+
+    fn as_plain(&self) -> Option<&Plain> {
+        self.slices.first().filter(|_| self.slices.len() == 1)?.as_plain()
+    }
 }
 
 /// Numbered files, given as `slice%03d.raw FIRST LAST STEP`.

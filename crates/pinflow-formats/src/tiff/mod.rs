@@ -96,8 +96,12 @@ fn of_file(pages: Pages, first: &Directory, description: &Description) -> Result
         None => description.axes(&pages.coding, pages.len()),
     };
     let declared = declared.map(with_layout).transpose()?;
-    let new =
-        |layout, pages| Dataset::new(Format::Tiff, input, layout, order, Stack::of_file(pages));
+    let new = |layout, pages: Pages| match pages.run() {
+        Some(offset) => {
+            Dataset::new(Format::Tiff, input, layout, order, Plain { input: input.clone(), offset })
+        }
+        None => Dataset::new(Format::Tiff, input, layout, order, Stack::of_file(pages)),
+    };
     let Some((declared, axes)) = declared.filter(|(declared, _)| declared.len() >= found.len())
     else {
         return Ok((new(found, pages), flat));
@@ -114,8 +118,7 @@ fn of_file(pages: Pages, first: &Directory, description: &Description) -> Result
         (new(declared, pages), axes)
     } else if let Some(offset) = pages.run().filter(holds_the_rest) {
         input.check_payload(offset, &declared)?;
-        let payload = Plain { input: input.clone(), offset };
-        (Dataset::new(Format::Tiff, input, declared, order, payload), axes)
+        (new(declared, pages), axes)
     } else if pages.len() == 1 {
         // Tools that split a stack leave its description in every image.
         let notice = input.says(format_args!("is described as {declared}, but holds {found}"));

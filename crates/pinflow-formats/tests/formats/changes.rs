@@ -57,3 +57,16 @@ fn closed_files_that_trade_names_are_an_error() {
     fs::rename(name(80), name(0)).unwrap();
     assert_fails(try_bytes(&stack), &[".npy", "has changed"]);
 }
+
+#[test]
+fn one_read_across_several_files_notices_a_change_in_any() {
+    for changed in ["1.npy", "2.npy", "3.npy"] {
+        let folder = Folder::new();
+        for name in ["1.npy", "2.npy", "3.npy"] {
+            folder.ramp(name, &[1, 2], 0);
+        }
+        let stack = open(folder.root()).unwrap();
+        folder.put(changed, [0; 200]);
+        assert_fails(pinflow::read_into(&stack, 0, &mut [0u16; 6]), &[changed, "has changed"]);
+    }
+}
