@@ -18,13 +18,13 @@ from typing import NamedTuple
 CRATES = Path(__file__).resolve().parent.parent / "crates"
 # As in docs/architecture.md.
 LAYERS = [
-    {"error", "sync", "platform"},
+    {"bytes", "error", "sync", "platform"},
     {"layout"},
     {"backend"},
     {"copy"},
     {"memory"},
     {"kernels"},
-    {"report", "trace"},
+    {"report"},
     {"transfer"},
     {"device", "array", "queue"},
     {"window"},

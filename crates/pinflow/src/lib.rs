@@ -21,6 +21,7 @@
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("pinflow needs a 64-bit target: sizes and file offsets are `usize`");
 
+mod bytes;
 mod error;
 mod platform;
 mod sync;
@@ -35,7 +36,7 @@ mod memory;
 
 mod kernels;
 
-mod trace;
+mod report;
 
 mod transfer;
 
@@ -43,19 +44,23 @@ mod array;
 mod device;
 mod queue;
 
+mod window;
+
 mod feed;
 mod pipeline;
 mod shared;
 
+pub use bytes::Bytes;
 pub use error::{Error, ErrorKind, Result};
 
 pub use half::{bf16, f16};
-pub use layout::{Bytes, DType, Element, Layout};
+pub use layout::{DType, Element, Layout};
 
-pub use copy::{ByteOrder, Encoding, Fill, Hints, Source, View, read_bytes_into, read_into};
+pub use copy::{ByteOrder, Encoding, Fill, Hints, Source, View};
 pub use copy::{Concat, Gather, Serial, SerialSink};
 pub use copy::{Destination, Drain, Sink, ViewMut, write_from};
 pub use copy::{default_threads, parallel_for};
+pub use copy::{read_box_into, read_bytes_into, read_into};
 
 #[cfg(any(test, feature = "sim"))]
 pub use backend::sim;
@@ -64,7 +69,7 @@ pub use backend::{Api, DeviceInfo, Grid, HostArgs, KernelSource, Placement};
 pub use kernels::portable_kernel;
 pub use memory::{Pinned, Usage, fault_in, pinned_usage, set_pinned_budget};
 
-pub use transfer::{Bottleneck, Report, Route, Traffic};
+pub use report::{Bottleneck, Report, Route, Traffic};
 
 pub use array::{Array, Buffer, HostBuffer, HostBufferMut, Images, Pending, TransferError};
 pub use device::{Device, DeviceBuilder, Registered, Trace};

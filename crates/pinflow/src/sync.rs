@@ -1,7 +1,7 @@
-//! Locking and waiting, without burning CPU.
+//! Locking and waiting without burning CPU, containing panics, and leaking on purpose.
 
 use std::sync::atomic::Ordering::{AcqRel, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::{Duration, Instant};
 
@@ -39,12 +39,23 @@ pub(crate) fn contain(user_code: impl FnOnce()) {
 }
 
 /// Runs code of the user's, called `what`, and turns its panic into an error.
-pub(crate) fn catching(what: &str, user_code: impl FnOnce() -> Result<()>) -> Result<()> {
+pub(crate) fn catching<R>(what: &str, user_code: impl FnOnce() -> Result<R>) -> Result<R> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(user_code)).unwrap_or_else(|panic| {
         let error = Error::panicked(what, &*panic);
         contain(|| drop(panic));
         Err(error)
     })
+}
+
+/// The newest entry of a list that is never read, and that the compiler must keep all the same.
+#[used]
+static NEWEST: AtomicPtr<()> = AtomicPtr::new(std::ptr::null_mut());
+
+/// Like `mem::forget`, but `value` stays reachable. Otherwise a leak checker would fail every
+/// program that keeps an array in a global until it exits. It takes no lock.
+pub(crate) fn abandon<T>(value: T) {
+    let entry = Box::leak(Box::new((std::ptr::null_mut(), value)));
+    entry.0 = NEWEST.swap(std::ptr::from_mut(entry).cast(), Relaxed);
 }
 
 /// A number that no other call in this process returns. Never zero.
@@ -91,6 +102,11 @@ impl Signal {
         }
     }
 
+    /// Keeps the core for about a microsecond, or until the epoch is no longer `seen`.
+    pub(crate) fn spin(&self, seen: u64) {
+        (0..16).take_while(|_| self.epoch() == seen).for_each(|_| std::hint::spin_loop());
+    }
+
     /// Sleeps until the epoch is no longer `seen`, or for `limit`. May return early.
     pub(crate) fn sleep(&self, seen: u64, limit: Option<Duration>) {
         let guard = lock(&self.mutex);
@@ -112,7 +128,7 @@ impl Backoff {
     /// Waits this short end sooner than a sleeping thread could wake.
     const BRIEF: Duration = Duration::from_micros(200);
     pub(crate) const SHORTEST: Duration = Duration::from_micros(20);
-    const LONGEST: Duration = Duration::from_millis(1);
+    pub(crate) const LONGEST: Duration = Duration::from_millis(1);
 
     pub(crate) fn new() -> Self {
         Self(Instant::now())

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use crate::transfer::{HostEnd, Job, Pace, Port, Request, Transfer};
+use crate::report::Job;
+use crate::transfer::{HostEnd, Request, Transfer};
 use crate::{Array, Destination, Device, Element, Error, Pinned, Report, Result, View};
 
 /// A host buffer that a background upload can own: `Vec`, `Box<[T]>`, `Arc<[T]>` or [`Pinned`].
@@ -121,7 +122,7 @@ impl<B: HostBuffer> Pending<B> {
         let (device, job) = (array.device().clone(), Arc::new(Job::new()));
         let transfer = array.check_len(end.len()).and_then(|()| {
             let request = Request { keep: Some(loan.clone()), ..array.request(end, 0) };
-            device.engine().start(request, &Arc::new(Port::new(job.clone(), Pace::Owned, &end)))
+            device.engine().start_background(request, &job)
         });
         Self { device, job, records: array.layout().records(), transfer, loan: Some(loan) }
     }
@@ -149,7 +150,9 @@ impl<B: HostBuffer> Pending<B> {
     }
 
     fn wait_until(&self, deadline: Option<Instant>) -> bool {
-        self.is_done() || self.device.engine().wait(self.job.id(), deadline, || self.is_done())
+        let wait =
+            |transfer: &Arc<Transfer>| self.device.engine().wait_released(transfer, deadline);
+        self.is_done() || self.transfer.as_ref().is_ok_and(wait)
     }
 
     fn conclude(&mut self) -> Result<B, TransferError<B>> {

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::memory::fault_in;
-use crate::transfer::{HostEnd, Job, Request};
+use crate::report::Job;
+use crate::transfer::{HostEnd, Pace, Request};
 use crate::{Array, DType, Destination, Device, Element, Error, ErrorKind, Report, Result, Source};
 
 impl Device {
@@ -83,12 +84,12 @@ impl Array {
     /// A request for all of `end`, and this array's elements from `first`.
     pub(crate) fn request(&self, end: HostEnd, first: usize) -> Request<'_> {
         let (block, layout) = (self.block(), &self.layout);
-        Request { end, range: 0..end.len(), block, layout, first, keep: None }
+        Request { end, range: 0..end.len(), block, layout, first, keep: None, kept_bytes: 0 }
     }
 
     fn transfer(&self, end: HostEnd, first: usize) -> Result<Report> {
         let job = Arc::new(Job::new());
-        self.device.engine().run(self.request(end, first), &job)?;
+        self.device.engine().run(self.request(end, first), &job, Pace::Blocking)?;
         let record_len = self.layout.shape().iter().skip(1).product::<usize>();
         Ok(self.device.report(&job, end.len() / record_len.max(1)))
     }

@@ -3,9 +3,9 @@
 //! It keeps this invariant for the layers above: whatever was enqueued is either proved complete
 //! in the end, or the device is marked lost. Memory that a lost device may hold is leaked.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::AtomicUsize;
+use std::cell::Cell;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -16,6 +16,11 @@ use crate::{Bytes, Error, ErrorKind, Result};
 
 /// How often a call that proves completion may fail before the device is given up.
 const ATTEMPTS: usize = 3;
+
+thread_local! {
+    /// Whether this thread holds an engine's lock, under which a debug build refuses driver calls.
+    pub(crate) static SCHEDULE_LOCKED: Cell<bool> = const { Cell::new(false) };
+}
 
 /// Whether a unit test has taken out the named wait. In any other build it is the constant `false`.
 macro_rules! omits {
@@ -101,6 +106,7 @@ impl Driver {
     /// Like `call`, but on a lost device too, which still has handles to give back.
     pub(crate) fn clean_up<T>(&self, call: impl FnOnce(&dyn Backend) -> Result<T>) -> Result<T> {
         self.check_process()?;
+        debug_assert!(!SCHEDULE_LOCKED.get() || std::thread::panicking());
         let Some(_guard) = ExitGuard::enter() else {
             return Err(self.lose(Error::new(ErrorKind::DeviceLost, "the process is exiting")));
         };
@@ -127,7 +133,8 @@ impl Driver {
         (1..ATTEMPTS).fold(first, retry).map_err(|error| self.lose(error))
     }
 
-    fn lose(&self, cause: Error) -> Error {
+    /// Gives the device up. The first cause is the one that counts.
+    pub(crate) fn lose(&self, cause: Error) -> Error {
         self.lost.get_or_init(|| cause.with_kind(ErrorKind::DeviceLost)).clone()
     }
 
@@ -376,6 +383,11 @@ impl Event {
         let (from, to) = earlier.raw.zip(self.raw)?;
         // SAFETY: both events are live.
         self.driver.call(|backend| unsafe { backend.elapsed(from, to) }).ok()
+    }
+
+    /// Its queue, and its place there. The events of one queue complete in that order.
+    pub(crate) fn position(&self) -> (u64, u64) {
+        (self.queue, self.mark)
     }
 
     /// Whether this event's completion proves that of the work which `other` stands for.

@@ -29,7 +29,7 @@ use std::ptr::NonNull;
 use std::time::Duration;
 
 pub(crate) use command::{Command, Place};
-pub(crate) use driver::{Driver, Event, QueueHandle, omits};
+pub(crate) use driver::{Driver, Event, QueueHandle, SCHEDULE_LOCKED, omits};
 pub(crate) use images::{Imaging, Stack};
 pub use info::{Api, DeviceInfo};
 pub use kernel::{Grid, HostArgs, KernelSource};

@@ -6,12 +6,16 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use crate::sync::Countdown;
 
-/// Something to do in numbered pieces. Neither method may panic.
+/// Something to do in numbered pieces. No method may panic.
 pub(crate) trait Work: Send + Sync {
     /// Runs once for each piece, on any thread.
     fn run(&self, piece: usize);
     /// Runs once, after every piece, on the thread that ran the last.
     fn finish(&self);
+    /// Whether more such work can wait for a worker to wake.
+    fn has_slack(&self) -> bool {
+        false
+    }
 }
 
 pub(super) struct Batch<W: ?Sized = dyn Work> {
@@ -34,28 +38,30 @@ impl Batch {
         self.pieces.saturating_sub(self.claims.load(SeqCst))
     }
 
-    pub(super) fn claim(self: &Arc<Self>) -> Option<Claim> {
+    pub(super) fn claim(self: &Arc<Self>) -> Option<ClaimedPiece> {
         let piece = self.claims.fetch_add(1, SeqCst);
-        (piece < self.pieces).then(|| Claim { batch: self.clone(), piece })
+        (piece < self.pieces).then(|| ClaimedPiece { batch: self.clone(), piece })
     }
 }
 
 /// The right and the duty to run one piece.
-pub(super) struct Claim {
+pub(super) struct ClaimedPiece {
     batch: Arc<Batch>,
     piece: usize,
 }
 
-impl Claim {
+impl ClaimedPiece {
     /// Whether it left no piece to claim.
     pub(super) fn is_last(&self) -> bool {
         self.piece + 1 == self.batch.pieces
     }
 
-    pub(super) fn run(self) {
+    /// Tells whether the work [has slack](Work::has_slack).
+    pub(super) fn run(self) -> bool {
         self.batch.work.run(self.piece);
         if self.batch.unfinished.finish_one() {
             self.batch.work.finish();
         }
+        self.batch.work.has_slack()
     }
 }

@@ -42,7 +42,7 @@ pub use hints::Hints;
 pub use parallel::{default_threads, parallel_for};
 pub use serial::{Serial, SerialSink};
 pub use sink::{Sink, write_from};
-pub use source::{Source, read_bytes_into, read_into};
+pub use source::{Source, read_box_into, read_bytes_into, read_into};
 pub(crate) use source::{fill_exact, memory_runs};
 pub(crate) use store::{Store, demote};
 pub use view::View;

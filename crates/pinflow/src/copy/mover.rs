@@ -18,7 +18,7 @@ use crate::{DType, Result};
 /// The most bytes that a piece has, in any of the types that it passes through.
 const BLOCK: usize = 4096;
 /// How many pieces are streamed side by side.
-const LANES: usize = 4;
+const LANES: usize = 8;
 /// Shorter runs, in bytes, have too few whole lines to stream.
 const SHORTEST_STREAM: usize = 256;
 /// How far prefetching runs ahead: this many bytes, in at most `MOST_AHEAD` pieces.

@@ -37,6 +37,18 @@ pub trait Source: Send + Sync {
     /// Appends exactly the elements `range`, counted in C order, to `out`, which converts them.
     fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()>;
 
+    /// Appends the elements of a box, which is a range along each axis, in C order. The box lies
+    /// within the array. A source with [chunks](Self::chunk_shape) can then decode each only once.
+    fn fill_box(&self, ranges: &[Range<usize>], out: &mut Fill<'_>) -> Result<()> {
+        self.layout().runs_of_box(ranges)?.try_for_each(|run| self.fill_range(run, out))
+    }
+
+    /// The shape of the chunks that it is stored in, if they are read whole. They tile the array
+    /// from its first element.
+    fn chunk_shape(&self) -> Option<Vec<usize>> {
+        None
+    }
+
     /// How this source is best called.
     fn hints(&self) -> Hints {
         Hints::new()
@@ -98,6 +110,14 @@ macro_rules! pointer_sources {
                 S::fill_range(self, range, out)
             }
 
+            fn fill_box(&self, ranges: &[Range<usize>], out: &mut Fill<'_>) -> Result<()> {
+                S::fill_box(self, ranges, out)
+            }
+
+            fn chunk_shape(&self) -> Option<Vec<usize>> {
+                S::chunk_shape(self)
+            }
+
             fn hints(&self) -> Hints {
                 S::hints(self)
             }
@@ -136,6 +156,31 @@ pub fn read_bytes_into(
     check_range(&range, layout.len())?;
     layout.dtype().check_conversion(dtype)?;
     fill_exact(&source, range, out, dtype, Store::Cached)
+}
+
+/// Like [`read_into`], for a box: a range along each axis.
+///
+/// ```
+/// let table = pinflow::View::new(&[0u8, 1, 2, 10, 11, 12, 20, 21, 22]).shaped(&[3, 3])?;
+/// let mut corner = [0u16; 4];
+/// pinflow::read_box_into(&table, &[1..3, 0..2], &mut corner)?;
+/// assert_eq!(corner, [10, 11, 20, 21]);
+/// # Ok::<(), pinflow::Error>(())
+/// ```
+pub fn read_box_into<T: Element>(
+    source: &(impl Source + ?Sized),
+    ranges: &[Range<usize>],
+    out: &mut [T],
+) -> Result<()> {
+    drop(source.layout().runs_of_box(ranges)?);
+    let out = bytemuck::cast_slice_mut(out);
+    check_size(out, ranges.iter().map(Range::len).product(), T::DTYPE)?;
+    let mut fill = Fill::new(out, T::DTYPE, Store::Cached);
+    source.fill_box(ranges, &mut fill)?;
+    match fill.remaining() {
+        0 => fill.finish(),
+        lack => Err(Error::invalid(format!("a source gave {lack} elements too few of {ranges:?}"))),
+    }
 }
 
 /// The runs of memory that `source` lies in, up to the first element that lies in none.

@@ -7,10 +7,14 @@
 //! Devices share the workers equally, however long their pieces take. Each device's batches are
 //! served oldest first.
 //!
+//! An idle worker spins briefly and then sleeps. It never yields: where other programs want the
+//! cores too, that gives its own away for milliseconds, while the pool counts it as available.
+//!
 //! The pool's lock passes between cores about once a microsecond, so a dozen workers that all went
 //! for it at once would start a short transfer late. Idle ones get the next batch as an [`Offer`].
 
 use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
@@ -18,7 +22,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 pub(crate) use super::batch::Work;
-use super::batch::{Batch, Claim};
+use super::batch::{Batch, ClaimedPiece};
 use crate::platform::PerProcess;
 use crate::sync::{contain, lock};
 
@@ -26,6 +30,8 @@ use crate::sync::{contain, lock};
 pub(crate) const MAX_THREADS: usize = 32;
 /// How long a worker looks for more work before it sleeps: about what waking the pool costs.
 const LINGER: Duration = Duration::from_micros(150);
+/// The same after work that [has slack](Work::has_slack).
+const SHORT_LINGER: Duration = Duration::from_micros(30);
 /// How many workers one thread wakes, before it leaves the rest to them. Each costs it a microsecond
 /// or two, and takes fifty or more to start.
 const FAN_OUT: usize = 8;
@@ -61,6 +67,12 @@ pub(crate) struct Workers {
     reach: Apart<AtomicUsize>,
     /// One bit a worker that is awake and has no piece.
     searching: Apart<AtomicU64>,
+}
+
+/// No [`Work`] panics, so a panic in `pool_code` is a fault of the pool's. A claimed piece would
+/// then never end, and its job could neither finish nor give back the memory that it borrows.
+fn abort_on_panic<R>(pool_code: impl FnOnce() -> R) -> R {
+    catch_unwind(AssertUnwindSafe(pool_code)).unwrap_or_else(|_| std::process::abort())
 }
 
 /// On cache lines of its own, which threads that want its neighbours do not take away.
@@ -124,14 +136,11 @@ impl Workers {
         let state = lock(&self.state);
         let mut own = state.queue.iter().filter(|queued| queued.owner == owner);
         let Some(claim) = own.find_map(|queued| queued.batch.claim()) else { return false };
-        self.wake_and_unlock(state);
-        claim.run();
+        abort_on_panic(|| {
+            self.wake_and_unlock(state);
+            claim.run();
+        });
         true
-    }
-
-    /// How many workers are awake and have no piece.
-    pub(crate) fn idle(&self) -> usize {
-        self.searching.0.load(SeqCst).count_ones() as usize
     }
 
     /// Whether the oldest batch of `owner` is just as it was when this was last asked.
@@ -181,7 +190,7 @@ impl Workers {
 
     fn spawn(&'static self, index: usize) {
         let builder = thread::Builder::new().name(format!("pinflow-copy-{index}"));
-        if let Err(error) = builder.spawn(move || self.serve(index)) {
+        if let Err(error) = builder.spawn(move || abort_on_panic(|| self.serve(index))) {
             // Whoever waits for a job runs its pieces too, and the next wake tries again.
             contain(|| tracing::debug!("could not start a worker: {error}"));
             self.put_to_sleep(index, lock(&self.state));
@@ -191,19 +200,21 @@ impl Workers {
     fn serve(&'static self, index: usize) {
         lock(&self.state).threads[index] = Some(thread::current());
         let mut idle_since = Instant::now();
+        let mut has_slack = false;
         loop {
+            let linger = if has_slack { SHORT_LINGER } else { LINGER };
             let mut state = lock(&self.state);
             if let Some(claim) = state.claim_fairly(index, || self.searching.0.load(SeqCst)) {
                 self.set_searching(index, false);
                 self.wake_and_unlock(state);
-                claim.run();
-            } else if idle_since.elapsed() < LINGER {
+                has_slack = claim.run();
+            } else if idle_since.elapsed() < linger {
                 let offer = self.search(index, state);
-                while self.reach.0.load(Acquire) <= index + 1 && idle_since.elapsed() < LINGER {
-                    thread::yield_now();
+                while self.reach.0.load(Acquire) <= index + 1 && idle_since.elapsed() < linger {
+                    (0..8).for_each(|_| std::hint::spin_loop());
                 }
                 let Some(claim) = self.accept(index, &offer) else { continue };
-                claim.run();
+                has_slack = claim.run();
             } else {
                 self.put_to_sleep(index, state);
                 while lock(&self.state).asleep & 1 << index != 0 {
@@ -220,7 +231,7 @@ impl Workers {
     }
 
     /// A piece of what was offered, if there is one for worker `index`.
-    fn accept(&'static self, index: usize, offer: &Offer) -> Option<Claim> {
+    fn accept(&'static self, index: usize, offer: &Offer) -> Option<ClaimedPiece> {
         let batch = offer.get()?.upgrade().filter(|batch| index < batch.workers)?;
         self.set_searching(index, false);
         let claim = batch.claim()?;
@@ -245,7 +256,7 @@ impl Workers {
 impl State {
     /// A piece for worker `index`, of the device that the fewest other workers are busy with. Among
     /// equals it takes turns.
-    fn claim_fairly(&mut self, index: usize, searching: impl Fn() -> u64) -> Option<Claim> {
+    fn claim_fairly(&mut self, index: usize, searching: impl Fn() -> u64) -> Option<ClaimedPiece> {
         let served = |device: u64| {
             let busy = indices(!(self.asleep | searching() | 1 << index));
             let others = busy.filter(|&other| self.serving[other] == device);

@@ -48,7 +48,7 @@ impl Loan {
     /// # Safety
     /// `bytes` stay allocated until the result is dropped.
     unsafe fn new(device: &Device, bytes: NonNull<[u8]>) -> Self {
-        let (pool, spare) = (device.host_pool(), device.engine().options().staging);
+        let (pool, spare) = (device.host_pool(), device.engine().options.staging);
         // SAFETY: the caller's promise is passed on.
         let register = || unsafe { pool.register_lent([bytes], spare, || true) };
         Self(device.driver().check().is_ok().then(register))

@@ -4,6 +4,8 @@ mod builder;
 mod lending;
 mod registered;
 mod select;
+#[cfg(any(test, feature = "sim"))]
+mod sim;
 mod trace;
 
 use std::fmt;
@@ -16,7 +18,8 @@ pub use trace::Trace;
 
 use crate::backend::{Backend, Driver, QueueHandle, RawMemory};
 use crate::memory::{DevicePool, HostPool};
-use crate::transfer::{Engine, Job};
+use crate::report::Job;
+use crate::transfer::Engine;
 use crate::{Api, DeviceInfo, Element, Error, Pinned, Report, Result, Route, Traffic, Usage};
 
 /// One GPU, or the CPU, with its copy queues and memory pools.

@@ -32,7 +32,7 @@ impl Device {
             return Err(Error::invalid(format!("cannot register {} at {first:p}", Bytes(bytes))));
         };
         let run = NonNull::new(first).map(|first| NonNull::slice_from_raw_parts(first, bytes));
-        let spare = self.engine().options().staging;
+        let spare = self.engine().options.staging;
         // SAFETY: the caller keeps the memory allocated until the drop has undone this.
         let registration = unsafe { self.host_pool().register_lent(run, spare, || true) };
         Ok(Registered { registration, addresses: first.addr()..end, device: self.clone() })

@@ -43,7 +43,7 @@ impl Trace {
     pub fn write(mut self, to: impl Write) -> Result<()> {
         let Some(device) = self.device.take() else { return Ok(()) };
         device.driver().check_process()?;
-        let Some(timeline) = device.engine().tracer().stop(true) else { return Ok(()) };
+        let Some(timeline) = device.engine().tracer.stop(true) else { return Ok(()) };
         if let count @ 1.. = timeline.left_out() {
             device.driver().notice("trace", || {
                 format!(
@@ -60,7 +60,7 @@ impl Trace {
 impl Drop for Trace {
     fn drop(&mut self) {
         if let Some(device) = self.device.as_ref().filter(|device| !device.driver().is_forked()) {
-            device.engine().tracer().stop(false);
+            device.engine().tracer.stop(false);
         }
     }
 }

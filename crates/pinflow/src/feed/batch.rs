@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut};
 
 use super::Position;
-use super::course::Visits;
+use super::cursor::Visits;
 use crate::Array;
 
 /// Some records on the device: an [`Array`] for each source of the feed, with the records as its

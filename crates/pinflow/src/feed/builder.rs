@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::running::Running;
+use super::state::FeedState;
 use super::{Feed, Order};
 use crate::{DType, Device, Result, Route, Source};
 
@@ -111,7 +111,7 @@ impl<'a> FeedBuilder<'a> {
         // SAFETY: only the lifetime changes. `scope` lives in this frame, where nobody can leak it,
         // and dropping it drops the sources, as a start that fails does.
         let erased = unsafe { std::mem::transmute::<Self, FeedBuilder<'static>>(self) };
-        let (scope, feed) = Feed::scoped(Running::new(erased.settings, erased.sources)?);
+        let (scope, feed) = Feed::scoped(FeedState::new(erased.settings, erased.sources)?);
         let result = consume(feed);
         drop(scope);
         result
@@ -121,7 +121,7 @@ impl<'a> FeedBuilder<'a> {
 impl FeedBuilder<'static> {
     /// Checks the order, takes the cache's memory, and sets the first batches on their way.
     pub fn start(self) -> Result<Feed> {
-        Running::new(self.settings, self.sources).map(Feed::owning)
+        FeedState::new(self.settings, self.sources).map(Feed::owning)
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! The policy runs ahead of the contents: it learns of a batch when that is planned, and the
 //! contents follow when it is delivered. Batches are delivered in the order they were planned, on
-//! one queue, so each finds what its recipe expects. A batch that is never delivered is abandoned,
+//! one queue, so each finds what its plan expects. A batch that is never delivered is abandoned,
 //! which vacates the slots that it would have filled.
 //!
 //! Uploads never touch the cache. They land in an inbox, which no kernel of the user's ever sees.
@@ -10,18 +10,19 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::course::{Course, Visits};
-use super::foresight::Foresight;
+use super::batch_plan::{BatchPlan, Leg};
+use super::cursor::{BatchCursor, Visits};
 use super::moves::{self, Mover};
+use super::next_use::NextUse;
 use super::policy::{MOST_SLOTS, Policy};
-use super::recipe::{Leg, Recipe};
 use super::{Position, sizing};
-use crate::transfer::{Channel, HostEnd, Job, Port, Request, Transfer};
+use crate::report::Job;
+use crate::transfer::{Channel, Client, HostEnd, Request, Transfer};
 use crate::{Array, Bytes, DType, Device, Error, Hints, Kernel, Layout, Queue, Result};
 
 pub(super) struct Cache {
     policy: Policy,
-    foresight: Option<Foresight>,
+    next_uses: Option<NextUse>,
     slots: usize,
     part_len: usize,
     /// One record of each source, and the parts of its cache.
@@ -43,7 +44,7 @@ pub(super) struct Inbox {
 
 /// A batch that the policy has seen.
 pub(super) struct Planned {
-    pub recipe: Recipe,
+    pub plan: BatchPlan,
     pub inbox: Inbox,
 }
 
@@ -53,12 +54,12 @@ impl Cache {
         device: &Device,
         job: &Arc<Job>,
         records: &[Layout],
-        course: &Course,
+        cursor: &BatchCursor,
         budget: usize,
         in_place: bool,
     ) -> Result<Option<Self>> {
         let sizes: Vec<_> = records.iter().map(Layout::bytes).collect();
-        let wanted = course.records().min(MOST_SLOTS);
+        let wanted = cursor.records().min(MOST_SLOTS);
         let (slots, part_len) = sizing::cache(&sizes, wanted, budget, device.info().max_allocation);
         if slots == 0 {
             let record = sizes.iter().copied().fold(0, usize::saturating_add);
@@ -78,18 +79,18 @@ impl Cache {
         };
         let stores = records.iter().map(store).collect::<Result<_>>();
         let stores = stores.map_err(|error| error.context("the feed's cache does not fit"))?;
-        let by_kernel = sizes.iter().any(|&bytes| moves::needs_kernel(bytes, course.batch_size()));
+        let by_kernel = sizes.iter().any(|&bytes| moves::needs_kernel(bytes, cursor.batch_size()));
         let kernel = by_kernel.then(|| {
-            let mut port = Port::streaming(job.clone(), Hints::new());
-            port.internal = true;
+            let mut client = Client::streaming(job, Hints::new());
+            client.internal = true;
             Ok::<_, Error>((
                 device.kernel(&moves::kernel_source())?,
-                Channel::open(device.engine(), port)?,
+                Channel::open(device.engine(), client)?,
             ))
         });
         let mut cache = Self {
-            policy: Policy::new(course.records(), slots)?,
-            foresight: None,
+            policy: Policy::new(cursor.records(), slots)?,
+            next_uses: None,
             slots,
             part_len,
             stores,
@@ -98,7 +99,7 @@ impl Cache {
             queue: device.untimed_queue()?,
             in_place,
         };
-        cache.expect(course)?;
+        cache.expect(cursor)?;
         Ok(Some(cache))
     }
 
@@ -106,15 +107,15 @@ impl Cache {
         self.slots
     }
 
-    /// Prepares for a course that has not begun.
-    pub(super) fn expect(&mut self, course: &Course) -> Result<()> {
-        let foresight = Foresight::new(course)?;
-        match &foresight {
-            Some(Foresight::Scans) => self.policy.expect_scans(),
-            Some(foresight) => self.policy.expect(|record| foresight.first_use(course, record)),
+    /// Prepares for an order that has not begun.
+    pub(super) fn expect(&mut self, cursor: &BatchCursor) -> Result<()> {
+        let next_uses = NextUse::new(cursor)?;
+        match &next_uses {
+            Some(NextUse::Scans) => self.policy.expect_scans(),
+            Some(next_uses) => self.policy.expect(|record| next_uses.first_use(cursor, record)),
             None => self.policy.expect_anything()?,
         }
-        self.foresight = foresight;
+        self.next_uses = next_uses;
         Ok(())
     }
 
@@ -138,19 +139,20 @@ impl Cache {
         })
     }
 
-    pub(super) fn plan(&mut self, course: &Course, visits: &Visits, inbox: Inbox) -> Planned {
+    pub(super) fn plan(&mut self, cursor: &BatchCursor, visits: &Visits, inbox: Inbox) -> Planned {
         let next_use = |row, record| {
             let at = Position { offset: visits.start.offset + row, ..visits.start };
-            self.foresight.as_mut().map(|known| known.next_use(course, record, at))
+            self.next_uses.as_mut().map(|known| known.next_use(cursor, record, at))
         };
-        let (may_repeat, part_len) = (course.may_repeat(), self.part_len as u32);
-        let recipe = Recipe::new(&mut self.policy, &visits.indices, next_use, may_repeat, part_len);
-        Planned { recipe, inbox }
+        let (may_repeat, part_len) = (cursor.may_repeat(), self.part_len as u32);
+        let plan =
+            BatchPlan::new(&mut self.policy, &visits.indices, next_use, may_repeat, part_len);
+        Planned { plan, inbox }
     }
 
     /// Starts uploading the batch's moves, if the kernel is to make any.
     pub(super) fn send_table(&mut self, planned: &mut Planned) -> Result<Option<Arc<Transfer>>> {
-        let (moves, table) = (&planned.recipe.moves, &mut planned.inbox.table);
+        let (moves, table) = (&planned.plan.moves, &mut planned.inbox.table);
         let Some((_, channel)) = self.kernel.as_mut().filter(|_| !moves.is_empty()) else {
             return Ok(None);
         };
@@ -163,30 +165,30 @@ impl Cache {
 
     /// Completes `batch` and updates the contents. The batch's uploads have settled without error.
     pub(super) fn deliver(&mut self, planned: &Planned, batch: &mut [Array]) -> Result<()> {
-        let Planned { recipe, inbox } = planned;
-        if recipe.legs.is_empty() {
+        let Planned { plan, inbox } = planned;
+        if plan.legs.is_empty() {
             return Ok(());
         }
         for (((_, parts), uploaded), batch) in self.stores.iter_mut().zip(&inbox.arrays).zip(batch)
         {
             // The policy knows which slots are valid, so a failure must not poison the others.
             let parts: Vec<_> = parts.iter_mut().map(Array::overwrite).collect();
-            let whole = recipe.misses.len() == batch.layout().records();
+            let whole = plan.misses.len() == batch.layout().records();
             let batch = if whole { batch.read() } else { batch.overwrite() };
             let uploaded =
-                Vec::from_iter((!whole && !recipe.misses.is_empty()).then(|| uploaded.read()));
+                Vec::from_iter((!whole && !plan.misses.is_empty()).then(|| uploaded.read()));
             let access = (batch, uploaded, parts, inbox.table.read());
             self.queue.submit(access, |stream, (batch, uploaded, parts, table)| {
                 let uploaded = uploaded.first().copied().unwrap_or(batch);
                 let kernel = self.kernel.as_ref().map(|(kernel, _)| (kernel, table));
-                let mover = Mover { stream, moves: &recipe.moves, kernel };
-                recipe.legs.iter().try_for_each(|(leg, range)| {
+                let mover = Mover { stream, moves: &plan.moves, kernel };
+                plan.legs.iter().try_for_each(|(leg, range)| {
                     let (from, to) = match *leg {
                         Leg::UploadToBatch => (uploaded, batch),
                         Leg::CacheToBatch(part) => (parts[part], batch),
                         Leg::UploadToCache(part) => (uploaded, parts[part]),
                     };
-                    // SAFETY: a recipe's rows are those of its batch, its misses and the parts.
+                    // SAFETY: a plan's rows are those of its batch, its misses and the parts.
                     unsafe { mover.run(range.clone(), from, to) }
                 })
             })?;
@@ -201,7 +203,7 @@ impl Cache {
 
     /// Forgets a batch that was not delivered, or only in part. All later ones must follow.
     pub(super) fn abandon(&mut self, planned: &Planned) {
-        planned.recipe.filled.iter().for_each(|&slot| self.policy.vacate(slot));
+        planned.plan.filled.iter().for_each(|&slot| self.policy.vacate(slot));
         self.kernel.iter_mut().for_each(|(_, channel)| channel.cancel());
     }
 }

@@ -5,8 +5,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use crate::memory::{Registration, abandon};
-use crate::transfer::{Channel, HostEnd, Job, Port, Request, Transfer};
+use crate::memory::Registration;
+use crate::report::Job;
+use crate::sync::abandon;
+use crate::transfer::{Channel, Client, HostEnd, Request, Transfer};
 use crate::{Array, DType, Device, Error, Gather, Layout, Result, Source};
 
 pub(super) struct Input {
@@ -30,11 +32,11 @@ impl Input {
     ) -> Result<Self> {
         let layout = source.layout();
         layout.dtype().check_conversion(dtype)?;
-        let mut port = Port::streaming(job.clone(), source.hints());
-        port.always_stage = always_stage;
+        let mut client = Client::streaming(job, source.hints());
+        client.always_stage = always_stage;
         Ok(Self {
             record: layout.record().with_dtype(dtype)?,
-            channel: Some(Channel::open(device.engine(), port)?),
+            channel: Some(Channel::open(device.engine(), client)?),
             registration: None,
             source,
             blocks: HashSet::new(),
@@ -93,7 +95,7 @@ impl Input {
     pub(super) fn register(&mut self, device: &Device, pays: impl FnMut() -> bool) -> bool {
         // Asked for first, since a panic of the source between two runs would leave one registered.
         let runs = crate::copy::memory_runs(&*self.source).map(std::ptr::NonNull::from);
-        let spare = device.engine().options().staging;
+        let spare = device.engine().options.staging;
         let runs: Vec<_> = runs.collect();
         // SAFETY: the source keeps its memory, and is dropped only after the registration is
         // undone. Transfers that have started did not find this memory pinned, so they stage it.

@@ -1,7 +1,7 @@
 //! Batches on the device in any order, prefetched and cached.
 //!
 //! ```text
-//! order -> course -> recipe -> upload of the misses -> moves on the device -> batch
+//! order -> cursor -> plan -> upload of the misses -> moves on the device -> batch
 //! ```
 //!
 //! The first three are pure. A feed has no thread of its own: each call plans further batches and
@@ -9,21 +9,20 @@
 #![allow(unsafe_code)]
 
 mod batch;
+mod batch_plan;
 mod builder;
 mod cache;
-mod course;
-mod foresight;
+mod cursor;
 mod input;
 mod moves;
+mod next_use;
 mod order;
 mod policy;
-mod recipe;
 mod route;
 mod routing;
-mod running;
-mod shortage;
 mod shuffle;
 mod sizing;
+mod state;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -33,10 +32,11 @@ pub use batch::Batch;
 pub use builder::FeedBuilder;
 use input::Input;
 pub use order::{Order, Position};
-use running::Running;
+use state::FeedState;
 
+use crate::report::Job;
 use crate::sync::lock;
-use crate::transfer::{Job, in_callback};
+use crate::transfer::in_callback;
 use crate::{Device, Error, ErrorKind, Report, Result};
 
 /// How long a drop waits for a read that is under way.
@@ -74,7 +74,7 @@ const GRACE: Duration = Duration::from_millis(200);
 /// always waits.
 pub struct Feed {
     /// Shared only with the scope of a feed that borrows.
-    running: Arc<Mutex<Running>>,
+    state: Arc<Mutex<FeedState>>,
     device: Device,
     /// Whether a drop may leave a stuck source to another thread.
     may_detach: bool,
@@ -83,31 +83,22 @@ pub struct Feed {
 }
 
 impl Feed {
-    fn owning(running: Running) -> Self {
-        let device = running.device().clone();
-        Self {
-            running: Arc::new(Mutex::new(running)),
-            device,
-            may_detach: true,
-            told_of_fork: false,
-        }
+    fn owning(state: FeedState) -> Self {
+        let device = state.window.device.clone();
+        Self { state: Arc::new(Mutex::new(state)), device, may_detach: true, told_of_fork: false }
     }
 
     /// Two handles to one feed. Dropping either closes it, and waits.
-    fn scoped(running: Running) -> (Self, Self) {
-        let device = running.device().clone();
-        let running = Arc::new(Mutex::new(running));
-        let handle = |running| Self {
-            running,
-            device: device.clone(),
-            may_detach: false,
-            told_of_fork: false,
-        };
-        (handle(running.clone()), handle(running))
+    fn scoped(state: FeedState) -> (Self, Self) {
+        let device = state.window.device.clone();
+        let state = Arc::new(Mutex::new(state));
+        let handle =
+            |state| Self { state, device: device.clone(), may_detach: false, told_of_fork: false };
+        (handle(state.clone()), handle(state))
     }
 
-    fn running(&self) -> MutexGuard<'_, Running> {
-        lock(&self.running)
+    fn state(&self) -> MutexGuard<'_, FeedState> {
+        lock(&self.state)
     }
 
     /// The device that its batches are on.
@@ -117,7 +108,7 @@ impl Feed {
 
     /// How many batches are still to come: `usize::MAX` if the order never ends.
     pub fn len(&self) -> usize {
-        self.running().batches_left()
+        self.state().batches_left()
     }
 
     /// Whether no batch is still to come.
@@ -127,12 +118,12 @@ impl Feed {
 
     /// How many records those batches hold.
     pub fn records_left(&self) -> usize {
-        self.running().records_left()
+        self.state().records_left()
     }
 
     /// Where the next batch starts, or after an error the one that failed.
     pub fn position(&self) -> Position {
-        self.running().position()
+        self.state().position()
     }
 
     /// Asks a feed of [`Order::requested`] for these records next, and sets them on their way.
@@ -142,27 +133,27 @@ impl Feed {
     /// request, and leaves the feed as it was.
     pub fn request(&mut self, indices: &[usize]) -> Result<()> {
         self.device.driver().check_process()?;
-        self.running().request(indices)
+        self.state().request(indices)
     }
 
     /// Drops what is left of the present order, and starts `order`. The cache, the registered
     /// memory and the report's totals stay. An order that is refused leaves the feed as it was.
     pub fn restart(&mut self, order: impl Into<Order>) -> Result<()> {
         self.device.driver().check_process()?;
-        self.running().restart(order.into())
+        self.state().restart(order.into())
     }
 
     /// Waits at most `limit` for the next batch, and tells whether `next` would now return at once.
     ///
     /// The exception is the one `next` in which the feed registers its sources, if it comes to that.
     pub fn wait_timeout(&mut self, limit: Duration) -> bool {
-        self.device.driver().is_forked() || self.running().wait(Instant::now().checked_add(limit))
+        self.device.driver().is_forked() || self.state().wait(limit, false)
     }
 
     /// Like [`wait_timeout`](Self::wait_timeout), but this thread shares in the work, as it does in
     /// `next`. That is quicker, and overruns `limit` by as long as a source takes over one read.
     pub fn work_timeout(&mut self, limit: Duration) -> bool {
-        self.device.driver().is_forked() || self.running().work(Instant::now().checked_add(limit))
+        self.device.driver().is_forked() || self.state().wait(limit, true)
     }
 
     /// What it has done so far. The bytes include those of batches on their way.
@@ -171,7 +162,7 @@ impl Feed {
             // A worker of the parent may have held the account's lock.
             return self.device.report(&Job::new(), 0);
         }
-        self.running().report()
+        self.state().report()
     }
 
     /// Cancels what is on its way, and returns once the sources are unregistered and dropped.
@@ -181,8 +172,8 @@ impl Feed {
 
     /// Its account, and the records of its largest batch, for a pipeline to share.
     pub(crate) fn job(&self) -> (Arc<Job>, usize) {
-        let running = self.running();
-        (running.job().clone(), running.largest_batch())
+        let state = self.state();
+        (state.window.job.clone(), state.largest_batch())
     }
 }
 
@@ -191,7 +182,7 @@ impl Iterator for Feed {
 
     fn next(&mut self) -> Option<Result<Batch>> {
         match self.device.driver().check_process() {
-            Ok(()) => self.running().next(),
+            Ok(()) => self.state().next(),
             Err(forked) => {
                 (!std::mem::replace(&mut self.told_of_fork, true)).then_some(Err(forked))
             }
@@ -202,11 +193,11 @@ impl Iterator for Feed {
 impl Drop for Feed {
     fn drop(&mut self) {
         if self.device.driver().is_forked() {
-            return std::mem::forget(self.running.clone());
+            return std::mem::forget(self.state.clone());
         }
         // Held to the end, so that a scope cannot end while another thread is still closing.
-        let mut running = self.running();
-        let inputs = running.close();
+        let mut state = self.state();
+        let inputs = state.close();
         if self.may_detach && is_stuck(&self.device, &inputs) {
             let parts = (inputs, self.device.clone());
             let thread = std::thread::Builder::new().name("pinflow-closing".into());

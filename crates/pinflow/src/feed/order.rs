@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::course::Course;
+use super::cursor::BatchCursor;
 use crate::{Error, Result};
 
 /// The order in which a [`Feed`](super::Feed) visits records. Cheap to clone.
@@ -125,9 +125,9 @@ impl Order {
         if matches!(self.kind, Kind::Requested) {
             return Err(Error::invalid("a requested order is not known in advance"));
         }
-        let course = Course::new(self.clone(), records, 1, false)?;
-        let mut indices = super::zeroed(course.epoch_len())?;
-        course.fill(Position { epoch, offset: 0 }, &mut indices);
+        let cursor = BatchCursor::new(self.clone(), records, 1, false)?;
+        let mut indices = super::zeroed(cursor.epoch_len())?;
+        cursor.fill(Position { epoch, offset: 0 }, &mut indices);
         Ok(indices)
     }
 }

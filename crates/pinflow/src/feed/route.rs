@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use crate::transfer::{Job, Stage};
+use crate::report::{Job, Stage};
 
 /// Staging must look this much slower than the link before the difference is believed.
 const NOISE: f64 = 1.1;

@@ -3,7 +3,8 @@
 use super::input::Input;
 use super::route::{Costs, Meter, Verdict, choose};
 use crate::memory::registration_cost;
-use crate::transfer::{FORCED, Job, SHORTEST_DIRECT_RUN};
+use crate::report::{FORCED, Job};
+use crate::transfer::SHORTEST_DIRECT_RUN;
 use crate::{Device, Error, ErrorKind, Report, Result, Route};
 
 const REFUSED: &str = "the driver or the pinned budget refused to register the memory";

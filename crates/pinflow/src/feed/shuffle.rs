@@ -7,7 +7,7 @@ const ROUNDS: usize = 6;
 /// With shorter sides, so few rounds would leave a bias that shows.
 const SHORTEST_SIDE: u64 = 16;
 const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
-const LANES: usize = 16;
+const LANES: usize = 64;
 
 /// A number as a row and a column of the square.
 type Halves = (u64, u64);
@@ -31,16 +31,35 @@ impl Permutation {
 
     /// Replaces positions by their values.
     fn forward(&self, numbers: &mut [usize]) {
-        // One number's rounds wait for each other, so several numbers go through side by side.
+        #[cfg(target_arch = "x86_64")]
+        if numbers.len() >= LANES / 4 && is_x86_feature_detected!("avx512dq") {
+            #[target_feature(enable = "avx512f,avx512dq")]
+            fn wide(permutation: &Permutation, numbers: &mut [usize]) {
+                permutation.side_by_side(numbers);
+            }
+            // SAFETY: the CPU has the instructions.
+            return unsafe { wide(self, numbers) };
+        }
+        self.side_by_side(numbers);
+    }
+
+    /// One number's rounds wait for each other, so several numbers go through together.
+    #[inline(always)]
+    fn side_by_side(&self, numbers: &mut [usize]) {
         for numbers in numbers.chunks_mut(LANES) {
-            let mut lanes = [(0, 0); LANES];
-            lanes.iter_mut().zip(&*numbers).for_each(|(lane, &number)| *lane = self.split(number));
+            let mut highs = [0; LANES];
+            let mut lows = [0; LANES];
+            for (lane, &number) in numbers.iter().enumerate() {
+                (highs[lane], lows[lane]) = self.split(number);
+            }
             for &key in &self.keys {
-                lanes.iter_mut().for_each(|lane| *lane = self.round(*lane, key));
+                for (high, low) in highs[..numbers.len()].iter_mut().zip(&mut lows) {
+                    (*high, *low) = self.round((*high, *low), key);
+                }
             }
             let all_rounds = |halves| self.keys.iter().fold(halves, |at, &key| self.round(at, key));
-            for (number, lane) in numbers.iter_mut().zip(lanes) {
-                *number = self.walk(lane, all_rounds);
+            for (lane, number) in numbers.iter_mut().enumerate() {
+                *number = self.walk((highs[lane], lows[lane]), all_rounds);
             }
         }
     }

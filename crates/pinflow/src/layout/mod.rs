@@ -1,18 +1,17 @@
-//! Element types, shapes and sizes, as values.
+//! Element types and shapes, as values.
 //!
 //! A [`Layout`]'s size in bytes always fits an `isize`, so arithmetic inside one cannot overflow.
 
-mod bytes;
 mod dtype;
 
 use std::fmt;
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
-pub use bytes::Bytes;
 pub use dtype::{DType, Element};
 
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// An element type and a shape. Elements are numbered in C order: the last axis varies fastest.
 ///
@@ -106,6 +105,38 @@ impl Layout {
     pub fn with_dtype(&self, dtype: DType) -> Result<Self> {
         Self::new(dtype, &self.shape)
     }
+
+    /// The runs of consecutive elements that make up a box, which is a range along each axis.
+    pub(crate) fn runs_of_box(
+        &self,
+        ranges: &[Range<usize>],
+    ) -> Result<impl Iterator<Item = Range<usize>>> {
+        let mut axes: Vec<_> = ranges.iter().cloned().zip(self.shape.iter().copied()).collect();
+        let fits =
+            |(range, len): &(Range<usize>, usize)| range.start <= range.end && range.end <= *len;
+        if ranges.len() != self.shape.len() || !axes.iter().all(fits) {
+            let message = format!("{ranges:?} is not a box within a {self} array");
+            return Err(Error::new(ErrorKind::OutOfRange, message));
+        }
+        // An axis joins the run for as long as those inside it are whole.
+        let mut run = 0..1;
+        let mut step = 1;
+        while let Some((range, len)) = axes.pop_if(|_| run.len() == step) {
+            run = range.start * step..range.end * step;
+            step *= len;
+        }
+        let count = axes.iter().map(|(range, _)| range.len()).product::<usize>();
+        Ok((0..count * usize::from(!run.is_empty())).map(move |mut index| {
+            let mut start = run.start;
+            let mut step = step;
+            for (range, len) in axes.iter().rev() {
+                start += (range.start + index % range.len()) * step;
+                index /= range.len();
+                step *= len;
+            }
+            start..start + run.len()
+        }))
+    }
 }
 
 impl fmt::Display for Layout {
@@ -134,6 +165,16 @@ mod tests {
     fn a_scalar_is_one_record_of_one_element() {
         let scalar = Layout::new(DType::F64, &[]).unwrap();
         assert_eq!((scalar.len(), scalar.records(), scalar.record().bytes()), (1, 1, 8));
+    }
+
+    #[test]
+    fn a_box_is_cut_into_the_longest_runs() {
+        let layout = Layout::new(DType::U8, &[2, 3, 4]).unwrap();
+        let runs = |ranges: &[Range<usize>]| Some(Vec::from_iter(layout.runs_of_box(ranges).ok()?));
+        assert_eq!(runs(&[0..2, 1..3, 0..4]).unwrap(), [4..12, 16..24]);
+        assert_eq!(runs(&[0..2, 1..3, 2..3]).unwrap(), [6..7, 10..11, 18..19, 22..23]);
+        assert_eq!(runs(&[0..2, 1..1, 0..4]).unwrap(), []);
+        assert_eq!([runs(&[0..2, 0..3]), runs(&[0..2, 0..4, 0..4])], [None, None]);
     }
 
     #[test]

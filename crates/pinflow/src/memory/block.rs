@@ -3,15 +3,15 @@
 //! A read follows the last write. A write follows every use. A use is forgotten only when it is
 //! over, or when a later event provably covers it.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use smallvec::SmallVec;
 
 use super::Fence;
-use super::abandoned::abandon;
 use super::budget::Charge;
 use crate::backend::{Driver, RawMemory, Stack, omits};
-use crate::sync::lock;
+use crate::sync::{abandon, lock};
 use crate::{Error, ErrorKind, Result};
 
 /// Past this many remembered uses, the driver is asked which of them are over.
@@ -62,6 +62,10 @@ struct Uses {
     writer: Option<Fence>,
     /// Readers, and earlier uses that the writer does not cover.
     others: SmallVec<[Fence; 2]>,
+    /// Uses that one of those above always waits for, oldest first.
+    indirect: VecDeque<Fence>,
+    /// The length of `others` at which it is next searched for uses that are over.
+    next_search: usize,
     writes: u64,
     /// Whether a new owner has yet to write. Until then no use covers the old owner's.
     inherited: bool,
@@ -69,6 +73,21 @@ struct Uses {
 
 /// What keeps another allocator's memory.
 pub(crate) type Owner = Box<dyn Send + Sync>;
+
+impl Uses {
+    fn dependencies(&self, mode: Mode, indirect_too: bool) -> SmallVec<[Dependency; 2]> {
+        let needed = mode != Mode::Overwrite;
+        let writer = self.writer.iter().map(|fence| Dependency { fence: fence.clone(), needed });
+        let mut all: SmallVec<_> = writer.collect();
+        if mode != Mode::Read || self.inherited {
+            let others =
+                self.others.iter().chain(self.indirect.iter().take_while(|_| indirect_too));
+            let running = others.filter(|fence| !fence.is_done());
+            all.extend(running.map(|fence| Dependency { fence: fence.clone(), needed: false }));
+        }
+        all
+    }
+}
 
 pub(crate) struct Block {
     driver: Arc<Driver>,
@@ -145,35 +164,40 @@ impl Block {
 
     /// What a use in `mode` must follow, the last write first.
     pub(crate) fn dependencies(&self, mode: Mode) -> SmallVec<[Dependency; 2]> {
-        let uses = lock(&self.uses);
-        let needed = mode != Mode::Overwrite;
-        let writer = uses.writer.iter().map(|fence| Dependency { fence: fence.clone(), needed });
-        let follows_all = mode != Mode::Read || uses.inherited;
-        let others = uses.others.iter().filter(|fence| follows_all && !fence.is_done());
-        writer
-            .chain(others.map(|fence| Dependency { fence: fence.clone(), needed: false }))
-            .collect()
+        lock(&self.uses).dependencies(mode, true)
+    }
+
+    /// The same for a transfer, which need not list what those wait for. So a long line of
+    /// transfers on one array costs no more each than a short one.
+    pub(crate) fn direct_dependencies(&self, mode: Mode) -> SmallVec<[Dependency; 2]> {
+        lock(&self.uses).dependencies(mode, mode == Mode::Read)
     }
 
     /// Remembers a use that ends with `fence`.
     pub(crate) fn record(&self, mode: Mode, fence: Fence) {
-        let mut uses = lock(&self.uses);
-        // A fence with an event was enqueued behind all of its dependencies. One without may yet
-        // be cancelled before they are over.
-        let covers = |old: &Fence| match (fence.event(), old.event()) {
-            (Some(_), _) if mode != Mode::Read => true,
-            (Some(new), Some(old)) => new.covers(old),
-            _ => false,
-        };
+        let uses = &mut *lock(&self.uses);
         if mode != Mode::Read {
             uses.writes += 1;
             uses.inherited = false;
-            let replaced = uses.writer.replace(fence.clone());
-            uses.others.extend(replaced);
+            uses.others.extend(uses.writer.replace(fence.clone()));
+            // A fence with an event was enqueued behind all of its dependencies. Any other may be
+            // cancelled before they are over.
+            if fence.event().is_some() {
+                uses.others.clear();
+                uses.indirect.clear();
+            } else if fence.always_waits() {
+                uses.indirect.extend(uses.others.drain(..));
+            }
         }
-        let crowded = uses.others.len() > CROWD && uses.others.len().is_power_of_two();
-        let over = |old: &Fence| old.is_done() || (crowded && old.poll().unwrap_or(false));
-        uses.others.retain(|old| !covers(old) && !over(old));
+        while uses.indirect.pop_front_if(|old| self.is_over(old)).is_some() {}
+        let crowded = uses.others.len() > CROWD;
+        if !crowded || uses.others.len() >= uses.next_search {
+            let covers =
+                |old: &Fence| fence.event().zip(old.event()).is_some_and(|(a, b)| a.covers(b));
+            let over = |old: &Fence| (!crowded || old.poll().is_ok()) && self.is_over(old);
+            uses.others.retain(|old| !covers(old) && !over(old));
+            uses.next_search = 2 * uses.others.len();
+        }
         if mode == Mode::Read {
             uses.others.push(fence);
         }
@@ -190,21 +214,25 @@ impl Block {
     /// Whether every use is over. An error means that the device is lost.
     pub(crate) fn poll_idle(&self) -> Result<bool> {
         self.driver.check()?;
-        for dependency in self.dependencies(Mode::Overwrite) {
-            if !omits!(self.driver, Free) && !dependency.fence.poll()? {
+        let Uses { writer, others, indirect, .. } = &*lock(&self.uses);
+        for fence in writer.iter().chain(others.iter().rev()).chain(indirect) {
+            if !omits!(self.driver, Free) && !fence.poll()? {
                 return Ok(false);
             }
         }
         Ok(true)
     }
 
+    /// A use that failed on a lost device may have left work in a queue with no event behind it.
+    fn is_over(&self, fence: &Fence) -> bool {
+        fence.is_done() && (fence.error().is_none() || self.driver.lost().is_none())
+    }
+
     fn free(&self) -> Result<()> {
         self.driver.check_process()?;
-        let over = |earlier: &Dependency| {
-            let cut_off = self.driver.lost().is_some() && earlier.fence.error().is_some();
-            (earlier.fence.is_done() && !cut_off) || omits!(self.driver, Free)
-        };
-        if !self.dependencies(Mode::Overwrite).iter().all(over) {
+        let Uses { writer, others, indirect, .. } = &*lock(&self.uses);
+        let mut uses = writer.iter().chain(others).chain(indirect);
+        if !uses.all(|fence| self.is_over(fence)) && !omits!(self.driver, Free) {
             return Err(Error::new(ErrorKind::DeviceLost, "the memory may still be in use"));
         }
         if self.owner.is_some() {

@@ -13,18 +13,21 @@ use crate::{Error, Result};
 pub(crate) struct Fence(Arc<Inner>);
 
 struct Inner {
-    job: u64,
+    owner: u64,
+    always_waits: bool,
     outcome: OnceLock<(Option<Arc<Event>>, Option<Error>)>,
 }
 
 impl Fence {
-    /// A fence that the workers of `job` will settle.
-    pub(crate) fn unsubmitted(job: u64) -> Self {
-        Self(Arc::new(Inner { job, outcome: OnceLock::new() }))
+    /// A fence that the pieces of `owner` will settle. If it `always_waits`, that happens only after
+    /// the uses that it follows, even in a failure, unless the device is closed or lost.
+    pub(crate) fn unsubmitted(owner: u64, always_waits: bool) -> Self {
+        Self(Arc::new(Inner { owner, always_waits, outcome: OnceLock::new() }))
     }
 
     pub(crate) fn settled(event: Option<Arc<Event>>, error: Option<Error>) -> Self {
-        Self(Arc::new(Inner { job: 0, outcome: OnceLock::from((event, error)) }))
+        let outcome = OnceLock::from((event, error));
+        Self(Arc::new(Inner { owner: 0, always_waits: false, outcome }))
     }
 
     /// With no event, nothing is running, or else the device is lost.
@@ -32,9 +35,18 @@ impl Fence {
         self.0.outcome.get_or_init(|| (event, error));
     }
 
-    /// The job to help while waiting for this fence.
-    pub(crate) fn job(&self) -> u64 {
-        self.0.job
+    /// Whose pieces to help with while waiting for this fence.
+    pub(crate) fn owner(&self) -> u64 {
+        self.0.owner
+    }
+
+    pub(super) fn always_waits(&self) -> bool {
+        self.0.always_waits
+    }
+
+    /// A number that no other living fence has.
+    pub(crate) fn id(&self) -> u64 {
+        Arc::as_ptr(&self.0).addr() as u64
     }
 
     pub(crate) fn is_settled(&self) -> bool {

@@ -7,13 +7,13 @@ use std::mem;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::abandoned::abandon;
 use super::budget::Charge;
 use super::registration::Registration;
 use crate::Result;
 use crate::backend::{Driver, RawPinned};
 use crate::copy::parallel_for;
 use crate::platform::{HUGE_PAGE, PAGE, Pages, prefer_huge_pages};
+use crate::sync::abandon;
 
 pub(crate) struct HostBlock {
     driver: Arc<Driver>,

@@ -5,13 +5,12 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
-use super::abandoned::abandon;
 use super::budget::{Budget, Charge};
 use super::free_lists::{Fit, FreeLists, close_fit, fit};
 use super::{HostBlock, Usage};
 use crate::backend::Driver;
 use crate::platform::{self, PAGE, PerProcess};
-use crate::sync::lock;
+use crate::sync::{abandon, lock};
 use crate::{Bytes, Error, ErrorKind, Result};
 
 struct Process {

@@ -1,7 +1,6 @@
 //! Who owns which memory, who is still using it, and how much of it there may be.
 #![allow(unsafe_code)]
 
-mod abandoned;
 mod block;
 mod budget;
 mod device_pool;
@@ -14,7 +13,6 @@ mod lent;
 mod pinned;
 mod registration;
 
-pub(crate) use abandoned::abandon;
 pub(crate) use block::{Block, Dependency, Mode};
 pub(crate) use budget::Charge;
 pub use budget::Usage;

@@ -7,12 +7,12 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use super::abandoned::abandon;
 use super::budget::Charge;
 use super::lease::when_unleased;
 use crate::Result;
 use crate::backend::Driver;
 use crate::platform::is_read_only;
+use crate::sync::abandon;
 
 /// Unregistering takes about half as long as registering did.
 const WITH_UNDO: f64 = 1.5;

@@ -1,6 +1,6 @@
 //! A pipeline whose inputs are the batches of a feed.
 
-use super::{Pipeline, Running, Step};
+use super::{Pipeline, PipelineState, Step};
 use crate::{Error, Feed, Report, Result};
 
 impl Pipeline<'_> {
@@ -43,16 +43,16 @@ impl Pipeline<'_> {
         }
         let (job, largest_batch) = feed.job();
         (self.chunk, self.job) = (Some(largest_batch.max(1)), Some(job));
-        // SAFETY: `running` is a local, dropped before `self`.
-        let mut running = unsafe { Running::new(&self) }?;
+        // SAFETY: `state` is a local, dropped before `self`.
+        let mut state = unsafe { PipelineState::new(&self) }?;
         for batch in &mut *feed {
             let mut batch = batch?;
-            running.expect(batch.arrays())?;
-            running.step(batch.indices().len(), &mut |chunk| {
+            state.expect(batch.arrays())?;
+            state.step(batch.indices().len(), &mut |chunk| {
                 step(Step { inputs: batch.arrays_mut(), ..chunk })
             })?;
         }
-        running.finish()?;
+        state.finish()?;
         Ok(feed.report())
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Instant;
 
-use super::{Running, Step};
+use super::{PipelineState, Step};
 use crate::{Error, ErrorKind, Report, Result, Source};
 
 type StepFn<'s> = Box<dyn FnMut(Step<'_>) -> Result<()> + Send + 's>;
@@ -12,7 +12,7 @@ type StepFn<'s> = Box<dyn FnMut(Step<'_>) -> Result<()> + Send + 's>;
 ///
 /// It may move to another thread, such as a camera's, and the step then runs there.
 pub struct Frames<'s> {
-    running: Held<'s>,
+    state: Held<'s>,
     step: StepFn<'s>,
     /// Frames in the chunk that is being filled.
     filled: usize,
@@ -22,22 +22,22 @@ pub struct Frames<'s> {
 }
 
 enum Held<'s> {
-    Owned(Box<Running>),
+    Owned(Box<PipelineState>),
     /// It has borrowed ends, so it stays with the call that made it.
-    Lent(&'s mut Running),
+    Lent(&'s mut PipelineState),
 }
 
 impl<'s> Frames<'s> {
-    pub(super) fn owned(running: Running, step: StepFn<'s>) -> Self {
-        Self::new(Held::Owned(Box::new(running)), step)
+    pub(super) fn owned(state: PipelineState, step: StepFn<'s>) -> Self {
+        Self::new(Held::Owned(Box::new(state)), step)
     }
 
-    pub(super) fn lent(running: &'s mut Running, step: StepFn<'s>) -> Self {
-        Self::new(Held::Lent(running), step)
+    pub(super) fn lent(state: &'s mut PipelineState, step: StepFn<'s>) -> Self {
+        Self::new(Held::Lent(state), step)
     }
 
-    fn new(running: Held<'s>, step: StepFn<'s>) -> Self {
-        Self { running, step, filled: 0, failure: None, returned: Instant::now() }
+    fn new(state: Held<'s>, step: StepFn<'s>) -> Self {
+        Self { state, step, filled: 0, failure: None, returned: Instant::now() }
     }
 
     /// Sends one frame to the device, converting it on the way, and runs the step if that fills a
@@ -46,13 +46,13 @@ impl<'s> Frames<'s> {
     /// A frame of the wrong shape is refused, and the pipeline goes on. Any other error ends it.
     pub fn push(&mut self, frame: impl Source) -> Result<()> {
         self.failure.clone().map_or(Ok(()), Err)?;
-        self.running.get().check_frame(self.filled, &frame.layout())?;
+        self.state.get().check_frame(self.filled, &frame.layout())?;
         self.guarded(|frames| {
-            let running = frames.running.get();
-            running.produced(frames.returned)?;
-            running.push(frames.filled, &frame)?;
+            let state = frames.state.get();
+            state.produced(frames.returned)?;
+            state.push(frames.filled, &frame)?;
             frames.filled += 1;
-            if Some(frames.filled) == running.records_left() { frames.flush() } else { Ok(()) }
+            if Some(frames.filled) == state.records_left() { frames.flush() } else { Ok(()) }
         })
     }
 
@@ -60,13 +60,13 @@ impl<'s> Frames<'s> {
     pub fn finish(mut self) -> Result<Report> {
         self.failure.clone().map_or(Ok(()), Err)?;
         self.flush()?;
-        self.running.get().finish()
+        self.state.get().finish()
     }
 
     fn flush(&mut self) -> Result<()> {
         match std::mem::take(&mut self.filled) {
             0 => Ok(()),
-            count => self.running.get().step(count, &mut *self.step),
+            count => self.state.get().step(count, &mut *self.step),
         }
     }
 
@@ -81,10 +81,10 @@ impl<'s> Frames<'s> {
 }
 
 impl Held<'_> {
-    fn get(&mut self) -> &mut Running {
+    fn get(&mut self) -> &mut PipelineState {
         match self {
-            Self::Owned(running) => running,
-            Self::Lent(running) => running,
+            Self::Owned(state) => state,
+            Self::Lent(state) => state,
         }
     }
 }

@@ -7,17 +7,18 @@
 
 mod fed;
 mod frames;
-mod running;
 mod sizing;
+mod state;
+mod step_clock;
 
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
 pub use frames::Frames;
-use running::{Input, Output, Running};
+use state::{Input, Output, PipelineState};
 
-use crate::transfer::Job;
+use crate::report::Job;
 use crate::{Array, DType, Destination, Device, Error, Layout, Queue};
 use crate::{Report, Result, Route, Source};
 
@@ -128,12 +129,12 @@ impl<'a> Pipeline<'a> {
         if self.inputs.is_empty() && self.outputs.is_empty() {
             return Err(Error::invalid("a pipeline needs an input or an output"));
         }
-        // SAFETY: `running` is a local, dropped before `self`.
-        let mut running = unsafe { Running::new(&self) }?;
-        while let Some(records) = running.records_left() {
-            running.step(records, &mut step)?;
+        // SAFETY: `state` is a local, dropped before `self`.
+        let mut state = unsafe { PipelineState::new(&self) }?;
+        while let Some(records) = state.records_left() {
+            state.step(records, &mut step)?;
         }
-        running.finish()
+        state.finish()
     }
 
     /// Runs `step` on frames that `produce` pushes one at a time, each a record of layout `frame`.
@@ -147,9 +148,9 @@ impl<'a> Pipeline<'a> {
         produce: impl FnOnce(&mut Frames<'_>) -> Result<()>,
     ) -> Result<Report> {
         let pipeline = self.with_frames(frame);
-        // SAFETY: `running` is a local, dropped before `pipeline`. `produce` can only borrow it.
-        let mut running = unsafe { Running::new(&pipeline) }?;
-        let mut frames = Frames::lent(&mut running, Box::new(step));
+        // SAFETY: `state` is a local, dropped before `pipeline`. `produce` can only borrow it.
+        let mut state = unsafe { PipelineState::new(&pipeline) }?;
+        let mut frames = Frames::lent(&mut state, Box::new(step));
         produce(&mut frames)?;
         frames.finish()
     }
@@ -185,7 +186,7 @@ impl Pipeline<'static> {
         frame: Layout,
         step: impl FnMut(Step<'_>) -> Result<()> + Send + 's,
     ) -> Result<Frames<'s>> {
-        Ok(Frames::owned(Running::owning(self.with_frames(frame))?, Box::new(step)))
+        Ok(Frames::owned(PipelineState::owning(self.with_frames(frame))?, Box::new(step)))
     }
 }
 

@@ -25,7 +25,7 @@ pub use stream::{Region, Stream};
 
 use crate::backend::{QueueHandle, RawQueue, omits};
 use crate::memory::{Fence, Mode};
-use crate::trace::Activity;
+use crate::report::trace::Activity;
 use crate::{Array, Device, Error, ErrorKind, Result};
 
 /// Work that runs on a device in order: a CUDA stream, an OpenCL queue, or on `host` a thread.
@@ -46,7 +46,7 @@ impl Device {
     /// A queue for short work of our own. It keeps time only for a trace that is already running,
     /// since that adds microseconds to each command on NVIDIA's OpenCL.
     pub(crate) fn untimed_queue(&self) -> Result<Queue> {
-        let handle = QueueHandle::with_timing(self.driver(), self.engine().wants_timing())?;
+        let handle = self.engine().untimed_queue()?;
         Ok(Queue { handle: Arc::new(handle), device: self.clone() })
     }
 
@@ -112,7 +112,7 @@ impl Queue {
                 .keeper
                 .map_or(Ok(()), |k| k.begin(self, declared.elements.clone(), declared.mode))
         });
-        let tracer = self.device.engine().tracer();
+        let tracer = &self.device.engine().tracer;
         let lap = tracer.lap(&self.handle);
         let result = begun.and_then(|()| enqueue(&stream, pointers));
         tracer.on_device(lap, &self.handle, Activity::Kernel, 0);

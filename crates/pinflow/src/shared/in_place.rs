@@ -8,7 +8,8 @@ use std::ops::Range;
 use std::ptr::NonNull;
 
 use crate::backend::{HostMemory, MapAccess, Offer, RawQueue, RawShared};
-use crate::memory::{Block, Charge, Mode, abandon, charge_pinned};
+use crate::memory::{Block, Charge, Mode, charge_pinned};
+use crate::sync::abandon;
 use crate::{Array, Device, Error, ErrorKind, Layout, Queue, Result, Use};
 
 pub(super) struct InPlace {

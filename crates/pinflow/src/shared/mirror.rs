@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use super::ledger::{Ledger, Side};
 use crate::backend::HostMemory;
-use crate::transfer::{HostEnd, Job, Pace, Port, Request, Transfer};
+use crate::report::Job;
+use crate::transfer::{HostEnd, Request, Transfer};
 use crate::{Array, DType, Destination, Device, ErrorKind, Layout, Pinned, Result, View, ViewMut};
 
 pub(super) struct Mirror {
@@ -122,7 +123,7 @@ impl Mirror {
     }
 
     fn wait_for(&self, earlier: &Move) {
-        self.device.engine().wait(self.job.id(), None, || earlier.transfer.is_released());
+        self.device.engine().wait_released(&earlier.transfer, None);
     }
 
     fn start(&self, array: &Array, to: Side, range: Range<usize>) -> Result<Arc<Transfer>> {
@@ -150,10 +151,9 @@ impl Mirror {
             layout: &Layout::new(DType::U8, &[array.block().capacity()])?,
             first: range.start,
             keep: Some(keep),
+            kept_bytes: self.memory.bytes.len(),
         };
-        let mut port = Port::new(self.job.clone(), Pace::Owned, &end);
-        port.kept_bytes = self.memory.bytes.len();
-        self.device.engine().start(request, &Arc::new(port))
+        self.device.engine().start_background(request, &self.job)
     }
 }
 

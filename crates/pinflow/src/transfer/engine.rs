@@ -1,67 +1,82 @@
-//! Carries out the schedule: makes the driver calls and hands out host work.
+//! Drives the schedule against a backend: starts transfers, hands out host work, makes the driver
+//! calls, and waits.
 //!
-//! No driver call and no user code runs under the schedule's lock.
+//! It has no thread of its own but the [progress thread](super::progress). Any thread that comes by
+//! takes the next step: a caller that starts or waits, or a worker that has ended a chunk.
+//!
+//! A panic in any step loses the device, so that jobs fail and memory in flight is leaked.
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use super::chunk::{Chunk, HostWork, Via};
-use super::crew::Crew;
-use super::plan::Pieces;
-use super::progress::Progress;
-use super::queues::{self, Queues};
-use super::schedule::{Effects, Schedule};
+use super::driver_copy::DriverCopy;
+use super::policy::{self, ChunkThreads, Options, Pace, Way};
+use super::progress::{Polled, ProgressThread};
+use super::queues::Queues;
+use super::request::Endpoints;
+use super::schedule::{Action, Chunk, Via};
 use super::staging::Staging;
-use super::{Pace, Traffic, Transfer};
-use crate::Result;
-use crate::backend::{Driver, Event, QueueHandle, RawEvent, omits};
-use crate::copy::workers;
-use crate::memory::HostPool;
-use crate::sync::{Signal, lock};
-use crate::trace::Tracer;
+use super::state::{Effects, Live, State, Turn};
+use super::{Client, Request, Transfer, in_callback, panic_point};
+use crate::backend::{Backend, Driver, Event, MapAccess, QueueHandle, SCHEDULE_LOCKED, omits};
+use crate::copy::{Work, demote, workers};
+use crate::memory::{Dependency, Fence, HostPool, Lease};
+use crate::report::trace::Tracer;
+use crate::report::{Choice, Direction, Job};
+use crate::sync::{Backoff, Signal, catching, lock, unique_id};
+use crate::{Error, ErrorKind, Result, Route, Traffic};
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Options {
-    /// The most threads that a transfer keeps busy, the caller's included.
-    pub threads: usize,
-    /// A fixed size for staged chunks, in place of the measured one.
-    pub chunk: Option<usize>,
-    /// The size of both rings together.
-    pub staging: usize,
+/// The most rounds of one poll. Small copies can land as fast as they are sent, and whoever polls
+/// has a deadline or a transfer of their own to look at.
+const POLL_ROUNDS: usize = 16;
+/// Bounds the wait for workers at shutdown, which a waker or kernel may have begun on one of them.
+const LONGEST_SHUTDOWN: Duration = Duration::from_secs(1);
+
+/// What a caller waits for, which decides how long it stays awake.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Awaited {
+    /// Copies of its own, so it stays awake for as long as they keep landing.
+    Copies,
+    /// Some other event, whose end it should see promptly.
+    Event,
+    /// Work in the background, which it need not watch closely while kernels are queued.
+    Transfers,
 }
 
 pub(crate) struct Engine {
-    pool: Arc<HostPool>,
-    options: Options,
+    /// Names the device in the worker pool, and the pieces of its background transfers.
+    pub(super) id: u64,
+    pub(crate) options: Options,
+    pub(crate) tracer: Tracer,
     pub(super) queues: Queues,
-    pub(super) staging: Staging,
-    tracer: Tracer,
-    pub(super) schedule: Mutex<Schedule>,
     /// Notified when a fence settles, a transfer is released, or there are pieces to help with.
     pub(super) changed: Signal,
-    pub(super) progress: Progress,
-    pub(super) traffic: [AtomicUsize; 2],
-    /// The schedule's [lead](Schedule::lead), for workers to read with no lock.
-    pub(super) lead: AtomicUsize,
-    pub(super) this: std::sync::Weak<Self>,
+    pub(super) progress: ProgressThread,
+    pool: Arc<HostPool>,
+    staging: Staging,
+    state: Mutex<State>,
+    traffic: [AtomicUsize; 2],
+    this: Weak<Self>,
 }
 
 impl Engine {
     pub(crate) fn new(pool: &Arc<HostPool>, options: Options) -> Result<Arc<Self>> {
         let queues = Queues::new(pool.driver())?;
         Ok(Arc::new_cyclic(|this| Self {
-            pool: pool.clone(),
+            id: unique_id(),
             options,
-            queues,
-            staging: Staging::new(pool, options.staging),
             tracer: Tracer::default(),
-            schedule: Mutex::new(Schedule::new(options)),
+            queues,
             changed: Signal::default(),
-            progress: Progress::default(),
+            progress: ProgressThread::default(),
+            pool: pool.clone(),
+            staging: Staging::new(pool, options.staging),
+            state: Mutex::new(State::new(options)),
             traffic: Default::default(),
-            lead: AtomicUsize::new(0),
             this: this.clone(),
         }))
     }
@@ -70,27 +85,384 @@ impl Engine {
         self.pool.driver()
     }
 
-    /// The queue for small blocking copies.
-    pub(super) fn small_queue(&self) -> &QueueHandle {
-        self.queues.small(self.tracer.is_on())
+    pub(crate) fn traffic(&self) -> Traffic {
+        let [up, down] = self.traffic.each_ref().map(|bytes| bytes.load(Relaxed));
+        Traffic { bytes_uploaded: up, bytes_downloaded: down }
     }
 
-    /// Whether `event` stands behind copies of ours, which wait for nothing.
-    pub(super) fn is_copying(&self, event: &Event) -> bool {
-        self.queues.all().any(|queue| queue.follows(event))
+    /// Moves what `request` asks, and returns once its host end is no longer needed.
+    pub(crate) fn run(&self, request: Request<'_>, job: &Arc<Job>, pace: Pace) -> Result<()> {
+        self.driver().check()?;
+        let ends = request.check()?;
+        if ends.range.is_empty() {
+            return Ok(());
+        }
+        let shape = ends.shape();
+        if !request.block.is_mappable()
+            && let Some(reason) =
+                policy::reason_for_driver_copy(&shape, in_callback(), &self.options)
+        {
+            return DriverCopy { engine: self, ends, job }.run(&request, shape.is_plain(), reason);
+        }
+        let client = Arc::new(Client::new(job, pace, shape.hints));
+        let transfer = self.start(request, &client)?;
+        self.wait_as(Awaited::Copies, client.owner(), None, || transfer.is_released());
+        transfer.result()
     }
 
-    pub(crate) fn options(&self) -> &Options {
-        &self.options
+    /// Starts a transfer that goes on with nobody waiting for it.
+    pub(crate) fn start_background(
+        &self,
+        request: Request<'_>,
+        job: &Arc<Job>,
+    ) -> Result<Arc<Transfer>> {
+        let mut client = Client::new(job, Pace::Background, request.end.hints);
+        // Their host work is a plain copy, so whoever waits for one can safely help with them all.
+        client.job_owner = self.id;
+        self.start(request, &Arc::new(client))
     }
 
-    pub(crate) fn tracer(&self) -> &Tracer {
-        &self.tracer
+    /// Plans a transfer, leaves its fence on the block, and adds it to the schedule. After an error
+    /// nothing has started.
+    pub(super) fn start(
+        &self,
+        request: Request<'_>,
+        client: &Arc<Client>,
+    ) -> Result<Arc<Transfer>> {
+        self.driver().check()?;
+        let ends = request.check()?;
+        if ends.range.is_empty() {
+            let transfer = Transfer::new(request, ends, client, Vec::new());
+            transfer.fence().settle(None, None);
+            transfer.release();
+            return Ok(transfer);
+        }
+        let block = request.block;
+        let mode = request.mode();
+        let shape = ends.shape();
+        let mut leases = Vec::new();
+        let pinned = |address| {
+            let lease = Lease::take(address)?;
+            self.pinned_extent(address).inspect(|_| leases.push(lease))
+        };
+        let memory = |first| ends.host.memory(first);
+        let segments =
+            policy::plan(&shape, block.is_mappable(), client.always_stage, memory, pinned);
+        let staged = segments.iter().any(|segment| segment.way == Way::Staged);
+        let ring = staged.then(|| self.staging.ring(shape.direction)).transpose()?;
+        if !client.pace.blocks() {
+            self.progress.start(&self.this)?;
+        }
+        let mut dependencies = block.direct_dependencies(mode);
+        dependencies.iter().try_for_each(Dependency::check)?;
+        dependencies.retain(|_| !omits!(self.driver(), EarlierUse));
+        dependencies.reverse();
+
+        let is_pinned = ring.as_ref().is_none_or(|ring| ring.is_pinned);
+        let explain = |way| policy::explain(way, &shape, client.always_stage, is_pinned);
+        let mut uncrossed = [0; Route::ALL.len()];
+        for segment in segments.iter().filter(|_| !client.internal) {
+            let choice = explain(segment.way);
+            self.count(&client.job, &ends, segment.range.len(), choice);
+            uncrossed[choice.0 as usize] += segment.range.len();
+        }
+        let transfer = Transfer::new(request, ends, client, leases);
+        let live = Live {
+            transfer: transfer.clone(),
+            dependencies,
+            uncrossed,
+            staged_as: explain(Way::Staged).0,
+            place: None,
+            last_event: None,
+        };
+        self.guard(|| block.record(mode, transfer.fence().clone()));
+        self.update(|state, effects| {
+            state.register(live);
+            panic_point(self);
+            state.schedule.add(transfer.id, client.clone(), shape, segments, ring);
+            state.review(transfer.id, self.queues.lanes(), effects);
+        });
+        if client.pace == Pace::Background {
+            self.progress.wake();
+        }
+        Ok(transfer)
     }
 
-    /// Whether a new queue of ours should keep time: it is free, or a trace needs it.
-    pub(crate) fn wants_timing(&self) -> bool {
-        self.tracer.is_on() || !queues::time_costs(self.driver())
+    pub(super) fn pinned_extent(&self, address: usize) -> Option<Range<usize>> {
+        self.driver().call(|backend| Ok(backend.pinned_extent(address))).ok().flatten()
+    }
+
+    pub(super) fn count(&self, job: &Job, ends: &Endpoints, elements: usize, choice: Choice) {
+        let direction = ends.host.direction();
+        let (moved, read) = ends.moved_and_read(elements);
+        job.count(direction, choice, moved, read);
+        self.traffic[direction as usize].fetch_add(moved, Relaxed);
+    }
+
+    /// Runs code of the engine's own. If that panics, the device is lost and the result is `None`.
+    pub(super) fn guard<R>(&self, work: impl FnOnce() -> R) -> Option<R> {
+        let outcome = catching("pinflow's transfer engine", || Ok(work()));
+        outcome.map_err(|panic| self.driver().lose(panic)).ok()
+    }
+
+    /// Applies `change` under the lock, and does everything that this makes possible.
+    pub(super) fn update(&self, change: impl FnOnce(&mut State, &mut Effects)) {
+        let mut effects = Effects::default();
+        let mut next = self.step(&mut effects, change);
+        while let Some(mut turn) = next {
+            let event = self.guard(|| self.send(&mut turn)).flatten();
+            next = self.step(&mut effects, |state, effects| {
+                match event.is_some() || self.driver().lost().is_some() {
+                    true => state.sent(&turn, event, effects),
+                    false => state.not_sent(&turn, effects),
+                }
+            });
+        }
+        // Releasing runs user code, so it waits until this thread has no turn at a queue.
+        if !effects.released.is_empty() {
+            effects.released.iter().for_each(|transfer| transfer.release());
+            self.changed.notify();
+            // Last, because a waker may run its task at once, and that may wait for any of these.
+            effects.released.iter().for_each(|transfer| transfer.wake());
+        }
+    }
+
+    /// One visit to the lock. It may end with a turn at a queue for this thread.
+    fn step(
+        &self,
+        effects: &mut Effects,
+        change: impl FnOnce(&mut State, &mut Effects),
+    ) -> Option<Turn> {
+        let now = Instant::now();
+        let mut state = lock(&self.state);
+        SCHEDULE_LOCKED.set(true);
+        let turn = self.guard(|| {
+            state.schedule.set_time(now);
+            if self.queues.lag(self.tracer.is_on()) && state.status().idle {
+                self.queues.change_over(self.tracer.is_on());
+            }
+            change(&mut state, effects);
+            self.driver().lost().is_none().then(|| self.advance(&mut state, now, effects))?;
+            state.take_turn()
+        });
+        self.driver().lost().inspect(|error| state.abandon(error, effects));
+        let unattended = state.status().unattended;
+        for (traffic, bytes) in self.traffic.iter().zip(&mut effects.uncrossed) {
+            if *bytes > 0 {
+                traffic.fetch_sub(std::mem::take(bytes), Relaxed);
+            }
+        }
+        SCHEDULE_LOCKED.set(false);
+        drop(state);
+
+        let has_host_work = std::mem::take(&mut effects.has_host_work);
+        if has_host_work {
+            workers().wake();
+        }
+        if std::mem::take(&mut effects.settled) || has_host_work {
+            self.changed.notify();
+        }
+        if unattended {
+            self.progress.wake_if_listening();
+        }
+        if let Some(leaked) = effects.abandoned.take() {
+            self.give_up_on_queues(leaked);
+        }
+        turn.flatten()
+    }
+
+    /// Moves everything as far as it can go without the driver or the workers.
+    fn advance(&self, state: &mut State, now: Instant, effects: &mut Effects) {
+        panic_point(self);
+        state.collect(now, self.queues.lanes(), effects);
+        while let Some(action) = state.schedule.next_action() {
+            panic_point(self);
+            match action {
+                Action::Settle(id) => state.settle(id, self.queues.lanes(), effects),
+                Action::Release(id) => state.release(id, effects),
+                // Pushed under the lock, so that a serial source or sink gets its chunks in order.
+                Action::HostWork { chunk, threads, charged } => {
+                    let transfer = state.transfer(chunk.transfer).clone();
+                    let engine = self.this.upgrade().expect("a running engine is alive");
+                    let (Via::Staged(window) | Via::Mapped(window)) = chunk.via else {
+                        unreachable!("only chunks in host memory need workers");
+                    };
+                    let pieces = threads.pieces.count();
+                    let helpers = threads.workers;
+                    let owner = transfer.client.owner();
+                    let first = chunk.range.start;
+                    transfer.on_host.fetch_add(1, Relaxed);
+                    let chunk = Mutex::new(Some(chunk));
+                    let work = HostWork {
+                        transfer,
+                        threads,
+                        charged,
+                        window,
+                        first,
+                        busy_nanos: 0.into(),
+                        chunk,
+                        engine,
+                    };
+                    workers().push(work, pieces, (self.id, owner), helpers);
+                    effects.has_host_work = true;
+                }
+            }
+        }
+    }
+
+    /// Enqueues the turn's operation, and gives the event behind it. Without one, the transfer has
+    /// failed, and unless the device is lost nothing was enqueued.
+    fn send(&self, turn: &mut Turn) -> Option<Arc<Event>> {
+        let Turn { transfer, range, via } = turn;
+        let ends = &transfer.ends;
+        let direction = ends.host.direction();
+        let queue = self.queues.lanes()[direction as usize];
+        let was_mapped = matches!(via, Via::Mapped(_));
+        // A trace shows copies, and the places where a driver would hide one.
+        let is_traced = !matches!(
+            (*via, direction),
+            (Via::Unmapped, Direction::Up) | (Via::Mapped(_), Direction::Down)
+        );
+        let lap = is_traced.then(|| self.tracer.lap(queue)).flatten();
+        // SAFETY: the transfer is admitted, so earlier uses of its block are complete or ahead in
+        // the queue. The block outlives its fence, a slot is kept until the event is complete, and
+        // direct memory stays lent until the transfer is released, which waits for this chunk.
+        let mut enqueue = |backend: &dyn Backend| unsafe {
+            match (*via, backend.mapping()) {
+                (Via::Staged(address) | Via::Direct(address), _) => {
+                    return backend.enqueue_with_event(queue.raw(), ends.command(range, address));
+                }
+                (Via::Unmapped, Some(mapping)) => {
+                    let access = [MapAccess::Overwrite, MapAccess::Read][direction as usize];
+                    let window =
+                        mapping.map(queue.raw(), ends.place(range), ends.bytes(range), access)?;
+                    *via = Via::Mapped(window.as_ptr() as usize);
+                }
+                (Via::Mapped(address), Some(mapping)) => {
+                    let window = NonNull::new_unchecked(address as *mut u8);
+                    mapping.unmap(queue.raw(), ends.place(range).memory, window)?;
+                    *via = Via::Unmapping;
+                }
+                _ => unreachable!("only mappable blocks are mapped, and each chunk once"),
+            }
+            Ok(None)
+        };
+        panic_point(self);
+        let own_event = match was_mapped {
+            // What was mapped is unmapped, whatever happened in between.
+            true => self.driver().insist(&mut enqueue),
+            false => transfer.result().and_then(|()| self.driver().call(&mut enqueue)),
+        };
+        let own_event = own_event.map_err(|error| transfer.fail(error)).ok()?;
+        if is_traced {
+            self.tracer.on_device(lap, queue, direction.activity(), ends.bytes(range));
+        }
+        let event = queue.mark_with(own_event).ok()?;
+        panic_point(self);
+        if omits!(self.driver(), Slot) {
+            event.set_done();
+        }
+        Some(event)
+    }
+
+    /// Asks the driver about the awaited events, and acts on those that are complete.
+    pub(super) fn poll(&self) -> Polled {
+        let mut polled = Polled::default();
+        for _ in 0..POLL_ROUNDS {
+            let state = lock(&self.state);
+            let events = state.watched();
+            polled.status = state.status();
+            drop(state);
+            polled.watching = !events.is_empty();
+            let landed = self.guard(|| {
+                panic_point(self);
+                events.iter().filter(|event| event.poll().unwrap_or(false)).count() > 0
+            });
+            let moves = landed == Some(true) || polled.status.unsent;
+            if moves || (!polled.status.idle && self.driver().lost().is_some()) {
+                self.update(|_, _| {});
+            }
+            if !moves {
+                break;
+            }
+            polled.moved = true;
+        }
+        polled
+    }
+
+    /// Waits until `done` or the deadline, and tells which. Without a deadline, it works on the
+    /// pieces of `owner` meanwhile.
+    pub(crate) fn wait(
+        &self,
+        owner: u64,
+        deadline: Option<Instant>,
+        done: impl FnMut() -> bool,
+    ) -> bool {
+        self.wait_as(Awaited::Transfers, owner, deadline, done)
+    }
+
+    fn wait_as(
+        &self,
+        awaited: Awaited,
+        owner: u64,
+        deadline: Option<Instant>,
+        mut done: impl FnMut() -> bool,
+    ) -> bool {
+        let mut backoff = Backoff::new();
+        loop {
+            let seen = self.changed.epoch();
+            if done() {
+                return true;
+            }
+            if deadline.is_none() && workers().help(owner) {
+                backoff = Backoff::new();
+                continue;
+            }
+            self.progress.note_other_poller();
+            let polled = self.poll();
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            if left == Some(Duration::ZERO) {
+                return done();
+            }
+            let relaxed = polled.relaxed_nap().filter(|_| awaited == Awaited::Transfers);
+            if polled.moved && awaited == Awaited::Copies {
+                backoff = Backoff::new();
+            } else if backoff.is_brief() && relaxed.is_none() {
+                // Yielding would give a busy core away for milliseconds.
+                self.changed.spin(seen);
+            } else if !polled.moved {
+                let nap = relaxed.unwrap_or(polled.nap(&backoff));
+                self.changed.sleep(seen, Some(left.map_or(nap, |left| left.min(nap))));
+            }
+        }
+    }
+
+    /// Waits until `transfer` is released or the deadline has passed, and tells which.
+    pub(crate) fn wait_released(&self, transfer: &Transfer, deadline: Option<Instant>) -> bool {
+        self.wait(transfer.client.job_owner, deadline, || transfer.is_released())
+    }
+
+    /// Waits until `fence` has all of its work in a queue.
+    pub(crate) fn wait_settled(&self, fence: &Fence) {
+        if !fence.is_settled() {
+            self.wait(fence.owner(), None, || fence.is_settled());
+        }
+    }
+
+    /// Waits until the use behind `fence` is over. An error means that the device is lost.
+    pub(crate) fn wait_done(&self, fence: &Fence, deadline: Option<Instant>) -> Result<bool> {
+        if !fence.is_done() {
+            let is_copy = |event: &Arc<Event>| self.queues.all().any(|queue| queue.follows(event));
+            let awaited =
+                if fence.event().is_some_and(is_copy) { Awaited::Copies } else { Awaited::Event };
+            self.wait_as(awaited, fence.owner(), deadline, || fence.poll().unwrap_or(true));
+        }
+        fence.poll()
+    }
+
+    /// A queue for short work of our own. It keeps time only if that is free or a trace is running.
+    pub(crate) fn untimed_queue(&self) -> Result<QueueHandle> {
+        QueueHandle::with_timing(self.driver(), self.tracer.is_on() || self.queues.time_is_free)
     }
 
     /// Starts to record, and gives transfers a moment to reach queues that keep time.
@@ -98,15 +470,21 @@ impl Engine {
         self.queues.prepare_timed(self.driver())?;
         self.tracer.start(self.queues.small(true))?;
         self.wait(0, Some(Instant::now() + Duration::from_secs(1)), || {
-            self.update(|_| {});
+            self.update(|_, _| {});
             !self.queues.lag(true)
         });
         Ok(())
     }
 
-    pub(crate) fn traffic(&self) -> Traffic {
-        let [up, down] = self.traffic.each_ref().map(|bytes| bytes.load(Relaxed));
-        Traffic { bytes_uploaded: up, bytes_downloaded: down }
+    /// Borrowed memory cannot be leaked, so a lost device is asked once more to finish with it.
+    pub(super) fn give_up_on_queues(&self, leaked: usize) {
+        for queue in self.queues.all() {
+            // SAFETY: the queue is live.
+            self.guard(|| self.driver().clean_up(|backend| unsafe { backend.finish(queue.raw()) }));
+        }
+        if leaked > 0 {
+            self.driver().leak(leaked);
+        }
     }
 
     /// Frees each ring that no transfer is using.
@@ -115,138 +493,98 @@ impl Engine {
         self.staging.trim();
     }
 
-    pub(super) fn host_work_done(&self, chunk: Chunk) {
-        let steered = chunk.transfer.port.steered.load(Relaxed);
-        self.update_as(!steered, |schedule| schedule.host_work_done(chunk));
-        if steered {
-            // In case its caller has just given that up.
-            self.changed.notify();
-        } else {
-            // A worker is awake anyway, and may free a slot sooner than any sleeper would.
-            self.poll();
+    /// Cancels what is left, waits for copies in flight, and ends the progress thread.
+    ///
+    /// Those copies depend on nothing, so the wait is short.
+    pub(crate) fn shut_down(&self) {
+        let closed = Error::new(ErrorKind::Cancelled, "the device was closed");
+        self.update(|state, effects| state.cancel_all(&closed, effects));
+        self.wait(self.id, None, || lock(&self.state).status().idle);
+        self.progress.stop();
+        // A worker may still be leaving its last chunk. Its share must not be the one that destroys
+        // our queues, since a borrowed context may end as soon as this returns.
+        let deadline = Instant::now() + LONGEST_SHUTDOWN;
+        while self.this.strong_count() > 1 && Instant::now() < deadline {
+            std::thread::sleep(Backoff::SHORTEST);
+        }
+        self.trim();
+    }
+}
+
+/// A chunk while the workers fill or drain it. The last of them hands it back to the engine.
+struct HostWork {
+    transfer: Arc<Transfer>,
+    threads: ChunkThreads,
+    charged: bool,
+    /// The address of the chunk's first element, and that element's number.
+    window: usize,
+    first: usize,
+    /// The time of its pieces together.
+    busy_nanos: AtomicU64,
+    chunk: Mutex<Option<Chunk>>,
+    /// Declared last: a closing device waits for this share, and so for the events above.
+    engine: Arc<Engine>,
+}
+
+impl HostWork {
+    fn run_piece(&self, piece: usize) -> Result<()> {
+        let Transfer { ends, client, .. } = &*self.transfer;
+        let began = Instant::now();
+        // Not before: the time that it waits for a worker is that of other stages.
+        if piece == 0 && self.charged {
+            client.job.begin(ends.host.stage(), began);
+        }
+        if piece + 1 == self.threads.pieces.count() {
+            client.waiting_chunks.fetch_sub(1, Relaxed);
+        }
+        panic_point(&self.engine);
+        self.transfer.result()?;
+        let traced = self.engine.tracer.now();
+        let mut bytes = 0;
+        let result = self.threads.pieces.runs(piece).try_for_each(|run| {
+            let window = self.window + ends.bytes(&(self.first..run.start));
+            let len = ends.bytes(&run);
+            bytes += len;
+            // SAFETY: pieces are disjoint parts of the window, which `self.chunk` keeps for us.
+            unsafe { ends.host.exchange(run, window, ends.dtype, self.threads.store) }?;
+            if self.threads.demote {
+                demote(std::ptr::slice_from_raw_parts(window as *const u8, len));
+            }
+            Ok(())
+        });
+        self.busy_nanos.fetch_add(began.elapsed().as_nanos() as u64, Relaxed);
+        self.engine.tracer.on_host(traced, ends.host.activity(), bytes);
+        result
+    }
+}
+
+impl Work for HostWork {
+    fn run(&self, piece: usize) {
+        if let Some(Err(error)) = self.engine.guard(|| self.run_piece(piece)) {
+            self.transfer.fail(error);
         }
     }
 
-    /// Applies `change` to the schedule, and does everything that this makes possible.
-    pub(super) fn update(&self, change: impl FnOnce(&mut Schedule)) {
-        self.update_as(true, change);
+    fn has_slack(&self) -> bool {
+        self.transfer.client.pace == Pace::Streaming
     }
 
-    /// Unless it `sends`, the driver calls are left to the next poll.
-    fn update_as(&self, sends: bool, change: impl FnOnce(&mut Schedule)) {
-        let mut released = Vec::new();
-        let mut next = self.step(sends, change, &mut released);
-        while let Some(mut chunk) = next {
-            next = if let Ok(own) = self.send(&mut chunk) {
-                let event = self.queues.lane(chunk.direction()).mark_with(own).ok();
-                if omits!(self.driver(), Slot) {
-                    event.iter().for_each(|event| event.set_done());
-                }
-                self.step(true, |schedule| schedule.sent(chunk, event), &mut released)
-            } else {
-                self.step(true, |schedule| schedule.not_sent(chunk), &mut released)
-            };
-        }
-        // Releasing runs user code, so it waits until this thread has no turn at a queue.
-        if !released.is_empty() {
-            released.iter().for_each(|transfer| transfer.release());
-            self.changed.notify();
-            // Last, because a waker may run its task at once, and that may wait for any of these.
-            released.iter().for_each(|transfer| transfer.wake());
-        }
-    }
-
-    fn step(
-        &self,
-        sends: bool,
-        change: impl FnOnce(&mut Schedule),
-        released: &mut Vec<Arc<Transfer>>,
-    ) -> Option<Chunk> {
-        let now = Instant::now();
-        let mut schedule = lock(&self.schedule);
-        let traced = self.tracer.is_on();
-        if self.queues.lag(traced) && schedule.is_idle() {
-            self.queues.change_over(traced);
-        }
-        change(schedule.at(now));
-        let Effects { host_work, released: done, settled, abandoned } =
-            schedule.advance(self.driver().lost());
-        let shared_out = !host_work.is_empty();
-        // Pushed under the lock, so that a serial source or sink gets its chunks in order.
-        host_work.into_iter().for_each(|(chunk, crew)| self.share_out(chunk, crew));
-        let next = sends.then(|| schedule.next_to_send()).flatten();
-        let background = schedule.has_background();
-        self.lead.store(schedule.lead(), Relaxed);
-        drop(schedule);
-
-        if shared_out {
-            workers().wake();
-        }
-        if shared_out || settled {
-            self.changed.notify();
-        }
-        if background {
-            self.progress.wake();
-        }
-        if let Some(leaked) = abandoned {
-            self.give_up_on_queues(leaked);
-        }
-        released.extend(done);
-        next
-    }
-
-    fn share_out(&self, chunk: Chunk, crew: Crew) {
-        let (Some(engine), Some(window)) = (self.this.upgrade(), chunk.window()) else {
-            unreachable!("a running engine is alive, and only chunks with a window need workers");
-        };
-        let (span, port) = (&chunk.transfer.span, &chunk.transfer.port);
-        let helpers = match port.pace {
-            _ if port.serial => 0,
-            Pace::Blocking => crew.threads - 1,
-            Pace::Owned | Pace::Streaming => (crew.threads - 1).max(1),
-        };
-        let (range, size, granule) =
-            (chunk.range.clone(), span.dtype.size(), span.end.hints.granule());
-        // Every frame ends with a wait for its slowest piece, so those are smaller.
-        let shares = (helpers + 1) << usize::from(port.back_to_back);
-        let pieces = match (helpers, crew.stripe) {
-            (0, _) => Pieces::whole(range),
-            (_, None) => Pieces::new(range, size, granule, shares),
-            (_, Some(bytes)) => Pieces::new(range, size, granule, shares).striped(bytes / size),
-        };
-        let (count, owner) = (pieces.count(), port.owner());
-        let work = HostWork::new(engine, chunk, window, pieces, crew);
-        workers().push(work, count, (self.queues.small(false).id(), owner), helpers);
-    }
-
-    /// Enqueues the chunk's next operation, and gives that operation's own event, if any.
-    fn send(&self, chunk: &mut Chunk) -> Result<Option<RawEvent>> {
-        let (queue, transfer) = (self.queues.lane(chunk.direction()), chunk.transfer.clone());
-        let activity = chunk.activity();
-        let lap = activity.and_then(|_| self.tracer.lap(queue));
-        let mapped = matches!(chunk.via, Via::Mapped(_));
-        // SAFETY: the schedule cuts chunks only from admitted transfers, and keeps each in flight.
-        let mut enqueue = |backend: &_| unsafe { chunk.enqueue(backend, queue.raw()) };
-        let sent = if mapped {
-            // What was mapped is unmapped, whatever happened in between.
-            self.driver().insist(|b| enqueue(b))
-        } else {
-            transfer.result().and_then(|()| self.driver().call(|b| enqueue(b)))
-        };
-        if let Some(activity) = activity.filter(|_| sent.is_ok()) {
-            self.tracer.on_device(lap, queue, activity, chunk.bytes());
-        }
-        sent.inspect_err(|error| transfer.fail(error.clone()))
-    }
-
-    /// Borrowed memory cannot be leaked, so a lost device is asked once more to finish with it.
-    pub(super) fn give_up_on_queues(&self, leaked: usize) {
-        for queue in self.queues.all() {
-            // SAFETY: the queue is live.
-            drop(self.driver().clean_up(|backend| unsafe { backend.finish(queue.raw()) }));
-        }
-        if leaked > 0 {
-            self.driver().leak(leaked);
-        }
+    fn finish(&self) {
+        let Self { transfer, engine, .. } = self;
+        let Some(chunk) = lock(&self.chunk).take() else { return };
+        engine.update(|state, effects| {
+            transfer.on_host.fetch_sub(1, Release);
+            if self.charged {
+                transfer.client.job.end(transfer.ends.host.stage(), Instant::now());
+            }
+            if transfer.error().is_some() {
+                state.cancel(transfer.id, effects);
+            }
+            state
+                .schedule
+                .host_work_done(chunk, Duration::from_nanos(self.busy_nanos.load(Relaxed)));
+        });
+        // A worker is awake anyway, and may free a slot sooner than any sleeper would.
+        engine.poll();
     }
 }

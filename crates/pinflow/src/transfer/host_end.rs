@@ -7,10 +7,10 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use super::{Direction, Stage};
 use crate::copy::{Store, fill_exact};
+use crate::report::trace::Activity;
+use crate::report::{Direction, Stage};
 use crate::sync::catching;
-use crate::trace::Activity;
 use crate::{DType, Destination, Hints, Result, Source};
 
 thread_local!(static IN_CALLBACK: Cell<bool> = const { Cell::new(false) });
@@ -31,7 +31,7 @@ pub(crate) struct HostEnd {
     target: Target,
     pub(super) dtype: DType,
     pub(super) len: usize,
-    pub(super) hints: Hints,
+    pub(crate) hints: Hints,
 }
 
 // SAFETY: sources and destinations are `Sync`, and only shared references to them are made.
@@ -105,25 +105,26 @@ impl HostEnd {
     /// Fills `window` from the elements `range`, or drains it into them. A panic becomes an error.
     ///
     /// # Safety
-    /// `window` is room for that many initialised elements of `dtype`, which nothing else is using.
+    /// `window` is the address of room for that many initialised elements of `dtype`, which nothing else is using.
     pub(super) unsafe fn exchange(
         &self,
         range: Range<usize>,
-        window: NonNull<u8>,
+        window: usize,
         dtype: DType,
         store: Store,
     ) -> Result<()> {
-        let mut window = NonNull::slice_from_raw_parts(window, range.len() * dtype.size());
+        let window =
+            std::ptr::slice_from_raw_parts_mut(window as *mut u8, range.len() * dtype.size());
         let what = if self.direction() == Direction::Up { "the source" } else { "the sink" };
         let outer = IN_CALLBACK.replace(true);
         // SAFETY: the callers of this and of the constructor vouch for the window and the target.
         let result = catching(what, || unsafe {
             match self.target {
                 Target::Source(source) => {
-                    fill_exact(source.as_ref(), range, window.as_mut(), dtype, store)
+                    fill_exact(source.as_ref(), range, &mut *window, dtype, store)
                 }
                 Target::Destination(destination) => {
-                    destination.as_ref().drain_exact(range, window.as_ref(), dtype, store)
+                    destination.as_ref().drain_exact(range, &*window, dtype, store)
                 }
             }
         });

@@ -1,249 +1,136 @@
-//! Polling, waiting, and the thread that does both for transfers that nobody is waiting for.
+//! How long a thread that polls may pause, and the thread that polls when no caller does.
 //!
 //! Events are polled rather than waited on, because one thread must watch many, and a driver's
 //! callback never comes after a device is lost. With nothing to watch, no thread wakes.
 
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Mutex, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::Engine;
+use super::state::Status;
 use crate::copy::workers;
-use crate::memory::Fence;
 use crate::sync::{Backoff, Signal, lock};
-use crate::{Error, ErrorKind, Result, platform};
+use crate::{Error, Result, platform};
 
 /// The longest pause between polls while copies are in flight: about one chunk's time.
 const NAP_WHILE_COPYING: Duration = Duration::from_micros(50);
-/// The most rounds of one poll. Small copies can land as fast as they are sent, and whoever polls
-/// has a deadline or a transfer of their own to look at.
-const ROUNDS: usize = 16;
-/// How long a transfer that nobody waits for may get no worker, before the progress thread steps in.
+/// A shorter one would overrun by a large share of itself.
+const SHORTEST_RELAXED_NAP: Duration = Duration::from_micros(120);
+/// How long background transfers may get no worker, before the progress thread steps in.
 const NEGLECT: Duration = Duration::from_millis(10);
-/// Bounds the wait for workers at shutdown, which a waker or kernel may have begun on one of them.
-const LONGEST_FAREWELL: Duration = Duration::from_secs(1);
+
+/// What a poll found.
+#[derive(Default)]
+pub(super) struct Polled {
+    pub moved: bool,
+    pub watching: bool,
+    pub status: Status,
+}
+
+impl Polled {
+    /// Streams that wait for kernels have several of those queued, so a late look costs no time.
+    pub(super) fn relaxed_nap(&self) -> Option<Duration> {
+        let nap = self.status.kernels_ahead? / 8;
+        (nap >= SHORTEST_RELAXED_NAP).then(|| nap.min(Backoff::LONGEST))
+    }
+
+    pub(super) fn nap(&self, backoff: &Backoff) -> Duration {
+        backoff.nap().min(if self.status.copying { NAP_WHILE_COPYING } else { Backoff::LONGEST })
+    }
+}
 
 #[derive(Default)]
-pub(super) struct Progress {
+pub(super) struct ProgressThread {
     thread: Mutex<Option<JoinHandle<()>>>,
     wanted: Signal,
+    /// Whether each step must wake it. That costs a system call, so during short naps none does.
+    listening: AtomicBool,
+    /// Whether a waiting caller has polled since the thread last did.
+    others_poll: AtomicBool,
     closed: AtomicBool,
 }
 
-impl Progress {
+impl ProgressThread {
     /// Starts the thread, if it is not running.
-    pub(super) fn start(&self, engine: &Engine) -> Result<()> {
+    pub(super) fn start(&self, engine: &Weak<Engine>) -> Result<()> {
         let mut thread = lock(&self.thread);
-        if let (None, Some(engine)) = (&*thread, engine.this.upgrade()) {
+        if thread.is_none()
+            && let Some(engine) = engine.upgrade()
+        {
             let builder = thread::Builder::new().name("pinflow-progress".into());
-            let spawned = builder.spawn(move || engine.make_progress());
+            let spawned = builder.spawn(move || engine.progress.run(&engine));
             *thread = Some(spawned.map_err(|e| Error::from(e).context("starting a thread"))?);
         }
         Ok(())
     }
 
-    pub(super) fn wake(&self) {
-        self.wanted.notify();
-    }
-}
-
-/// What a poll found.
-pub(super) struct Found {
-    pub moved: bool,
-    watching: bool,
-    copying: bool,
-    background: bool,
-    owned: bool,
-}
-
-impl Engine {
-    /// Asks the driver about the awaited events, and acts on those that are complete.
-    pub(super) fn poll(&self) -> Found {
-        let mut moves = 0;
-        loop {
-            let schedule = lock(&self.schedule);
-            let (events, idle) = (schedule.watched(), schedule.is_idle());
-            let (watching, owned) = (!events.is_empty(), schedule.has_owned());
-            let (copying, background) = (schedule.has_in_flight(), schedule.has_background());
-            let unsent = schedule.has_unsent();
-            drop(schedule);
-            if unsent {
-                self.update(|_| {});
-            }
-            let completed = events.iter().filter(|event| event.poll().unwrap_or(false)).count() > 0;
-            if completed || (!idle && self.driver().lost().is_some()) {
-                self.update(|_| {});
-            }
-            moves += usize::from(completed || unsent);
-            if !(completed || unsent) || moves == ROUNDS {
-                return Found { moved: moves > 0, watching, copying, background, owned };
-            }
-        }
-    }
-
-    /// Waits until `done` or the deadline, and tells which. Without a deadline, it works on the
-    /// pieces of `owner` meanwhile.
-    pub(crate) fn wait(
-        &self,
-        owner: u64,
-        deadline: Option<Instant>,
-        done: impl FnMut() -> bool,
-    ) -> bool {
-        self.wait_as(false, owner, deadline, done)
-    }
-
-    /// Like `wait`, for a caller whose own copies are moving: it stays awake while they land fast.
-    pub(super) fn wait_for_copies(
-        &self,
-        owner: u64,
-        deadline: Option<Instant>,
-        done: impl FnMut() -> bool,
-    ) -> bool {
-        self.wait_as(true, owner, deadline, done)
-    }
-
-    fn wait_as(
-        &self,
-        eager: bool,
-        owner: u64,
-        deadline: Option<Instant>,
-        mut done: impl FnMut() -> bool,
-    ) -> bool {
-        let mut backoff = Backoff::new();
-        loop {
-            let seen = self.changed.epoch();
-            if done() {
-                return true;
-            }
-            if deadline.is_none() && workers().help(owner) {
-                backoff = Backoff::new();
-                continue;
-            }
-            let found = self.poll();
-            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            if left == Some(Duration::ZERO) {
-                return done();
-            }
-            if backoff.is_brief() {
-                if eager && found.moved {
-                    backoff = Backoff::new();
-                }
-                thread::yield_now();
-            } else if !found.moved {
-                let nap = found.nap(&backoff);
-                self.changed.sleep(seen, Some(left.map_or(nap, |left| left.min(nap))));
-            }
-        }
-    }
-
-    /// Waits until `fence` has all of its work in a queue.
-    pub(crate) fn wait_settled(&self, fence: &Fence) {
-        if !fence.is_settled() {
-            self.wait(fence.job(), None, || fence.is_settled());
-        }
-    }
-
-    /// Waits until the use behind `fence` is over. An error means that the device is lost.
-    pub(crate) fn wait_done(&self, fence: &Fence, deadline: Option<Instant>) -> Result<bool> {
-        if !fence.is_done() {
-            let eager = fence.event().is_some_and(|event| self.is_copying(event));
-            self.wait_as(eager, fence.job(), deadline, || fence.poll().unwrap_or(true));
-        }
-        fence.poll()
-    }
-
-    /// Runs the pieces of `owner` until `closed`, and sleeps in between.
-    pub(super) fn serve(&self, owner: u64, closed: impl Fn() -> bool) {
-        loop {
-            let seen = self.changed.epoch();
-            if closed() {
-                return;
-            }
-            if !workers().help(owner) {
-                self.changed.sleep(seen, None);
-            }
-        }
-    }
-
-    pub(super) fn wake_waiters(&self) {
-        self.changed.notify();
-    }
-
-    fn make_progress(&self) {
-        platform::sharpen_timers();
-        let (mut backoff, mut looked, mut neglected) = (Backoff::new(), Instant::now(), Vec::new());
-        loop {
-            let seen = self.progress.wanted.epoch();
-            if self.progress.closed.load(Acquire) {
-                return;
-            }
-            let found = self.poll();
-            if found.moved {
-                backoff = Backoff::new();
-            }
-            if !found.owned {
-                neglected.clear();
-            } else if looked.elapsed() >= NEGLECT {
-                (neglected, looked) = (self.neglected(&neglected), Instant::now());
-            }
-            if neglected.iter().any(|&owner| workers().help(owner)) {
-                continue;
-            }
-            if !(found.background && found.watching) {
-                self.progress.wanted.sleep(seen, found.owned.then_some(NEGLECT));
-                backoff = Backoff::new();
-            } else if found.copying {
-                // Not on the signal: every chunk would then cost a worker a system call.
-                thread::sleep(found.nap(&backoff));
-            } else {
-                self.progress.wanted.sleep(seen, Some(found.nap(&backoff)));
-            }
-        }
-    }
-
-    /// The owned transfers whose workers are stuck in another job's source or sink, or `known` to
-    /// have been. Their work is a plain copy, which cannot get the progress thread stuck in turn.
-    fn neglected(&self, known: &[u64]) -> Vec<u64> {
-        let mut owners = lock(&self.schedule).owners_of_owned();
-        owners.sort_unstable();
-        owners.dedup();
-        owners.retain(|&owner| known.contains(&owner) || workers().is_neglected(owner));
-        owners
-    }
-
-    /// Cancels what is left, waits for copies in flight, and ends the progress thread.
-    ///
-    /// Those copies depend on nothing, so the wait is short.
-    pub(crate) fn shut_down(self: &Arc<Self>) {
-        let closed = Error::new(ErrorKind::Cancelled, "the device was closed");
-        self.update(|schedule| schedule.fail_all(&closed));
-        self.wait(0, None, || {
-            // This thread may be the only worker, so it clears the cancelled pieces itself.
-            let owners = lock(&self.schedule).owners();
-            owners.into_iter().for_each(|owner| while workers().help(owner) {});
-            lock(&self.schedule).is_idle()
-        });
-        self.progress.closed.store(true, Release);
-        self.progress.wake();
-        let thread = lock(&self.progress.thread).take();
+    pub(super) fn stop(&self) {
+        self.closed.store(true, SeqCst);
+        self.wake();
+        let thread = lock(&self.thread).take();
         if let Some(thread) = thread.filter(|t| t.thread().id() != thread::current().id()) {
             // The thread runs no user code without catching its panics.
             drop(thread.join());
         }
-        // A worker may still be leaving its last chunk. Its share must not be the one that destroys
-        // our queues, since a borrowed context may end as soon as this returns.
-        let patience = Instant::now() + LONGEST_FAREWELL;
-        while Arc::strong_count(self) > 1 && Instant::now() < patience {
-            thread::sleep(Backoff::SHORTEST);
-        }
-        self.trim();
     }
-}
 
-impl Found {
-    fn nap(&self, backoff: &Backoff) -> Duration {
-        if self.copying { backoff.nap().min(NAP_WHILE_COPYING) } else { backoff.nap() }
+    pub(super) fn wake(&self) {
+        self.wanted.notify();
+    }
+
+    pub(super) fn wake_if_listening(&self) {
+        if self.listening.load(SeqCst) {
+            self.wake();
+        }
+    }
+
+    pub(super) fn note_other_poller(&self) {
+        self.others_poll.store(true, Relaxed);
+    }
+
+    fn run(&self, engine: &Engine) {
+        platform::sharpen_timers();
+        let mut backoff = Backoff::new();
+        let mut deferral = Duration::ZERO;
+        let mut looked = Instant::now();
+        let mut helping = false;
+        loop {
+            let seen = self.wanted.epoch();
+            if self.closed.load(SeqCst) {
+                return;
+            }
+            self.listening.store(true, SeqCst);
+            let polled = engine.poll();
+            let Status { unattended, background, copying, .. } = polled.status;
+            if polled.moved || !polled.watching {
+                backoff = Backoff::new();
+            }
+            // The workers may all be stuck in another job's source or sink. The work of background
+            // transfers is a plain copy, which cannot get this thread stuck in turn.
+            if background && looked.elapsed() >= NEGLECT {
+                helping |= workers().is_neglected(engine.id);
+                looked = Instant::now();
+            }
+            helping &= background;
+            if helping && workers().help(engine.id) {
+                continue;
+            }
+            // While a stream's own caller polls, this thread looks ever less often.
+            deferral = match self.others_poll.swap(false, Relaxed) && !background {
+                true => (2 * deferral).clamp(NAP_WHILE_COPYING, Backoff::LONGEST),
+                false => Duration::ZERO,
+            };
+            let nap = (unattended && polled.watching)
+                .then(|| polled.relaxed_nap().unwrap_or(polled.nap(&backoff)));
+            if !deferral.is_zero() || (nap.is_some() && copying) {
+                self.listening.store(false, SeqCst);
+                self.wanted.sleep(self.wanted.epoch(), Some(nap.unwrap_or_default().max(deferral)));
+            } else {
+                self.wanted.sleep(seen, nap.or(background.then_some(NEGLECT)));
+            }
+        }
     }
 }

@@ -8,13 +8,14 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, OnceLock};
 
-use super::Direction;
 use crate::backend::{Driver, QueueHandle};
 use crate::{Api, Result};
 
 const SMALL: usize = 2;
 
 pub(super) struct Queues {
+    /// Whether a queue that keeps time is as fast as any.
+    pub time_is_free: bool,
     plain: [QueueHandle; 3],
     timed: OnceLock<[QueueHandle; 3]>,
     /// Whether transfers use the timed ones.
@@ -23,13 +24,15 @@ pub(super) struct Queues {
 
 impl Queues {
     pub(super) fn new(driver: &Arc<Driver>) -> Result<Self> {
-        let plain = three(driver, !time_costs(driver))?;
-        Ok(Self { plain, timed: OnceLock::new(), traced: AtomicBool::new(false) })
+        // The simulator follows OpenCL, so that its race detector covers the change.
+        let time_is_free = !matches!(driver.info().api, Api::OpenCl | Api::Sim);
+        let plain = three(driver, time_is_free)?;
+        Ok(Self { time_is_free, plain, timed: OnceLock::new(), traced: AtomicBool::new(false) })
     }
 
     /// Makes the queues that a trace needs.
     pub(super) fn prepare_timed(&self, driver: &Arc<Driver>) -> Result<()> {
-        if time_costs(driver) && self.timed.get().is_none() {
+        if !self.time_is_free && self.timed.get().is_none() {
             drop(self.timed.set(three(driver, true)?));
         }
         Ok(())
@@ -45,8 +48,10 @@ impl Queues {
         self.traced.store(traced, Release);
     }
 
-    pub(super) fn lane(&self, direction: Direction) -> &QueueHandle {
-        &self.set(self.traced.load(Acquire))[direction as usize]
+    /// The queue of each direction.
+    pub(super) fn lanes(&self) -> [&QueueHandle; 2] {
+        let [up, down, _] = self.set(self.traced.load(Acquire));
+        [up, down]
     }
 
     /// Its copies are over when their call returns, so it needs no idle moment to change.
@@ -61,11 +66,6 @@ impl Queues {
     fn set(&self, traced: bool) -> &[QueueHandle; 3] {
         self.timed.get().filter(|_| traced).unwrap_or(&self.plain)
     }
-}
-
-/// The simulator follows OpenCL, so that its race detector covers the change.
-pub(super) fn time_costs(driver: &Driver) -> bool {
-    matches!(driver.info().api, Api::OpenCl | Api::Sim)
 }
 
 fn three(driver: &Arc<Driver>, timed: bool) -> Result<[QueueHandle; 3]> {

@@ -17,7 +17,7 @@ use super::status::call;
 use crate::backend::{
     Alignment, HostMemory, MapAccess, Offer, Placement, RawMemory, RawQueue, RawShared, Sharing,
 };
-use crate::memory::abandon;
+use crate::sync::abandon;
 use crate::{Bytes, Error, ErrorKind, Result};
 
 /// The largest page size of CUDA's hosts. What a discard does to part of a page is not documented.

@@ -57,7 +57,7 @@ pub use profile::Profile;
 pub(crate) use tests::Wait;
 
 use super::{Backend, RawQueue};
-use crate::{Device, DeviceBuilder, Error, Queue, Result};
+use crate::{Error, Result};
 
 /// The byte that fills memory with no defined contents. As any float type, it is a NaN.
 pub const POISON: u8 = 0xff;
@@ -127,31 +127,11 @@ impl Sim {
         SimBuilder::default()
     }
 
-    /// Opens a device on this GPU.
-    pub fn device(&self) -> Result<Device> {
-        self.device_with(&Device::builder())
-    }
-
-    /// Opens a device on this GPU, with the budgets of `builder`.
-    pub fn device_with(&self, builder: &DeviceBuilder) -> Result<Device> {
-        Device::with_backend(self.backend(), builder)
-    }
-
-    /// Holds back all later work in `queue`, as a kernel would that ran until the guard is dropped.
-    ///
-    /// # Panics
-    /// If the queue is not one of this GPU's.
-    pub fn stall(&self, queue: &Queue) -> Stall {
-        let ours = std::ptr::eq(queue.device().info(), self.gpu.info());
-        assert!(ours, "{queue:?} is not a queue of {self:?}");
-        self.stall_raw(queue.handle().raw())
-    }
-
-    fn backend(&self) -> Arc<dyn Backend> {
+    pub(crate) fn backend(&self) -> Arc<dyn Backend> {
         Arc::new(self.gpu.clone())
     }
 
-    fn stall_raw(&self, queue: RawQueue) -> Stall {
+    pub(crate) fn stall_raw(&self, queue: RawQueue) -> Stall {
         let mut world = self.gpu.world();
         let gate = world.new_id();
         world.stalls.gates.insert(gate);

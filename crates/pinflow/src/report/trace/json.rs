@@ -4,50 +4,52 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::fmt::{self, Write as _};
 use std::io::{self, Write};
-use std::time::{Duration, Instant};
+use std::time::Instant;
+
+use serde_json::json;
 
 use super::{Activity, Span, Timeline, Track};
 
 /// Viewers group tracks by process.
 const DEVICE: u32 = 1;
 const HOST: u32 = 2;
+/// Viewers take a thread with its process's number for the main one, and sort by number.
+const FIRST_ROW: usize = 10;
 
 impl Timeline {
     pub(crate) fn write(mut self, device: &str, to: impl Write) -> io::Result<()> {
-        let (mut to, left_out) = (io::BufWriter::new(to), self.left_out);
         self.spans.sort_by_key(|span| (span.track, span.start, Reverse(span.end)));
         self.spans.chunk_by_mut(|a, b| a.track == b.track).for_each(keep_apart);
         let (rows, names) = self.rows();
+        let left_out = self.left_out;
+        let nanos = |time: Instant| time.saturating_duration_since(self.started).as_nanos() as f64;
 
-        let process = |pid, name: &str| metadata("process_name", pid, 0, name);
+        let name = |key, pid, tid, name: &str| json!({ "name": key, "ph": "M", "pid": pid, "tid": tid, "args": { "name": name } });
+        let processes = [(DEVICE, device), (HOST, "host threads: read, fill, step and drain")];
+        let processes = processes.map(|(pid, text)| name("process_name", pid, 0, text));
+        let threads = names.iter().zip(FIRST_ROW..);
+        let threads = threads.map(|((pid, text), tid)| name("thread_name", *pid, tid, text));
+        let spans = self.spans.iter().map(|span| {
+            let row = rows[&span.track];
+            let mut event = json!({
+                "name": span.activity.name(), "ph": "X", "pid": names[row].0, "tid": FIRST_ROW + row,
+                "ts": nanos(span.start) / 1e3, "dur": (nanos(span.end) - nanos(span.start)) / 1e3,
+            });
+            if span.bytes > 0 {
+                event["args"] = json!({ "bytes": span.bytes });
+            }
+            event
+        });
+        let last = self.spans.iter().map(|span| span.end).max().map_or(0.0, nanos) / 1e3;
+        let text = format!("{left_out} spans left out");
+        let notice = json!({ "name": text, "ph": "i", "s": "p", "pid": DEVICE, "ts": last });
+
+        let mut to = io::BufWriter::new(to);
         write!(to, r#"{{"displayTimeUnit":"ms","otherData":{{"spans_left_out":{left_out}}},"#)?;
-        write!(to, "\n\"traceEvents\":[\n{}", process(DEVICE, device))?;
-        write!(to, ",\n{}", process(HOST, "host threads: read, fill, step and drain"))?;
-        for (row, (pid, name)) in names.iter().enumerate() {
-            write!(to, ",\n{}", metadata("thread_name", *pid, thread_id(row), name))?;
-        }
-        let since_start = |time: Instant| time.saturating_duration_since(self.started);
-        for span in &self.spans {
-            let (row, start, end) =
-                (rows[&span.track], since_start(span.start), since_start(span.end));
-            let (name, pid, tid) = (span.activity.name(), names[row].0, thread_id(row));
-            let (ts, dur) = (Micros(start), Micros(end - start));
-            write!(to, ",\n{{\"name\":\"{name}\",\"ph\":\"X\",\"pid\":{pid},\"tid\":{tid},")?;
-            match span.bytes {
-                0 => write!(to, r#""ts":{ts},"dur":{dur}}}"#),
-                bytes => write!(to, r#""ts":{ts},"dur":{dur},"args":{{"bytes":{bytes}}}}}"#),
-            }?;
-        }
-        if left_out > 0 {
-            let last = self.spans.iter().map(|span| since_start(span.end)).max();
-            let (name, ts) =
-                (format!("{left_out} spans left out"), Micros(last.unwrap_or_default()));
-            write!(
-                to,
-                ",\n{{\"name\":\"{name}\",\"ph\":\"i\",\"s\":\"p\",\"pid\":{DEVICE},\"ts\":{ts}}}"
-            )?;
+        let events = processes.into_iter().chain(threads).chain(spans);
+        for (index, event) in events.chain((left_out > 0).then_some(notice)).enumerate() {
+            write!(to, "{}\n{event}", if index == 0 { "\n\"traceEvents\":[" } else { "," })?;
         }
         writeln!(to, "\n]}}")?;
         to.flush()
@@ -79,7 +81,7 @@ impl Timeline {
             let free = busy_until.iter().position(|row| row.0 == activity && row.1 <= start);
             let row = free.unwrap_or_else(|| {
                 let name = match busy_until.iter().filter(|row| row.0 == activity).count() {
-                    0 => activity.name().into(),
+                    0 => activity.name(),
                     others => format!("{}, another queue ({})", activity.name(), others + 1),
                 };
                 names.push((DEVICE, name));
@@ -110,56 +112,16 @@ fn keep_apart(track: &mut [Span]) {
     }
 }
 
-/// Viewers take a thread with its process's number for the main one, and sort by number.
-fn thread_id(row: usize) -> usize {
-    row + 10
-}
-
-fn metadata(key: &str, pid: u32, tid: usize, name: &str) -> String {
-    let name = Quoted(name);
-    format!(r#"{{"name":"{key}","ph":"M","pid":{pid},"tid":{tid},"args":{{"name":{name}}}}}"#)
-}
-
 impl Activity {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Produce => "produce",
-            Self::Read => "read",
-            Self::Fill => "fill",
-            Self::Step => "step",
-            Self::Drain => "drain",
-            Self::Upload => "upload",
-            Self::Kernel => "kernel",
-            Self::Download => "download",
-        }
-    }
-}
-
-struct Micros(Duration);
-
-impl fmt::Display for Micros {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{:03}", self.0.as_micros(), self.0.subsec_nanos() % 1000)
-    }
-}
-
-/// Any text as a JSON string.
-struct Quoted<'a>(&'a str);
-
-impl fmt::Display for Quoted<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_char('"')?;
-        self.0.chars().try_for_each(|c| match c {
-            '"' | '\\' => write!(f, "\\{c}"),
-            ..' ' => write!(f, "\\u{:04x}", u32::from(c)),
-            _ => f.write_char(c),
-        })?;
-        f.write_char('"')
+    fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use serde_json::Value;
 
     use super::*;

@@ -7,7 +7,7 @@ use loom::cell::UnsafeCell;
 use loom::sync::Arc;
 use loom::thread;
 
-use super::ring::{Claim, Units};
+use super::{Priority, Units};
 use crate::sync::Countdown;
 
 /// A ring with only its first two units free, and the bytes of each.
@@ -22,7 +22,7 @@ impl Ring {
         // Whole runs first, since loom counts each step.
         for wanted in [16, 16, 16, 14, 1, 1] {
             units
-                .take(0, wanted, if wanted > 1 { Claim::More } else { Claim::FirstBlocking })
+                .take(0, wanted, if wanted > 1 { Priority::More } else { Priority::FirstBlocking })
                 .unwrap();
         }
         units.give_back(0b11);
@@ -44,8 +44,8 @@ impl Ring {
     }
 
     /// Takes a slot if there is one, writes it and gives it back.
-    fn use_slot(&self, wanted: usize, claim: Claim) -> u32 {
-        self.units.take(0, wanted, claim).map_or(0, |units| {
+    fn use_slot(&self, wanted: usize, priority: Priority) -> u32 {
+        self.units.take(0, wanted, priority).map_or(0, |units| {
             let written = self.write(units);
             self.units.give_back(units);
             written
@@ -57,14 +57,14 @@ impl Ring {
 fn a_slot_has_one_owner_who_sees_all_that_the_last_one_did() {
     loom::model(|| {
         let ring = Ring::new();
-        let others = [(2, Claim::More), (1, Claim::More)].map(|(wanted, claim)| {
+        let others = [(2, Priority::More), (1, Priority::More)].map(|(wanted, priority)| {
             let ring = ring.clone();
-            thread::spawn(move || ring.use_slot(wanted, claim))
+            thread::spawn(move || ring.use_slot(wanted, priority))
         });
-        let own = ring.use_slot(2, Claim::FirstBlocking);
+        let own = ring.use_slot(2, Priority::FirstBlocking);
         let written = own + others.into_iter().map(|other| other.join().unwrap()).sum::<u32>();
         assert_eq!(ring.total(), written);
-        assert_eq!(ring.units.take(0, 2, Claim::More), Some(0b11));
+        assert_eq!(ring.units.take(0, 2, Priority::More), Some(0b11));
     });
 }
 
@@ -72,7 +72,7 @@ fn a_slot_has_one_owner_who_sees_all_that_the_last_one_did() {
 fn the_last_piece_alone_hands_the_slot_on_with_every_piece_in_it() {
     loom::model(|| {
         let ring = Ring::new();
-        let slot = ring.units.take(0, 2, Claim::More).unwrap();
+        let slot = ring.units.take(0, 2, Priority::More).unwrap();
         let pieces = Arc::new(Countdown::new(2));
         let workers = [0b01, 0b10].map(|piece| {
             let (ring, pieces) = (ring.clone(), pieces.clone());
@@ -86,7 +86,7 @@ fn the_last_piece_alone_hands_the_slot_on_with_every_piece_in_it() {
                 last
             })
         });
-        ring.use_slot(2, Claim::First);
+        ring.use_slot(2, Priority::First);
         let [first, second] = workers.map(|worker| worker.join().unwrap());
         assert_ne!(first, second);
     });

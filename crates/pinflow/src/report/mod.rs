@@ -1,8 +1,13 @@
-//! What a job did, and why.
+//! What a job did, and why: its running account, the report made from that, and the trace.
+
+mod job;
+pub(crate) mod trace;
 
 use std::fmt;
 use std::ops::Add;
 use std::time::Duration;
+
+pub(crate) use job::{BusyClock, Choice, Direction, Job, Stage};
 
 use crate::Bytes;
 
@@ -27,7 +32,7 @@ pub enum Route {
 
 impl Route {
     /// Those that the engine tells apart. To it, registered memory is just pinned.
-    pub(super) const ALL: [Self; 4] = [Self::Staged, Self::Direct, Self::InPlace, Self::Pageable];
+    pub(crate) const ALL: [Self; 4] = [Self::Staged, Self::Direct, Self::InPlace, Self::Pageable];
 }
 
 impl fmt::Display for Route {

@@ -4,23 +4,30 @@
 //! runs. Owning a [`Slot`] is the only right to its bytes: it passes from the workers to the queue
 //! and back, and frees its units when dropped. The slots of a lost device are leaked instead.
 
-use std::ptr::NonNull;
+mod budget;
+#[cfg(all(test, pinflow_loom))]
+mod models;
+
+use std::any::Any;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use super::Direction;
-use crate::memory::{HostBlock, abandon};
+pub(super) use budget::Staging;
+
+use crate::report::Direction;
+use crate::sync::abandon;
 use crate::sync::modelled::AtomicU64;
 
 const UNITS: usize = 64;
 /// The least memory that a ring can work in.
-pub(super) const SMALLEST: usize = UNITS * 256;
+const SMALLEST: usize = UNITS * 256;
 
 /// Which units a request may have. The last two are held back, so that a job which is stalled with
 /// all the slots it could get still leaves a way through for others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Claim {
+pub(super) enum Priority {
     /// The taker has slots already, so it waits for one of the full size.
     More,
     /// A background job's only slot: a smaller one will do, or the first unit held back.
@@ -30,19 +37,19 @@ pub(super) enum Claim {
 }
 
 /// Which units are free, one bit each.
-pub(super) struct Units(AtomicU64);
+struct Units(AtomicU64);
 
 impl Units {
-    pub(super) fn new() -> Self {
+    fn new() -> Self {
         Self(AtomicU64::new(u64::MAX))
     }
 
     /// The first free run from unit `from` on, going round to the start if there is none.
-    pub(super) fn take(&self, from: u32, wanted: usize, claim: Claim) -> Option<u64> {
-        let (allowed, least) = match claim {
-            Claim::More => (u64::MAX >> 2, wanted),
-            Claim::First => (u64::MAX >> 1, 1),
-            Claim::FirstBlocking => (u64::MAX, 1),
+    fn take(&self, from: u32, wanted: usize, priority: Priority) -> Option<u64> {
+        let (allowed, least) = match priority {
+            Priority::More => (u64::MAX >> 2, wanted),
+            Priority::First => (u64::MAX >> 1, 1),
+            Priority::FirstBlocking => (u64::MAX, 1),
         };
         let find = |free: u64| {
             (least..=wanted).rev().find_map(|len| {
@@ -59,13 +66,16 @@ impl Units {
         find(before)
     }
 
-    pub(super) fn give_back(&self, units: u64) {
+    fn give_back(&self, units: u64) {
         self.0.fetch_or(units, Release);
     }
 }
 
-pub(super) struct Ring {
-    block: HostBlock,
+pub(crate) struct Ring {
+    /// What keeps the memory allocated.
+    _owner: Box<dyn Any + Send + Sync>,
+    address: usize,
+    pub is_pinned: bool,
     unit: usize,
     units: Units,
     /// Where to look for the next slot. A device writes slowly to what a core has just read, so
@@ -75,25 +85,29 @@ pub(super) struct Ring {
 }
 
 impl Ring {
-    /// A ring in the first `bytes` of `block`, which are whole pages.
-    pub(super) fn new(block: HostBlock, bytes: usize, direction: Direction) -> Arc<Self> {
-        assert!(bytes <= block.len());
-        let (unit, next) = (bytes / UNITS, (direction == Direction::Down).then(AtomicU32::default));
-        Arc::new(Self { block, unit, units: Units::new(), next, leaked: false.into() })
-    }
-
-    pub(super) fn is_pinned(&self) -> bool {
-        self.block.pinned_bytes() > 0
-    }
-
-    pub(super) fn bytes(&self) -> usize {
-        self.unit * UNITS
+    /// A ring at `addresses`, which are whole pages and stay allocated as long as `owner` lives.
+    pub(super) fn new(
+        owner: impl Any + Send + Sync,
+        addresses: Range<usize>,
+        is_pinned: bool,
+        direction: Direction,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            _owner: Box::new(owner),
+            address: addresses.start,
+            is_pinned,
+            unit: addresses.len() / UNITS,
+            units: Units::new(),
+            next: (direction == Direction::Down).then(AtomicU32::default),
+            leaked: false.into(),
+        })
     }
 
     /// A slot for up to `bytes`. It may be smaller, and is never over a quarter of the ring.
-    pub(super) fn take(self: &Arc<Self>, bytes: usize, claim: Claim) -> Option<Slot> {
+    pub(super) fn take(self: &Arc<Self>, bytes: usize, priority: Priority) -> Option<Slot> {
         let from = self.next.as_ref().map_or(0, |next| next.load(Relaxed));
-        let units = self.units.take(from, bytes.div_ceil(self.unit).clamp(1, UNITS / 4), claim)?;
+        let units =
+            self.units.take(from, bytes.div_ceil(self.unit).clamp(1, UNITS / 4), priority)?;
         self.next.iter().for_each(|next| next.store(units.ilog2() + 1, Relaxed));
         Some(Slot { ring: self.clone(), units })
     }
@@ -105,10 +119,9 @@ pub(super) struct Slot {
 }
 
 impl Slot {
-    /// Its first byte, aligned to 64.
-    pub(super) fn ptr(&self) -> NonNull<u8> {
-        // SAFETY: every unit lies inside the block.
-        unsafe { self.ring.block.ptr().add(self.units.trailing_zeros() as usize * self.ring.unit) }
+    /// The address of its first byte, aligned to 64.
+    pub(super) fn address(&self) -> usize {
+        self.ring.address + self.units.trailing_zeros() as usize * self.ring.unit
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -117,7 +130,7 @@ impl Slot {
 
     /// Keeps the whole ring allocated for ever. Returns its size if no earlier slot did so.
     pub(super) fn leak(self) -> usize {
-        let bytes = if self.ring.leaked.swap(true, Relaxed) { 0 } else { self.ring.bytes() };
+        let bytes = if self.ring.leaked.swap(true, Relaxed) { 0 } else { self.ring.unit * UNITS };
         abandon(self);
         bytes
     }
@@ -136,19 +149,19 @@ mod tests {
     #[test]
     fn runs_never_overlap_and_come_back() {
         let units = Units::new();
-        let runs: Vec<u64> = std::iter::from_fn(|| units.take(0, 8, Claim::More)).collect();
+        let runs: Vec<u64> = std::iter::from_fn(|| units.take(0, 8, Priority::More)).collect();
         assert_eq!(runs, (0..7).map(|run| 0xff << (8 * run)).collect::<Vec<u64>>());
         units.give_back(runs[3]);
-        assert_eq!(units.take(0, 9, Claim::More), None);
-        assert_eq!(units.take(0, 8, Claim::More), Some(runs[3]));
+        assert_eq!(units.take(0, 9, Priority::More), None);
+        assert_eq!(units.take(0, 8, Priority::More), Some(runs[3]));
     }
 
     #[test]
     fn a_job_that_takes_all_it_can_leaves_a_unit_for_another_and_one_for_a_blocking_call() {
         let units = Units::new();
-        while units.take(0, 1, Claim::More).is_some() {}
-        assert_eq!(units.take(0, 8, Claim::First), Some(1 << 62));
-        assert_eq!(units.take(0, 8, Claim::First), None);
-        assert_eq!(units.take(0, 8, Claim::FirstBlocking), Some(1 << 63));
+        while units.take(0, 1, Priority::More).is_some() {}
+        assert_eq!(units.take(0, 8, Priority::First), Some(1 << 62));
+        assert_eq!(units.take(0, 8, Priority::First), None);
+        assert_eq!(units.take(0, 8, Priority::FirstBlocking), Some(1 << 63));
     }
 }

@@ -8,11 +8,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::sizing::{Needs, Sizing};
+use super::step_clock::StepClock;
 use super::{Pipeline, Step};
 use crate::backend::omits;
-use crate::memory::{Fence, Mode};
-use crate::trace::Activity;
-use crate::transfer::{Channel, HostEnd, Job, KernelClock, Pace, Port, Request, Stage};
+use crate::memory::Mode;
+use crate::report::trace::Activity;
+use crate::report::{Job, Stage};
+use crate::transfer::{Channel, Client, HostEnd, Pace, Request};
+use crate::window::{Ahead, Window};
 use crate::{Array, DType, Destination, Device, Error, ErrorKind, Layout, Queue};
 use crate::{Report, Result, Route, Source};
 
@@ -37,35 +40,32 @@ struct Side {
 }
 
 /// The arrays of one chunk: its inputs, then its outputs.
-struct Slot {
-    arrays: Vec<Array>,
-    /// The transfers that fill it or drain it.
-    fences: Vec<Fence>,
-}
+type Slot = Ahead<Vec<Array>>;
 
-pub(super) struct Running {
+pub(super) struct PipelineState {
     sides: Vec<Side>,
     input_count: usize,
-    slots: Vec<Slot>,
+    window: Window<Vec<Array>>,
+    /// Slots that the step has finished with, and the downloads that drain them.
+    stepped_slots: Vec<Slot>,
     chunk: usize,
     total: Option<usize>,
     /// Chunks whose uploads have started, chunks that were stepped, and the records in those.
     started: usize,
     stepped: usize,
     records: usize,
-    kernel_clock: KernelClock,
-    job: Arc<Job>,
+    step_clock: StepClock,
     queue: Queue,
     /// Declared last, so that it is dropped after the channels.
     owner: Option<Pipeline<'static>>,
 }
 
-impl Running {
+impl PipelineState {
     pub(super) fn owning(pipeline: Pipeline<'static>) -> Result<Self> {
         // SAFETY: the ends are boxed and borrow nothing, and the result keeps them.
-        let mut running = unsafe { Self::new(&pipeline) }?;
-        running.owner = Some(pipeline);
-        Ok(running)
+        let mut state = unsafe { Self::new(&pipeline) }?;
+        state.owner = Some(pipeline);
+        Ok(state)
     }
 
     /// # Safety
@@ -95,9 +95,10 @@ impl Running {
                 return Err(Error::invalid(message));
             }
             host.dtype().check_conversion(dtype).map_err(|error| error.context(name))?;
-            let mut port = Port::new(job.clone(), Pace::Streaming, &end);
-            (port.two_way, port.always_stage) = (two_way, route == Some(Route::Staged));
-            let link = Some((Channel::open(device.engine(), port)?, end));
+            let mut client = Client::streaming(&job, end.hints);
+            client.two_way = two_way;
+            client.always_stage = route == Some(Route::Staged);
+            let link = Some((Channel::open(device.engine(), client)?, end));
             Ok(Side { record: host.record().with_dtype(dtype)?, link })
         };
         let mut sides = Vec::new();
@@ -122,10 +123,11 @@ impl Running {
         let slot = |_| {
             let array =
                 |side: &Side| Array::allocate(device, side.record.stacked(chunk)?, in_place);
-            Ok(Slot { arrays: sides.iter().map(array).collect::<Result<_>>()?, fences: Vec::new() })
+            sides.iter().map(array).collect::<Result<_>>().map(Slot::new)
         };
         Ok(Self {
-            slots: (0..depth).map(slot).collect::<Result<_>>()?,
+            window: Window::new(device, job),
+            stepped_slots: (0..depth).map(slot).collect::<Result<_>>()?,
             sides,
             input_count: inputs.len(),
             chunk,
@@ -133,8 +135,7 @@ impl Running {
             started: 0,
             stepped: 0,
             records: 0,
-            kernel_clock: KernelClock::new(device.info().api),
-            job,
+            step_clock: StepClock::new(device.info().api),
             queue,
             owner: None,
         })
@@ -153,36 +154,30 @@ impl Running {
 
     /// Starts the uploads of every chunk whose slot the step has finished with.
     fn prefetch(&mut self) -> Result<()> {
-        while self.started < self.stepped + self.slots.len() {
+        for mut slot in std::mem::take(&mut self.stepped_slots) {
             let records = self.chunk_at(self.started);
-            if records.is_empty() {
-                break;
+            for side in (0..self.input_count).filter(|_| !records.is_empty()) {
+                slot.item[side].set_layout(self.sides[side].record.stacked(records.len())?)?;
+                self.transfer(&mut slot, side, &records)?;
             }
-            let slot = self.started % self.slots.len();
-            for side in 0..self.input_count {
-                self.slots[slot].arrays[side]
-                    .set_layout(self.sides[side].record.stacked(records.len())?)?;
-                self.transfer(slot, side, &records)?;
-            }
+            self.window.items.push_back(slot);
             self.started += 1;
         }
         Ok(())
     }
 
-    fn transfer(&mut self, slot: usize, side: usize, records: &Range<usize>) -> Result<()> {
-        let (Side { record, link }, slot) = (&mut self.sides[side], &mut self.slots[slot]);
-        if let Some((channel, end)) = link {
+    fn transfer(&mut self, slot: &mut Slot, side: usize, records: &Range<usize>) -> Result<()> {
+        if let Side { record, link: Some((channel, end)) } = &mut self.sides[side] {
             let range = records.start * record.len()..records.end * record.len();
-            let transfer =
-                channel.start(Request { range, ..slot.arrays[side].request(*end, 0) })?;
-            slot.fences.push(transfer.fence().clone());
+            slot.transfers
+                .push(channel.start(Request { range, ..slot.item[side].request(*end, 0) })?);
         }
         Ok(())
     }
 
     /// Names the arrays that the next step gets from elsewhere, so that its time excludes their arrival.
     pub(super) fn expect(&self, inputs: &[Array]) -> Result<()> {
-        let (clock, queue) = (&self.kernel_clock, self.queue.handle());
+        let (clock, queue) = (&self.step_clock, self.queue.handle());
         inputs.iter().try_for_each(|array| clock.follow(queue, array.block(), Mode::Read))
     }
 
@@ -190,18 +185,22 @@ impl Running {
     pub(super) fn produced(&self, start: Instant) -> Result<()> {
         let engine = self.queue.device().engine();
         engine.driver().check_process()?;
-        self.job.charge(Stage::Source, start.elapsed());
-        engine.tracer().on_host(engine.tracer().now().map(|_| start), Activity::Produce, 0);
+        self.window.job.charge(Stage::Source, start.elapsed());
+        engine.tracer.on_host(engine.tracer.now().map(|_| start), Activity::Produce, 0);
         Ok(())
     }
 
     /// Copies `frame` into the next chunk, as its record number `position`.
     pub(super) fn push(&mut self, position: usize, frame: &dyn Source) -> Result<()> {
         self.prefetch()?;
-        let array = &self.slots[self.stepped % self.slots.len()].arrays[0];
+        let array = &self.window.items[0].item[0];
         // SAFETY: `run` returns only once the frame is no longer used.
         let end = unsafe { HostEnd::source(frame) };
-        self.queue.device().engine().run_frame(array.request(end, position * end.len()), &self.job)
+        self.queue.device().engine().run(
+            array.request(end, position * end.len()),
+            &self.window.job,
+            Pace::Frames,
+        )
     }
 
     /// Fails unless a frame of this layout can be pushed as record `position` of the next chunk.
@@ -230,13 +229,14 @@ impl Running {
     ) -> Result<()> {
         self.queue.device().driver().check()?;
         self.prefetch()?;
-        let (index, records) = (self.stepped, self.records..self.records + count);
-        let (engine, depth) = (self.queue.device().engine(), self.slots.len());
-        let slot = &mut self.slots[index % depth];
-        for fence in slot.fences.drain(..) {
-            engine.wait_settled(&fence);
-            fence.error().map_or(Ok(()), |error| Err(error.clone()))?;
-        }
+        self.window.oldest()?;
+        let Some(mut slot) = self.window.items.pop_front().map(|oldest| Slot::new(oldest.item))
+        else {
+            unreachable!("a pipeline has a slot until a step fails, which ends it");
+        };
+        let index = self.stepped;
+        let records = self.records..self.records + count;
+        let engine = self.queue.device().engine();
         self.sides[self.input_count..]
             .iter()
             .flat_map(|side| &side.link)
@@ -244,21 +244,21 @@ impl Running {
 
         let layouts = self.sides.iter().map(|side| side.record.stacked(count));
         let layouts = layouts.collect::<Result<Vec<_>>>()?;
-        for (array, layout) in slot.arrays.iter_mut().zip(&layouts) {
+        for (array, layout) in slot.item.iter_mut().zip(&layouts) {
             array.set_layout(layout.clone())?;
         }
         let stamp = |array: &Array| (array.block().memory(), array.block().writes());
-        let before: Vec<_> = slot.arrays.iter().map(stamp).collect();
-        let (inputs, outputs) = slot.arrays.split_at_mut(self.input_count);
-        let (clock, queue) = (&mut self.kernel_clock, self.queue.handle());
+        let before: Vec<_> = slot.item.iter().map(stamp).collect();
+        let (inputs, outputs) = slot.item.split_at_mut(self.input_count);
+        let (clock, queue) = (&mut self.step_clock, self.queue.handle());
         inputs.iter().try_for_each(|array| clock.follow(queue, array.block(), Mode::Read))?;
         outputs.iter().try_for_each(|array| clock.follow(queue, array.block(), Mode::Overwrite))?;
-        let (begun, called) = (clock.begin(queue)?, engine.tracer().now());
+        let (begun, called) = (clock.begin(queue)?, engine.tracer.now());
         step(Step { queue: &self.queue, inputs, outputs, index, records: records.clone() })?;
-        clock.end(&self.job, queue, begun)?;
-        engine.tracer().on_host(called, Activity::Step, 0);
+        clock.end(&self.window.job, queue, begun)?;
+        engine.tracer.on_host(called, Activity::Step, 0);
 
-        for (side, (array, layout)) in slot.arrays.iter().zip(&layouts).enumerate() {
+        for (side, (array, layout)) in slot.item.iter().zip(&layouts).enumerate() {
             self.queue.device().check_owns(array.device(), "array")?;
             if (array.len(), array.layout().dtype()) != (layout.len(), layout.dtype()) {
                 return Err(Error::invalid(format!(
@@ -271,9 +271,11 @@ impl Running {
             }
         }
         for side in self.input_count..self.sides.len() {
-            self.transfer(index % depth, side, &records)?;
+            self.transfer(&mut slot, side, &records)?;
         }
-        (self.stepped, self.records) = (index + 1, records.end);
+        self.stepped_slots.push(slot);
+        self.stepped += 1;
+        self.records = records.end;
         Ok(())
     }
 
@@ -285,9 +287,9 @@ impl Running {
             side.link.iter().try_for_each(|(channel, _)| channel.finish())?;
         }
         if !omits!(device.driver(), Steps) {
-            self.kernel_clock.finish(device.engine(), &self.job)?;
+            self.step_clock.finish(device.engine(), &self.window.job)?;
         }
-        Ok(device.report(&self.job, self.records))
+        Ok(device.report(&self.window.job, self.records))
     }
 }
 

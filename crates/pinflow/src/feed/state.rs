@@ -1,43 +1,27 @@
-//! A feed while it runs: a window of batches on their way, oldest first.
-//!
-//! A batch leaves the window once its uploads are all in a queue, which is when it is known that
-//! none has failed. The first failure ends the course, after the batches before it.
+//! A feed while it runs. The first failure ends the order, after the batches before it.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::builder::Settings;
 use super::cache::{Cache, Planned};
-use super::course::{Course, Visits};
+use super::cursor::{BatchCursor, Visits};
 use super::input::Input;
 use super::routing::Routing;
-use super::shortage::Shortage;
+use super::sizing::PrefetchBackoff;
 use super::{Batch, Order, Position, sizing};
+use crate::memory::Mode;
+use crate::report::Job;
 use crate::sync::catching;
-use crate::transfer::{Job, Transfer};
-use crate::{Array, DType, Device, Error, ErrorKind};
+use crate::window::{Ahead, Window};
+use crate::{Array, DType, Error, ErrorKind};
 use crate::{Report, Result, Route, Source};
 
 /// A batch on its way.
-struct Flight {
+pub(super) struct NextBatch {
     visits: Visits,
     arrays: Vec<Array>,
     planned: Option<Planned>,
-    transfers: Vec<Arc<Transfer>>,
-    /// Why not all of its transfers started.
-    error: Option<Error>,
-}
-
-impl Flight {
-    /// Whether its uploads are all in a queue. With none, nothing else holds back a caller who runs
-    /// ahead of its kernels, so it waits for its arrays' earlier uses as an upload would.
-    fn is_ready(&self) -> bool {
-        if self.transfers.is_empty() && self.error.is_none() {
-            return self.arrays.iter().all(|array| array.block().poll_idle().unwrap_or(true));
-        }
-        self.transfers.iter().all(|transfer| transfer.fence().is_settled())
-    }
 }
 
 /// What has been delivered.
@@ -45,35 +29,33 @@ impl Flight {
 struct Totals {
     records: usize,
     hits: usize,
-    /// The records of the courses before this one.
+    /// The records of the orders before this one.
     earlier_records: usize,
 }
 
-pub(super) struct Running {
-    window: VecDeque<Flight>,
+pub(super) struct FeedState {
+    pub window: Window<NextBatch>,
     cache: Option<Cache>,
     /// Empty once the feed is closed.
     inputs: Vec<Input>,
-    course: Course,
+    cursor: BatchCursor,
     routing: Routing,
     prefetch: Option<usize>,
     /// The most batches in the window.
     limit: usize,
-    shortage: Shortage,
+    backoff: PrefetchBackoff,
     /// The records of the largest batch so far. All get that much room, so they share blocks.
     rows: usize,
-    /// Where a failure ended the course.
+    /// Where a failure ended the order.
     failed_at: Option<Position>,
     totals: Totals,
-    job: Arc<Job>,
-    device: Device,
 }
 
-impl Running {
+impl FeedState {
     pub(super) fn new(settings: Settings, sources: Vec<(Arc<dyn Source>, DType)>) -> Result<Self> {
         let Settings { device, order, batch_size, drop_last, prefetch, cache, route } = settings;
         device.driver().check()?;
-        let course = Course::new(order, count_records(&sources)?, batch_size, drop_last)?;
+        let cursor = BatchCursor::new(order, count_records(&sources)?, batch_size, drop_last)?;
         let (routing, job) = (Routing::new(route)?, Arc::new(Job::new()));
         let stage = route == Some(Route::Staged);
         let open = |(source, dtype)| Input::new(&device, &job, source, dtype, stage);
@@ -81,32 +63,31 @@ impl Running {
 
         let records: Vec<_> = inputs.iter().map(|input| input.record.clone()).collect();
         let in_place = routing.is_in_place(&device);
-        let cache = Cache::new(&device, &job, &records, &course, cache, in_place)?;
-        let mut running = Self {
-            window: VecDeque::new(),
+        let cache = Cache::new(&device, &job, &records, &cursor, cache, in_place)?;
+        let mut state = Self {
+            window: Window::new(&device, job),
             cache,
             inputs,
-            course,
+            cursor,
             routing,
             prefetch,
             limit: 0,
-            shortage: Shortage::default(),
+            backoff: PrefetchBackoff::default(),
             rows: 0,
             failed_at: None,
             totals: Totals::default(),
-            job,
-            device,
         };
-        running.begin()?;
-        Ok(running)
+        state.begin()?;
+        Ok(state)
     }
 
     fn begin(&mut self) -> Result<()> {
-        let visits = if self.course.is_requested() { usize::MAX } else { self.course.epoch_len() };
-        let flight = self.flight_bytes(self.course.batch_size().min(visits).max(self.rows));
-        let depth = || sizing::depth(flight, self.cache.is_some(), self.device.pool().available());
+        let visits = if self.cursor.is_requested() { usize::MAX } else { self.cursor.epoch_len() };
+        let batch = self.batch_bytes(self.cursor.batch_size().min(visits).max(self.rows));
+        let depth =
+            || sizing::depth(batch, self.cache.is_some(), self.window.device.pool().available());
         self.limit = self.prefetch.unwrap_or_else(depth).saturating_add(1);
-        (self.shortage, self.failed_at) = (Shortage::default(), None);
+        (self.backoff, self.failed_at) = (PrefetchBackoff::default(), None);
         self.review_route();
         self.fill_window()
     }
@@ -117,17 +98,17 @@ impl Running {
     }
 
     /// The device memory that a batch of `rows` takes while it is on its way.
-    fn flight_bytes(&self, rows: usize) -> usize {
+    fn batch_bytes(&self, rows: usize) -> usize {
         let copies = 1 + usize::from(self.cache.is_some());
         self.record_bytes().saturating_mul(rows).saturating_mul(copies)
     }
 
     pub(super) fn restart(&mut self, order: Order) -> Result<()> {
         self.check_open()?;
-        let course = self.course.with_order(order)?;
+        let cursor = self.cursor.with_order(order)?;
         self.stop();
-        self.cache.iter_mut().try_for_each(|cache| cache.expect(&course))?;
-        (self.course, self.totals.earlier_records) = (course, self.totals.records);
+        self.cache.iter_mut().try_for_each(|cache| cache.expect(&cursor))?;
+        (self.cursor, self.totals.earlier_records) = (cursor, self.totals.records);
         self.begin()
     }
 
@@ -137,7 +118,7 @@ impl Running {
             let message = "the feed has stopped at an error: restart it to go on";
             return Err(Error::new(ErrorKind::Cancelled, message));
         }
-        self.course.request(indices)?;
+        self.cursor.request(indices)?;
         // A lack of memory is met again, and reported, at the batch that it concerns.
         drop(self.fill_window());
         Ok(())
@@ -148,83 +129,75 @@ impl Running {
             let message = "the feed borrowed its sources, and was used after its scope had ended";
             return Err(Error::new(ErrorKind::Cancelled, message));
         }
-        self.device.driver().check()
+        self.window.device.driver().check()
     }
 
     /// Starts batches while there is room. Fails only if not even one is on its way.
     fn fill_window(&mut self) -> Result<()> {
-        self.shortage.review(self.flight_bytes(self.rows), || self.device.pool().available());
+        self.backoff.review(self.batch_bytes(self.rows), || self.window.device.pool().available());
         while self.failed_at.is_none()
-            && self.window.len() < self.shortage.limit().unwrap_or(self.limit)
-            && self.window.back().is_none_or(|last| last.error.is_none())
-            && let Some(len) = self.course.next_len()
+            && self.window.items.len() < self.backoff.limit().unwrap_or(self.limit)
+            && self.window.items.back().is_none_or(|last| last.error.is_none())
+            && let Some(len) = self.cursor.next_len()
         {
             match self.launch(len) {
-                Ok(flight) => self.window.push_back(flight),
-                Err(error) if self.window.is_empty() => {
+                Ok(batch) => self.window.items.push_back(batch),
+                Err(error) if self.window.items.is_empty() => {
                     return Err(error.context(format!("no room for a batch of {len} records")));
                 }
-                Err(_) => self.shortage.begin(self.window.len(), self.device.pool().available()),
+                Err(_) => self
+                    .backoff
+                    .begin(self.window.items.len(), self.window.device.pool().available()),
             }
         }
         Ok(())
     }
 
     /// After an error, which is one of allocation, nothing has changed.
-    fn launch(&mut self, len: usize) -> Result<Flight> {
-        let (rows, in_place) = (self.rows.max(len), self.routing.is_in_place(&self.device));
-        let allocate = |input: &mut Input| input.allocate(&self.device, rows, in_place);
+    fn launch(&mut self, len: usize) -> Result<Ahead<NextBatch>> {
+        let (rows, in_place) = (self.rows.max(len), self.routing.is_in_place(&self.window.device));
+        let allocate = |input: &mut Input| input.allocate(&self.window.device, rows, in_place);
         let arrays = self.inputs.iter_mut().map(allocate).collect::<Result<_>>()?;
         let inbox = self.cache.as_mut().map(|cache| cache.inbox(rows)).transpose()?;
         self.rows = rows;
 
-        let visits = self.course.advance(len);
-        let plan = |(cache, inbox): (&mut Cache, _)| cache.plan(&self.course, &visits, inbox);
+        let visits = self.cursor.advance(len);
+        let plan = |(cache, inbox): (&mut Cache, _)| cache.plan(&self.cursor, &visits, inbox);
         let planned = self.cache.as_mut().zip(inbox).map(plan);
-        let mut flight = Flight { visits, arrays, planned, transfers: Vec::new(), error: None };
-        // The course and the cache have counted the batch, so it must not vanish in a panic.
-        flight.error = catching("the source", || self.start_uploads(&mut flight)).err();
-        Ok(flight)
+        let mut ahead = Ahead::new(NextBatch { visits, arrays, planned });
+        // The cursor and the cache have counted the batch, so it must not vanish in a panic.
+        ahead.error = catching("the source", || self.start_uploads(&mut ahead)).err();
+        if ahead.transfers.is_empty() && ahead.error.is_none() {
+            // Nothing else would hold back a caller who runs ahead of its kernels.
+            let uses = ahead.item.arrays.iter().flat_map(|a| a.block().dependencies(Mode::Write));
+            ahead.earlier_uses = uses.map(|earlier| earlier.fence).collect();
+        }
+        Ok(ahead)
     }
 
-    fn start_uploads(&mut self, flight: &mut Flight) -> Result<()> {
-        let (mut indices, mut targets) = (flight.visits.indices.clone(), &mut flight.arrays);
-        if let Some((cache, planned)) = self.cache.as_mut().zip(flight.planned.as_mut()) {
-            flight.transfers.extend(cache.send_table(planned)?);
-            if planned.recipe.misses.len() < indices.len() {
+    fn start_uploads(&mut self, ahead: &mut Ahead<NextBatch>) -> Result<()> {
+        let Ahead { item: batch, transfers, .. } = ahead;
+        let (mut indices, mut targets) = (batch.visits.indices.clone(), &mut batch.arrays);
+        if let Some((cache, planned)) = self.cache.as_mut().zip(batch.planned.as_mut()) {
+            transfers.extend(cache.send_table(planned)?);
+            if planned.plan.misses.len() < indices.len() {
                 for (input, array) in self.inputs.iter().zip(targets) {
                     array.set_layout(input.record.stacked(indices.len())?)?;
                 }
-                (indices, targets) = (planned.recipe.misses[..].into(), &mut planned.inbox.arrays);
+                (indices, targets) = (planned.plan.misses[..].into(), &mut planned.inbox.arrays);
             }
         }
         for (input, array) in self.inputs.iter_mut().zip(targets).filter(|_| !indices.is_empty()) {
-            flight.transfers.push(input.upload(indices.clone(), array)?);
+            transfers.push(input.upload(indices.clone(), array)?);
         }
         Ok(())
     }
 
-    /// Waits until `next` would not, or for the deadline, and tells which.
-    pub(super) fn wait(&mut self, deadline: Option<Instant>) -> bool {
+    /// Waits until `next` would not, as [`Window::wait`] does.
+    pub(super) fn wait(&mut self, limit: Duration, works: bool) -> bool {
         // `next` meets the same error, and reports it.
         drop(self.fill_window());
-        self.wait_for_oldest(deadline)
-    }
-
-    /// Like `wait`, but shares in the work, and so looks at the deadline only between pieces.
-    pub(super) fn work(&mut self, deadline: Option<Instant>) -> bool {
-        drop(self.fill_window());
-        let late = || deadline.is_some_and(|deadline| Instant::now() >= deadline);
-        self.device.engine().wait(self.job.id(), None, || self.oldest_is_ready() || late());
-        self.oldest_is_ready()
-    }
-
-    fn wait_for_oldest(&self, deadline: Option<Instant>) -> bool {
-        self.device.engine().wait(self.job.id(), deadline, || self.oldest_is_ready())
-    }
-
-    fn oldest_is_ready(&self) -> bool {
-        self.window.front().is_none_or(Flight::is_ready)
+        self.window.wait(Instant::now().checked_add(limit), works)
     }
 
     pub(super) fn next(&mut self) -> Option<Result<Batch>> {
@@ -241,22 +214,18 @@ impl Running {
     fn deliver(&mut self) -> Result<Option<Batch>> {
         self.check_open()?;
         self.fill_window()?;
-        self.wait_for_oldest(None);
-        let Some(flight) = self.window.front_mut() else { return Ok(None) };
-        flight.error.clone().map_or(Ok(()), Err)?;
-        flight.transfers.iter().try_for_each(|transfer| transfer.result())?;
-        if let Some((cache, planned)) = self.cache.as_mut().zip(flight.planned.as_ref()) {
-            cache.deliver(planned, &mut flight.arrays)?;
+        let Some(batch) = self.window.oldest()? else { return Ok(None) };
+        if let Some((cache, planned)) = self.cache.as_mut().zip(batch.planned.as_ref()) {
+            cache.deliver(planned, &mut batch.arrays)?;
         }
 
-        let Some(Flight { visits, arrays, planned, .. }) = self.window.pop_front() else {
-            return Ok(None);
-        };
+        let Some(oldest) = self.window.items.pop_front() else { return Ok(None) };
+        let NextBatch { visits, arrays, planned } = oldest.item;
         self.totals.records += visits.indices.len();
-        self.job.note_turn();
-        self.shortage.count_batch();
+        self.window.job.note_turn();
+        self.backoff.count_batch();
         if let Some((cache, planned)) = self.cache.as_mut().zip(planned) {
-            self.totals.hits += visits.indices.len() - planned.recipe.misses.len();
+            self.totals.hits += visits.indices.len() - planned.plan.misses.len();
             cache.recycle(planned);
         }
         self.review_route();
@@ -266,22 +235,22 @@ impl Running {
     fn review_route(&mut self) {
         let Totals { records: delivered, hits, earlier_records, .. } = self.totals;
         // Where the future is unknown, it is taken to be as long as the past.
-        let visits = match self.course.is_requested() {
+        let visits = match self.cursor.is_requested() {
             true => delivered,
-            false => self.course.visits_left().max(earlier_records),
+            false => self.cursor.visits_left().max(earlier_records),
         };
-        let records = self.course.records().max(1) as f64;
+        let records = self.cursor.records().max(1) as f64;
         let uncached = 1.0 - self.cache.as_ref().map_or(0, Cache::slots) as f64 / records;
         let arrived = (delivered - hits).saturating_mul(self.record_bytes());
-        let state = (arrived, visits as f64 / records * uncached, self.course.run_len());
-        self.routing.review((&self.device, &self.job), &mut self.inputs, state);
+        let state = (arrived, visits as f64 / records * uncached, self.cursor.run_len());
+        self.routing.review((&self.window.device, &self.window.job), &mut self.inputs, state);
     }
 
-    /// Ends the course, and cancels the batches on their way without waiting for them.
+    /// Ends the order, and cancels the batches on their way without waiting for them.
     pub(super) fn stop(&mut self) {
         self.failed_at = Some(self.position());
         self.inputs.iter_mut().for_each(Input::cancel);
-        for planned in self.window.drain(..).filter_map(|flight| flight.planned) {
+        for planned in self.window.items.drain(..).filter_map(|ahead| ahead.item.planned) {
             self.cache.iter_mut().for_each(|cache| cache.abandon(&planned));
         }
     }
@@ -296,44 +265,40 @@ impl Running {
             // A feed that outlives its scope must fail, not seem to have ended.
             self.failed_at = None;
             let visits = Visits { indices: Arc::new([]), start: position };
-            let (arrays, transfers) = Default::default();
+            let closed = Ahead::new(NextBatch { visits, arrays: Vec::new(), planned: None });
             let error = Some(Error::new(ErrorKind::Cancelled, "the feed was closed"));
-            self.window.push_back(Flight { visits, arrays, planned: None, transfers, error });
+            self.window.items.push_back(Ahead { error, ..closed });
         }
         std::mem::take(&mut self.inputs)
     }
 
-    pub(super) fn device(&self) -> &Device {
-        &self.device
-    }
-
-    pub(super) fn job(&self) -> &Arc<Job> {
-        &self.job
-    }
-
     /// The records of the largest batch that is still to come.
     pub(super) fn largest_batch(&self) -> usize {
-        self.course.batch_size().min(self.records_left())
+        self.cursor.batch_size().min(self.records_left())
     }
 
     pub(super) fn position(&self) -> Position {
-        let next = self.window.front().map_or(self.course.cursor(), |flight| flight.visits.start);
+        let next = self
+            .window
+            .items
+            .front()
+            .map_or(self.cursor.position(), |ahead| ahead.item.visits.start);
         self.failed_at.unwrap_or(next)
     }
 
     pub(super) fn batches_left(&self) -> usize {
-        let left = self.course.batches_left().saturating_add(self.window.len());
+        let left = self.cursor.batches_left().saturating_add(self.window.items.len());
         if self.failed_at.is_some() { 0 } else { left }
     }
 
     pub(super) fn records_left(&self) -> usize {
-        let in_flight = self.window.iter().map(|flight| flight.visits.indices.len());
-        let left = in_flight.fold(self.course.visits_left(), usize::saturating_add);
+        let in_flight = self.window.items.iter().map(|ahead| ahead.item.visits.indices.len());
+        let left = in_flight.fold(self.cursor.visits_left(), usize::saturating_add);
         if self.failed_at.is_some() { 0 } else { left }
     }
 
     pub(super) fn report(&self) -> Report {
-        let mut report = self.device.report(&self.job, self.totals.records);
+        let mut report = self.window.device.report(&self.window.job, self.totals.records);
         report.cache_hits = self.totals.hits;
         self.routing.explain(&mut report);
         report

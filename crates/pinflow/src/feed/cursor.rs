@@ -18,18 +18,18 @@ pub(super) struct Visits {
     pub start: Position,
 }
 
-pub(super) struct Course {
+pub(super) struct BatchCursor {
     order: Order,
     records: usize,
     batch_size: usize,
     drop_last: bool,
     /// The visits of this rank's share of an epoch, those of a dropped batch included.
     share: usize,
-    cursor: Position,
+    position: Position,
     requests: VecDeque<Arc<[usize]>>,
 }
 
-impl Course {
+impl BatchCursor {
     pub(super) fn new(
         order: Order,
         records: usize,
@@ -65,10 +65,10 @@ impl Course {
             return Err(Error::new(ErrorKind::OutOfRange, message));
         }
         let requests = VecDeque::new();
-        let mut course =
-            Self { order, records, batch_size, drop_last, share, cursor: start, requests };
-        course.skip_to_a_batch();
-        Ok(course)
+        let mut cursor =
+            Self { order, records, batch_size, drop_last, share, position: start, requests };
+        cursor.skip_to_a_batch();
+        Ok(cursor)
     }
 
     /// The same batches of the same set, in another order.
@@ -92,8 +92,8 @@ impl Course {
     }
 
     /// Where the next batch starts.
-    pub(super) fn cursor(&self) -> Position {
-        self.cursor
+    pub(super) fn position(&self) -> Position {
+        self.position
     }
 
     pub(super) fn is_requested(&self) -> bool {
@@ -146,11 +146,11 @@ impl Course {
 
     /// Adds up `count`, which tells what an epoch has after an offset, over the epochs to come.
     fn left(&self, count: impl Fn(usize) -> usize) -> usize {
-        if self.is_requested() || self.cursor.epoch >= self.order.epochs {
+        if self.is_requested() || self.position.epoch >= self.order.epochs {
             return 0;
         }
-        let later = (self.order.epochs - self.cursor.epoch - 1).saturating_mul(count(0));
-        later.saturating_add(count(self.cursor.offset))
+        let later = (self.order.epochs - self.position.epoch - 1).saturating_mul(count(0));
+        later.saturating_add(count(self.position.offset))
     }
 
     /// Adds batches to a requested order: all of them, or after an error none.
@@ -169,7 +169,7 @@ impl Course {
         if self.is_requested() {
             return self.requests.front().map(|batch| batch.len());
         }
-        let Position { epoch, offset } = self.cursor;
+        let Position { epoch, offset } = self.position;
         (epoch < self.order.epochs).then(|| match self.ends_after(offset) {
             Some([end, ..]) => end - offset,
             _ => self.len_from(offset).min(self.batch_size),
@@ -178,8 +178,8 @@ impl Course {
 
     /// Takes the next batch, whose size `next_len` gave.
     pub(super) fn advance(&mut self, len: usize) -> Visits {
-        let start = self.cursor;
-        self.cursor.offset += len;
+        let start = self.position;
+        self.position.offset += len;
         let indices = self.requests.pop_front().unwrap_or_else(|| {
             self.skip_to_a_batch();
             let mut records = vec![0; len];
@@ -190,10 +190,10 @@ impl Course {
     }
 
     fn skip_to_a_batch(&mut self) {
-        let Position { epoch, offset } = self.cursor;
+        let Position { epoch, offset } = self.position;
         if !self.is_requested() && epoch < self.order.epochs && self.len_from(offset) == 0 {
             let epoch = if self.epoch_len() == 0 { self.order.epochs } else { epoch + 1 };
-            self.cursor = Position { epoch, offset: 0 };
+            self.position = Position { epoch, offset: 0 };
         }
     }
 

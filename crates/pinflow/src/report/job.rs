@@ -1,14 +1,36 @@
 //! The running account of one job: one transfer, or all those of a pipeline or feed.
 
 use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::{Bottleneck, Direction, Report, Route};
+use super::trace::Activity;
+use super::{Bottleneck, Report, Route};
 use crate::memory::pinned_usage;
 use crate::sync::{lock, unique_id};
 
 /// Transfers that set a job's pace rest for less than this share of the time that they move.
 const LONGEST_REST: f64 = 0.25;
+
+/// Which way bytes move. It indexes what there is one of for each way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Up,
+    Down,
+}
+
+impl Direction {
+    pub(crate) const BOTH: [Self; 2] = [Self::Up, Self::Down];
+
+    pub(crate) fn stage(self) -> Stage {
+        [Stage::Upload, Stage::Download][self as usize]
+    }
+
+    pub(crate) fn activity(self) -> Activity {
+        [Activity::Upload, Activity::Download][self as usize]
+    }
+}
 
 /// A part of the data path that can be busy while the others are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,30 +54,23 @@ impl Stage {
         (Self::Upload, Bottleneck::Link),
         (Self::Download, Bottleneck::Link),
     ];
-
-    pub(super) fn link(direction: Direction) -> Self {
-        match direction {
-            Direction::Up => Self::Upload,
-            Direction::Down => Self::Download,
-        }
-    }
 }
 
 /// The time during which at least one of some overlapping activities was going on.
 #[derive(Clone, Copy, Default)]
-pub(super) struct BusyClock {
+pub(crate) struct BusyClock {
     active: usize,
     since: Option<Instant>,
     total: Duration,
 }
 
 impl BusyClock {
-    pub(super) fn begin(&mut self, now: Instant) {
+    pub(crate) fn begin(&mut self, now: Instant) {
         self.active += 1;
         self.since.get_or_insert(now);
     }
 
-    pub(super) fn end(&mut self, now: Instant) {
+    pub(crate) fn end(&mut self, now: Instant) {
         self.active -= 1;
         if self.active == 0 {
             self.total = self.read(now);
@@ -63,14 +78,14 @@ impl BusyClock {
         }
     }
 
-    pub(super) fn read(&self, now: Instant) -> Duration {
+    pub(crate) fn read(&self, now: Instant) -> Duration {
         self.total + self.since.map_or(Duration::ZERO, |since| now.saturating_duration_since(since))
     }
 }
 
 /// A route, and why it was taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Choice(pub Route, pub &'static str);
+pub(crate) struct Choice(pub Route, pub &'static str);
 
 #[derive(Default)]
 struct Account {
@@ -102,12 +117,18 @@ impl Account {
 pub(crate) struct Job {
     id: u64,
     started: Instant,
+    waits: AtomicUsize,
     account: Mutex<Account>,
 }
 
 impl Job {
     pub(crate) fn new() -> Self {
-        Self { id: unique_id(), started: Instant::now(), account: Mutex::default() }
+        Self {
+            id: unique_id(),
+            started: Instant::now(),
+            waits: 0.into(),
+            account: Mutex::default(),
+        }
     }
 
     /// Names the job's pieces in the worker pool, for whoever waits for it to help with.
@@ -115,12 +136,28 @@ impl Job {
         self.id
     }
 
-    pub(super) fn begin(&self, stage: Stage, now: Instant) {
-        lock(&self.account).busy[stage as usize].begin(now);
+    /// Runs a wait of the caller's for a batch or a chunk.
+    pub(crate) fn waiting<R>(&self, wait: impl FnOnce() -> R) -> R {
+        self.waits.fetch_add(1, Relaxed);
+        let result = wait();
+        self.waits.fetch_add(1, Relaxed);
+        result
     }
 
-    pub(super) fn end(&self, stage: Stage, now: Instant) {
-        lock(&self.account).busy[stage as usize].end(now);
+    /// How many such waits have begun and ended, together. It is odd during one.
+    pub(crate) fn waits(&self) -> usize {
+        self.waits.load(Relaxed)
+    }
+
+    /// Starts the clock of a stage that moves data.
+    pub(crate) fn begin(&self, stage: Stage, now: Instant) {
+        let busy = &mut lock(&self.account).busy;
+        [stage, Stage::Moving].into_iter().for_each(|stage| busy[stage as usize].begin(now));
+    }
+
+    pub(crate) fn end(&self, stage: Stage, now: Instant) {
+        let busy = &mut lock(&self.account).busy;
+        [stage, Stage::Moving].into_iter().for_each(|stage| busy[stage as usize].end(now));
     }
 
     /// Adds busy time that was measured elsewhere.
@@ -133,7 +170,7 @@ impl Job {
     }
 
     /// Adds a step's time, as the device measured it.
-    pub(super) fn charge_timed_step(&self, time: Duration) {
+    pub(crate) fn charge_timed_step(&self, time: Duration) {
         let mut account = lock(&self.account);
         account.busy[Stage::Kernel as usize].total += time;
         account.steps_are_timed = true;
@@ -152,12 +189,20 @@ impl Job {
     }
 
     /// Counts `moved` bytes on the device's side, made from `read` bytes of a source.
-    pub(super) fn count(&self, direction: Direction, choice: Choice, moved: usize, read: usize) {
+    pub(crate) fn count(&self, direction: Direction, choice: Choice, moved: usize, read: usize) {
         let mut account = lock(&self.account);
         account.read += read;
         account.moved[direction as usize] += moved;
         let (bytes, reason) = &mut account.routes[choice.0 as usize];
         (*bytes, *reason) = (*bytes + moved, choice.1);
+    }
+
+    /// Takes back what was counted for a transfer that stopped before those bytes had crossed.
+    pub(crate) fn uncount(&self, direction: Direction, route: Route, moved: usize, read: usize) {
+        let mut account = lock(&self.account);
+        account.read -= read;
+        account.moved[direction as usize] -= moved;
+        account.routes[route as usize].0 -= moved;
     }
 
     pub(crate) fn report(&self, records: usize, peak_device_bytes: usize) -> Report {

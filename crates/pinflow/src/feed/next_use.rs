@@ -5,7 +5,7 @@
 //! spread over the epoch instead of bunched at its start, where the link would have nothing to do.
 //! Where each epoch visits every record, no time is needed at all.
 
-use super::course::Course;
+use super::cursor::BatchCursor;
 use super::order::Kind;
 use super::policy::NEVER;
 use super::shuffle::Shuffle;
@@ -15,36 +15,36 @@ use crate::Result;
 /// How many epochs of a sharded shuffle are searched for this rank's next visit.
 const HORIZON: usize = 16;
 
-pub(super) enum Foresight {
+pub(super) enum NextUse {
     Scans,
     Visits(Links),
     Epochs(Epochs),
 }
 
-impl Foresight {
-    /// For a course that has not begun. A requested order has none.
-    pub(super) fn new(course: &Course) -> Result<Option<Self>> {
-        Ok(match course.order().kind {
+impl NextUse {
+    /// For an order that has not begun. A requested order has none.
+    pub(super) fn new(cursor: &BatchCursor) -> Result<Option<Self>> {
+        Ok(match cursor.order().kind {
             Kind::Requested => None,
-            Kind::Listed(_) => Some(Self::Visits(Links::new(course)?)),
-            _ if course.order().world_size == 1 => Some(Self::Scans),
-            _ => Some(Self::Epochs(Epochs::new(course, course.cursor().epoch))),
+            Kind::Listed(_) => Some(Self::Visits(Links::new(cursor)?)),
+            _ if cursor.order().world_size == 1 => Some(Self::Scans),
+            _ => Some(Self::Epochs(Epochs::new(cursor, cursor.position().epoch))),
         })
     }
 
-    /// When `record` is first needed. Valid before the course begins.
-    pub(super) fn first_use(&self, course: &Course, record: usize) -> u64 {
+    /// When `record` is first needed. Valid before the order begins.
+    pub(super) fn first_use(&self, cursor: &BatchCursor, record: usize) -> u64 {
         match self {
             Self::Scans => 0,
             Self::Visits(links) => {
                 links.first[record].checked_sub(1).map_or(NEVER, |at| links.time(at))
             }
-            Self::Epochs(epochs) => epochs.search(course, record, course.cursor()),
+            Self::Epochs(epochs) => epochs.search(cursor, record, cursor.position()),
         }
     }
 
     /// When `record`, which is visited `at`, is needed again.
-    pub(super) fn next_use(&mut self, course: &Course, record: usize, at: Position) -> u64 {
+    pub(super) fn next_use(&mut self, cursor: &BatchCursor, record: usize, at: Position) -> u64 {
         match self {
             Self::Scans => 0,
             Self::Visits(links) => match links.gaps.get(at.offset) {
@@ -56,9 +56,9 @@ impl Foresight {
             Self::Epochs(epochs) => {
                 let next = Position { epoch: at.epoch + 1, offset: 0 };
                 if epochs.first != next.epoch {
-                    *epochs = Epochs::new(course, next.epoch);
+                    *epochs = Epochs::new(cursor, next.epoch);
                 }
-                epochs.search(course, record, next)
+                epochs.search(cursor, record, next)
             }
         }
     }
@@ -76,14 +76,14 @@ pub(super) struct Links {
 }
 
 impl Links {
-    fn new(course: &Course) -> Result<Self> {
-        let (len, start) = (course.epoch_len(), course.cursor());
-        let epochs = course.order().epochs.saturating_sub(start.epoch);
-        let (mut gaps, mut first) = (zeroed::<usize>(len)?, zeroed::<usize>(course.records())?);
+    fn new(cursor: &BatchCursor) -> Result<Self> {
+        let (len, start) = (cursor.epoch_len(), cursor.position());
+        let epochs = cursor.order().epochs.saturating_sub(start.epoch);
+        let (mut gaps, mut first) = (zeroed::<usize>(len)?, zeroed::<usize>(cursor.records())?);
         // Backwards, and twice if the end of an epoch has to see the start of the next.
         for round in (0..epochs.min(2)).rev() {
             for offset in (0..len).rev() {
-                let (record, time) = (course.unshuffled(offset), round * len + offset);
+                let (record, time) = (cursor.unshuffled(offset), round * len + offset);
                 gaps[offset] = first[record].saturating_sub(time + 1);
                 first[record] = time + 1;
             }
@@ -91,7 +91,7 @@ impl Links {
         // A resumed epoch has passed some first visits.
         if epochs > 0 {
             for (offset, &gap) in gaps.iter().enumerate().take(start.offset) {
-                first[course.unshuffled(offset)] = if gap == 0 { 0 } else { offset + gap + 1 };
+                first[cursor.unshuffled(offset)] = if gap == 0 { 0 } else { offset + gap + 1 };
             }
         }
         Ok(Self { gaps, first, first_epoch: start.epoch, end: epochs.saturating_mul(len) })
@@ -110,17 +110,17 @@ pub(super) struct Epochs {
 }
 
 impl Epochs {
-    fn new(course: &Course, first: usize) -> Self {
-        let epochs = (first..course.order().epochs).take(HORIZON);
-        Self { first, shuffles: epochs.map(|epoch| course.shuffle(epoch)).collect() }
+    fn new(cursor: &BatchCursor, first: usize) -> Self {
+        let epochs = (first..cursor.order().epochs).take(HORIZON);
+        Self { first, shuffles: epochs.map(|epoch| cursor.shuffle(epoch)).collect() }
     }
 
     /// The number of the first epoch that visits `record` at or after `from`, which is in `first`.
-    fn search(&self, course: &Course, record: usize, from: Position) -> u64 {
+    fn search(&self, cursor: &BatchCursor, record: usize, from: Position) -> u64 {
         let visits = |(later, shuffle): (usize, &Option<Shuffle>)| {
             let position = shuffle.as_ref().map_or(record, |s| s.position_of(record));
             let ahead = |offset| later > 0 || offset >= from.offset;
-            course.offset_of(position).is_some_and(ahead)
+            cursor.offset_of(position).is_some_and(ahead)
         };
         let later = self.shuffles.iter().enumerate().position(visits);
         later.map_or(NEVER, |later| ((self.first + later) as u64).min(NEVER))
@@ -154,21 +154,21 @@ mod tests {
     proptest! {
         #[test]
         fn it_agrees_with_a_search_through_the_whole_order(order in orders()) {
-            let mut course = Course::new(order, RECORDS, 3, false).unwrap();
-            let mut foresight = Foresight::new(&course).unwrap().unwrap();
-            prop_assume!(!matches!(foresight, Foresight::Scans));
-            let firsts: Vec<_> = (0..RECORDS).map(|r| foresight.first_use(&course, r)).collect();
-            let (first_epoch, len) = (course.cursor().epoch, course.epoch_len());
+            let mut cursor = BatchCursor::new(order, RECORDS, 3, false).unwrap();
+            let mut next_uses = NextUse::new(&cursor).unwrap().unwrap();
+            prop_assume!(!matches!(next_uses, NextUse::Scans));
+            let firsts: Vec<_> = (0..RECORDS).map(|r| next_uses.first_use(&cursor, r)).collect();
+            let (first_epoch, len) = (cursor.position().epoch, cursor.epoch_len());
             let mut visits = Vec::new();
-            while let Some(count) = course.next_len() {
-                let batch = course.advance(count);
+            while let Some(count) = cursor.next_len() {
+                let batch = cursor.advance(count);
                 for (&record, offset) in batch.indices.iter().zip(batch.start.offset..) {
                     visits.push((record, Position { offset, ..batch.start }));
                 }
             }
             let search = |record, from: usize| {
                 let found = visits[from..].iter().find(|visit| visit.0 == record);
-                found.map_or(NEVER, |(_, at)| match course.may_repeat() {
+                found.map_or(NEVER, |(_, at)| match cursor.may_repeat() {
                     true => ((at.epoch - first_epoch) * len + at.offset) as u64,
                     false => at.epoch as u64,
                 })
@@ -177,7 +177,7 @@ mod tests {
                 prop_assert_eq!(first, search(record, 0));
             }
             for (i, &(record, at)) in visits.iter().enumerate() {
-                prop_assert_eq!(foresight.next_use(&course, record, at), search(record, i + 1));
+                prop_assert_eq!(next_uses.next_use(&cursor, record, at), search(record, i + 1));
             }
         }
     }

@@ -1,6 +1,6 @@
 //! How one batch is put together from the cache and from an upload of what the cache lacks. Pure.
 //!
-//! A recipe reads the cache as it was before the batch, and writes it last. So a record may be
+//! A plan reads the cache as it was before the batch, and writes it last. So a record may be
 //! evicted, or cached and visited again, within the batch.
 
 use std::collections::HashMap;
@@ -21,7 +21,7 @@ pub(super) enum Leg {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Recipe {
+pub(super) struct BatchPlan {
     /// The records to upload, each once. If that is all of them, the upload is the batch.
     pub misses: Vec<usize>,
     pub moves: Vec<Move>,
@@ -31,7 +31,7 @@ pub(super) struct Recipe {
     pub filled: Vec<u32>,
 }
 
-impl Recipe {
+impl BatchPlan {
     /// Takes `policy` through `records`, whose next uses are told by row and record. Each part of
     /// the cache has `part_len` slots.
     pub(super) fn new(
@@ -42,7 +42,7 @@ impl Recipe {
         part_len: u32,
     ) -> Self {
         let len = records.len();
-        let mut recipe = Self { misses: Vec::with_capacity(len), ..Self::default() };
+        let mut plan = Self { misses: Vec::with_capacity(len), ..Self::default() };
         let (mut uploaded, mut cached) = (Vec::with_capacity(len), Vec::with_capacity(len));
         let mut upload_rows = HashMap::with_capacity(if may_repeat { len } else { 0 });
         for (at, &record) in records.iter().enumerate() {
@@ -55,8 +55,8 @@ impl Recipe {
                 (_, Some(from)) => uploaded.push([row, from]),
                 (Some(slot), None) => cached.push([row, slot]),
                 (None, None) => {
-                    let from = recipe.misses.len() as u32;
-                    recipe.misses.push(record);
+                    let from = plan.misses.len() as u32;
+                    plan.misses.push(record);
                     uploaded.push([row, from]);
                     if may_repeat {
                         upload_rows.insert(record, from);
@@ -65,16 +65,16 @@ impl Recipe {
             }
         }
         let kept = |(from, &record)| Some([policy.slot_of(record)?, from]);
-        let stored: Vec<Move> = (0..).zip(&recipe.misses).filter_map(kept).collect();
-        recipe.filled = stored.iter().map(|&[slot, _]| slot).collect();
+        let stored: Vec<Move> = (0..).zip(&plan.misses).filter_map(kept).collect();
+        plan.filled = stored.iter().map(|&[slot, _]| slot).collect();
 
-        recipe.moves.reserve(len + stored.len());
-        if recipe.misses.len() < len {
-            recipe.add(Leg::UploadToBatch, uploaded.into_iter());
+        plan.moves.reserve(len + stored.len());
+        if plan.misses.len() < len {
+            plan.add(Leg::UploadToBatch, uploaded.into_iter());
         }
-        recipe.add_by_part(Leg::CacheToBatch, &cached, 1, part_len);
-        recipe.add_by_part(Leg::UploadToCache, &stored, 0, part_len);
-        recipe
+        plan.add_by_part(Leg::CacheToBatch, &cached, 1, part_len);
+        plan.add_by_part(Leg::UploadToCache, &stored, 0, part_len);
+        plan
     }
 
     /// `moves` have a slot at position `side`.

@@ -1,22 +1,22 @@
-//! One transfer, as its caller and the workers share it.
+//! What is to be moved: a request, its checked form, and the transfer that carries it out.
 //!
-//! Two things end, each once. The *fence* settles when the last device work is in a queue. The
-//! transfer is *released* when neither workers nor device will touch its host end again.
+//! A transfer has two ends in time. Its *fence* settles when the last device work is in a queue. It
+//! is *released* when neither workers nor device will touch its host end again.
 
 use std::any::Any;
 use std::ops::Range;
-use std::ptr::NonNull;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Waker;
 
-use super::channel::Port;
-use super::{Direction, HostEnd};
+use super::policy::{Pace, Shape};
+use super::{Client, HostEnd};
 use crate::backend::{Command, Place};
-use crate::memory::{Block, Fence, Lease, Mode, abandon};
-use crate::sync::{contain, lock};
-use crate::{Error, ErrorKind, Layout, Result};
+use crate::memory::{Block, Fence, Lease, Mode};
+use crate::report::Direction;
+use crate::sync::{abandon, contain, lock, unique_id};
+use crate::{DType, Error, ErrorKind, Layout, Result};
 
 /// What to move.
 pub(crate) struct Request<'a> {
@@ -30,18 +30,22 @@ pub(crate) struct Request<'a> {
     pub first: usize,
     /// Kept until the transfer is released, or for ever if a lost device may still hold `end`.
     pub keep: Option<Arc<dyn Any + Send + Sync>>,
+    /// The host memory that `keep` holds, where that is more than is moved.
+    pub kept_bytes: usize,
 }
 
 impl Request<'_> {
     /// Checks the types and the range.
-    pub(super) fn span(&self) -> Result<Span> {
+    pub(super) fn check(&self) -> Result<Endpoints> {
         debug_assert!(self.range.end <= self.end.len);
-        let (host, device) = (self.end.dtype, self.layout.dtype());
+        let host = self.end.dtype;
+        let device = self.layout.dtype();
         match self.end.direction() {
             Direction::Up => host.check_conversion(device)?,
             Direction::Down => device.check_conversion(host)?,
         }
-        let (count, first) = (self.range.len(), self.first);
+        let count = self.range.len();
+        let first = self.first;
         if first.checked_add(count).is_none_or(|end| end > self.layout.len()) {
             let message = format!(
                 "{count} elements from position {first} run past the end of a {} array",
@@ -50,7 +54,7 @@ impl Request<'_> {
             return Err(Error::new(ErrorKind::OutOfRange, message));
         }
         let place = Place { memory: self.block.memory(), offset: first * device.size() };
-        Ok(Span { end: self.end, range: self.range.clone(), place, dtype: device })
+        Ok(Endpoints { host: self.end, range: self.range.clone(), place, dtype: device })
     }
 
     pub(super) fn mode(&self) -> Mode {
@@ -63,28 +67,36 @@ impl Request<'_> {
 }
 
 /// Elements of a host end, and where they lie on the device.
-pub(super) struct Span {
-    pub end: HostEnd,
+pub(super) struct Endpoints {
+    pub host: HostEnd,
     pub range: Range<usize>,
     place: Place,
     /// The element type on the device.
-    pub dtype: crate::DType,
+    pub dtype: DType,
 }
 
-impl Span {
+impl Endpoints {
+    /// All that the policy and the schedule need to know of them.
+    pub(super) fn shape(&self) -> Shape {
+        let run = self.host.memory(self.range.start).map_or(0, |run| run.len());
+        Shape {
+            direction: self.host.direction(),
+            range: self.range.clone(),
+            size: self.dtype.size(),
+            hints: self.host.hints,
+            converting: self.dtype != self.host.dtype,
+            contiguous: run / self.host.dtype.size(),
+        }
+    }
+
     pub(super) fn bytes(&self, part: &Range<usize>) -> usize {
         part.len() * self.dtype.size()
     }
 
-    /// The host's memory for the whole span, if it is one run that needs no conversion.
-    pub(super) fn as_is(&self) -> Option<NonNull<u8>> {
-        let run = self.end.memory(self.range.start).filter(|_| self.dtype == self.end.dtype)?;
-        (run.len() >= self.bytes(&self.range)).then_some(run.cast())
-    }
-
-    /// How many bytes of a source make up `part`.
-    pub(super) fn bytes_read(&self, part: &Range<usize>) -> usize {
-        if self.end.direction() == Direction::Up { part.len() * self.end.dtype.size() } else { 0 }
+    /// The bytes that so many elements are on the link, and in a source.
+    pub(super) fn moved_and_read(&self, elements: usize) -> (usize, usize) {
+        let from_source = if self.host.direction() == Direction::Up { elements } else { 0 };
+        (elements * self.dtype.size(), from_source * self.host.dtype.size())
     }
 
     pub(super) fn place(&self, part: &Range<usize>) -> Place {
@@ -92,22 +104,28 @@ impl Span {
         Place { offset, ..self.place }
     }
 
-    /// The copy between `part` on the device and the bytes at `host`.
-    pub(super) fn command(&self, part: &Range<usize>, host: *mut u8) -> Command {
-        let (place, bytes) = (self.place(part), self.bytes(part));
-        match self.end.direction() {
-            Direction::Up => Command::Upload { from: host, to: place, bytes },
-            Direction::Down => Command::Download { from: place, to: host, bytes },
+    /// The copy between `part` on the device and the host memory at `address`.
+    pub(super) fn command(&self, part: &Range<usize>, address: usize) -> Command {
+        let place = self.place(part);
+        let bytes = self.bytes(part);
+        match self.host.direction() {
+            Direction::Up => Command::Upload { from: address as *mut u8, to: place, bytes },
+            Direction::Down => Command::Download { from: place, to: address as *mut u8, bytes },
         }
     }
 }
 
 pub(crate) struct Transfer {
-    pub(super) span: Span,
-    pub(super) port: Arc<Port>,
-    pub(super) fence: Fence,
+    /// Later transfers have higher ones.
+    pub(super) id: u64,
+    pub(super) ends: Endpoints,
+    pub(super) client: Arc<Client>,
+    /// How many of its chunks the workers have.
+    pub(super) on_host: AtomicUsize,
+    fence: Fence,
     error: OnceLock<Error>,
     released: AtomicBool,
+    kept_bytes: usize,
     attached: Mutex<Attached>,
 }
 
@@ -122,14 +140,19 @@ struct Attached {
 impl Transfer {
     pub(super) fn new(
         request: Request<'_>,
-        span: Span,
-        port: &Arc<Port>,
+        ends: Endpoints,
+        client: &Arc<Client>,
         leases: Vec<Lease>,
     ) -> Arc<Self> {
+        // Nothing cancels a background transfer, and no failed write can fail an overwrite.
+        let always_waits = client.pace == Pace::Background && request.mode() == Mode::Overwrite;
         Arc::new(Self {
-            span,
-            port: port.clone(),
-            fence: Fence::unsubmitted(port.job.id()),
+            id: unique_id(),
+            kept_bytes: request.kept_bytes.max(ends.bytes(&ends.range)),
+            ends,
+            client: client.clone(),
+            on_host: AtomicUsize::new(0),
+            fence: Fence::unsubmitted(client.job_owner, always_waits),
             error: OnceLock::new(),
             released: AtomicBool::new(false),
             attached: Mutex::new(Attached { keep: request.keep, leases, waker: None }),
@@ -165,10 +188,9 @@ impl Transfer {
     }
 
     /// Leaks what keeps the host end alive, because a lost device may still hold it. Returns its size.
-    pub(super) fn strand(&self) -> usize {
+    pub(super) fn leak(&self) -> usize {
         let keep = lock(&self.attached).keep.take();
-        let bytes = self.span.bytes(&self.span.range).max(self.port.kept_bytes);
-        keep.map(abandon).map_or(0, |()| bytes)
+        keep.map(abandon).map_or(0, |()| self.kept_bytes)
     }
 
     /// Runs a destructor of the user's, so no lock may be held.

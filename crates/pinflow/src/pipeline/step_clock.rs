@@ -7,33 +7,34 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Engine, Job, Stage};
 use crate::backend::{Event, QueueHandle};
 use crate::memory::{Block, Fence, Mode};
+use crate::report::{Job, Stage};
+use crate::transfer::Engine;
 use crate::{Api, Result};
 
-pub(crate) struct KernelClock {
-    running: VecDeque<Running>,
+pub(super) struct StepClock {
+    running: VecDeque<QueuedStep>,
     /// Whether the queue's timestamps are real time. A borrowed OpenCL queue may have none.
     timed: bool,
 }
 
 /// A step that is about to be called.
-pub(crate) struct Begun(Instant, Option<Arc<Event>>);
+pub(super) struct Begun(Instant, Option<Arc<Event>>);
 
-struct Running {
+struct QueuedStep {
     start: Option<Arc<Event>>,
     on_host: Duration,
     done: Fence,
 }
 
-impl KernelClock {
-    pub(crate) fn new(api: Api) -> Self {
+impl StepClock {
+    pub(super) fn new(api: Api) -> Self {
         Self { running: VecDeque::new(), timed: api != Api::Sim }
     }
 
     /// Puts the waits that the next step needs for `block` ahead of its start.
-    pub(crate) fn follow(&self, queue: &QueueHandle, block: &Block, mode: Mode) -> Result<()> {
+    pub(super) fn follow(&self, queue: &QueueHandle, block: &Block, mode: Mode) -> Result<()> {
         if !self.timed {
             return Ok(());
         }
@@ -42,26 +43,26 @@ impl KernelClock {
         earlier.iter().filter_map(|e| e.fence.event()).try_for_each(|event| queue.wait_for(event))
     }
 
-    pub(crate) fn begin(&self, queue: &QueueHandle) -> Result<Begun> {
+    pub(super) fn begin(&self, queue: &QueueHandle) -> Result<Begun> {
         queue.check()?;
         Ok(Begun(Instant::now(), self.timed.then(|| queue.stamp()).flatten()))
     }
 
     /// Notes that the step has returned.
-    pub(crate) fn end(&mut self, job: &Job, queue: &QueueHandle, step: Begun) -> Result<()> {
+    pub(super) fn end(&mut self, job: &Job, queue: &QueueHandle, step: Begun) -> Result<()> {
         queue.check()?;
         let (Begun(called, start), returned) = (step, Instant::now());
         let end = start.as_ref().and_then(|_| queue.stamp());
         let start = start.filter(|_| end.is_some());
         let done = Fence::settled(Some(end.map_or_else(|| queue.mark(), Ok)?), None);
-        self.running.push_back(Running { start, on_host: returned - called, done });
+        self.running.push_back(QueuedStep { start, on_host: returned - called, done });
         job.note_turn();
         self.charge(job);
         Ok(())
     }
 
     /// Waits for the work of every step.
-    pub(crate) fn finish(&mut self, engine: &Engine, job: &Job) -> Result<()> {
+    pub(super) fn finish(&mut self, engine: &Engine, job: &Job) -> Result<()> {
         while let Some(step) = self.running.front() {
             engine.wait_done(&step.done, None)?;
             self.charge(job);

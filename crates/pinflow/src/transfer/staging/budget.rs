@@ -8,28 +8,28 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 
-use super::Direction;
-use super::ring::{Ring, SMALLEST};
+use super::{Ring, SMALLEST};
 use crate::Result;
 use crate::memory::{HostBlock, HostPool, pinned_usage};
 use crate::platform::{PAGE, PerProcess};
+use crate::report::Direction;
 use crate::sync::lock;
 
 #[derive(Default)]
 struct Process {
     open: AtomicUsize,
-    devices: Mutex<Vec<Weak<Holding>>>,
+    devices: Mutex<Vec<Weak<DeviceRings>>>,
 }
 
 static PROCESS: PerProcess<Process> = PerProcess::new(Process::default);
 
-pub(super) struct Staging {
+pub(crate) struct Staging {
     pool: Arc<HostPool>,
-    holding: Arc<Holding>,
+    shared: Arc<DeviceRings>,
 }
 
 /// What other devices reach. Once emptied it keeps no driver alive, so they cannot delay a close.
-struct Holding {
+struct DeviceRings {
     /// The size of a ring where the budget is no limit.
     wanted: usize,
     rings: [Mutex<Rings>; 2],
@@ -46,19 +46,19 @@ struct Rings {
 
 impl Staging {
     /// For rings of up to `bytes` together.
-    pub(super) fn new(pool: &Arc<HostPool>, bytes: usize) -> Self {
-        let holding =
-            Arc::new(Holding { wanted: whole_pages(bytes / 2), rings: Default::default() });
+    pub(crate) fn new(pool: &Arc<HostPool>, bytes: usize) -> Self {
+        let shared =
+            Arc::new(DeviceRings { wanted: whole_pages(bytes / 2), rings: Default::default() });
         let mut devices = lock(&PROCESS.get().devices);
         devices.retain(|device| device.strong_count() > 0);
-        devices.push(Arc::downgrade(&holding));
+        devices.push(Arc::downgrade(&shared));
         PROCESS.get().open.fetch_add(1, Relaxed);
-        Self { pool: pool.clone(), holding }
+        Self { pool: pool.clone(), shared }
     }
 
     /// The ring for a transfer that starts now.
-    pub(super) fn ring(&self, direction: Direction) -> Result<Arc<Ring>> {
-        let (share, rings) = (self.holding.share(), &self.holding.rings[direction as usize]);
+    pub(crate) fn ring(&self, direction: Direction) -> Result<Arc<Ring>> {
+        let (share, rings) = (self.shared.share(), &self.shared.rings[direction as usize]);
         if let Rings { current: Some((ring, granted)), retired } = &*lock(rings)
             && *granted == share
             && retired.is_empty()
@@ -83,22 +83,28 @@ impl Staging {
     }
 
     /// Frees each ring that no transfer is using.
-    pub(super) fn trim(&self) {
-        self.holding.rings.iter().for_each(|rings| lock(rings).retire_if(|ring, _| is_idle(ring)));
+    pub(crate) fn trim(&self) {
+        self.shared.rings.iter().for_each(|rings| lock(rings).retire_if(|ring, _| is_idle(ring)));
     }
 
     /// A ring of `bytes`, or as much as the pinned budget leaves, or else in pageable memory.
     fn allocate(&self, mut bytes: usize, direction: Direction) -> Result<(Arc<Ring>, usize)> {
+        let ring = |block: HostBlock, bytes: usize| {
+            assert!(bytes <= block.len());
+            let start = block.ptr().as_ptr() as usize;
+            let is_pinned = block.pinned_bytes() > 0;
+            Ring::new(block, start..start + bytes, is_pinned, direction)
+        };
         loop {
             match self.pool.take(bytes, false) {
-                Ok(block) => return Ok((Ring::new(block, bytes, direction), bytes)),
+                Ok(block) => return Ok((ring(block, bytes), bytes)),
                 Err(_) if bytes > SMALLEST => bytes = whole_pages(bytes / 2),
                 Err(refusal) => {
                     self.pool.driver().check()?;
                     self.pool.note_refusal(&refusal);
-                    let wanted = self.holding.wanted;
+                    let wanted = self.shared.wanted;
                     let block = HostBlock::pageable(self.pool.driver(), wanted)?;
-                    return Ok((Ring::new(block, wanted, direction), 0));
+                    return Ok((ring(block, wanted), 0));
                 }
             }
         }
@@ -108,13 +114,13 @@ impl Staging {
 impl Drop for Staging {
     fn drop(&mut self) {
         if !self.pool.driver().is_forked() {
-            self.holding.rings.iter().for_each(|rings| *lock(rings) = Rings::default());
+            self.shared.rings.iter().for_each(|rings| *lock(rings) = Rings::default());
             PROCESS.get().open.fetch_sub(1, Relaxed);
         }
     }
 }
 
-impl Holding {
+impl DeviceRings {
     fn share(&self) -> usize {
         let rings = 2 * PROCESS.get().open.load(Relaxed).max(1);
         whole_pages(pinned_usage().limit / rings).min(self.wanted)

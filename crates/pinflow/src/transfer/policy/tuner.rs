@@ -1,0 +1,350 @@
+//! The two settings that are learnt while transfers run: how many threads, and which stores.
+//!
+//! The best of each differs between machines, and between a plain copy and a conversion, so each
+//! kind of work has its own [`Tuner`]. It starts from a guess, so no transfer waits for a measurement.
+
+use std::time::{Duration, Instant};
+
+use super::MANY_THREADS;
+use crate::copy::Store;
+use crate::report::{BusyClock, Direction};
+
+/// So many threads keep up with a PCIe 5 link in a plain copy.
+const ENOUGH_THREADS: usize = 8;
+/// With this many chunks waiting the workers are behind, and with this many the next gets them all.
+const BEHIND: usize = 2;
+const FAR_BEHIND: usize = 6;
+/// The bytes of one sample.
+const SAMPLE: usize = 64 << 20;
+/// Threads that work for less than this share of the time are too many.
+const LEAST_USE: f64 = 0.65;
+/// After this many samples in which the workers rarely fell behind, one thread fewer is tried.
+const CALM_SAMPLES: u32 = 4;
+/// How much faster the other store must be.
+const MARGIN: f64 = 1.04;
+/// The most samples between trials of the other store. One at half speed then costs a percent or two.
+const LONGEST_REST: u32 = 128;
+
+/// What distinguishes transfers that may want different settings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Workload {
+    pub direction: Direction,
+    pub length: Length,
+    pub in_memory: bool,
+    pub contiguous: bool,
+    pub converting: bool,
+    /// Whether its job moves bytes the other way too.
+    pub two_way: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Length {
+    /// Over too soon to be timed, so it keeps the first guess.
+    Short,
+    /// Mostly start and end, where the link waits for the workers, so it keeps all threads.
+    Medium,
+    Long,
+    Stream,
+    /// A stream whose transfers, all together, fit the workers' own caches.
+    SmallStream,
+}
+
+/// What a chunk finds when it is handed to the workers.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Demand {
+    /// Earlier chunks of its client that still have a piece which no thread has begun.
+    pub waiting_chunks: usize,
+    pub link_is_busy: bool,
+    /// Whether its stream is ahead of the kernels or of the caller.
+    pub consumer_lags: bool,
+}
+
+/// What has happened since a sample began.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    bytes: usize,
+    cpu_time: Duration,
+    chunks: usize,
+    /// Of those, how many found the workers behind, the link busy, and nothing but the workers to wait for.
+    behind: usize,
+    link_busy: usize,
+    starved: usize,
+}
+
+pub(crate) struct Tuner {
+    pub workload: Workload,
+    /// Runs while a transfer of this kind is free to move, so that waits for kernels do not count.
+    pub clock: BusyClock,
+    /// When the sample began, and the clock's reading then.
+    start: Option<(Instant, Duration)>,
+    tally: Tally,
+    threads: usize,
+    most_threads: usize,
+    calm_samples: u32,
+    /// Whether neither the link nor the workers set the pace of the last sample.
+    consumer_paced: bool,
+    stores: StoreSearch,
+}
+
+impl Tuner {
+    pub(crate) fn new(workload: Workload, most_threads: usize) -> Self {
+        let Workload { direction, length, in_memory, contiguous, converting, two_way } = workload;
+        let cached = match direction {
+            _ if !in_memory => true,
+            Direction::Up if !(converting || two_way || length == Length::SmallStream) => {
+                most_threads >= if contiguous { ENOUGH_THREADS } else { MANY_THREADS }
+            }
+            _ => false,
+        };
+        let plain = in_memory && contiguous && !converting && !two_way;
+        let starts_low = plain && matches!(length, Length::Long | Length::Stream);
+        Self {
+            workload,
+            clock: BusyClock::default(),
+            start: None,
+            tally: Tally::default(),
+            threads: if starts_low { most_threads.min(ENOUGH_THREADS) } else { most_threads },
+            most_threads,
+            calm_samples: 0,
+            consumer_paced: false,
+            stores: StoreSearch::new(if cached { Store::Cached } else { Store::Streaming }),
+        }
+    }
+
+    pub(crate) fn has_spare_threads(&self) -> bool {
+        self.threads < self.most_threads
+    }
+
+    /// The threads and the store for the next chunk.
+    pub(crate) fn next(&mut self, demand: Demand) -> (usize, Store) {
+        self.tally.chunks += 1;
+        self.tally.behind += usize::from(demand.waiting_chunks >= BEHIND);
+        self.tally.link_busy += usize::from(demand.link_is_busy);
+        self.tally.starved += usize::from(!demand.link_is_busy && !demand.consumer_lags);
+        let threads =
+            if demand.waiting_chunks < FAR_BEHIND { self.threads } else { self.most_threads };
+        // A ring that is seldom full is rewritten while other cores still have it in their caches,
+        // which doubles the cost of ordinary stores.
+        let bypass = self.consumer_paced && self.workload.in_memory;
+        (threads, if bypass { Store::Streaming } else { self.stores.current() })
+    }
+
+    /// Notes that the workers have finished `bytes` more, in `cpu_time` all together.
+    pub(crate) fn count(&mut self, bytes: usize, cpu_time: Duration, now: Instant) {
+        self.tally.bytes += bytes;
+        self.tally.cpu_time += cpu_time;
+        let is_due = self.tally.bytes >= SAMPLE || self.start.is_none();
+        if !is_due || self.workload.length == Length::Short {
+            return;
+        }
+        let tally = std::mem::take(&mut self.tally);
+        let clock = self.clock.read(now);
+        let earlier = self.start.replace((now, clock));
+        let Some((began, clock_then)) = earlier.filter(|&(_, then)| then < clock) else { return };
+        let moving = (clock - clock_then).as_secs_f64();
+        match self.workload.length {
+            Length::Short | Length::Medium => {}
+            Length::Long => self.review_threads(tally, moving, moving),
+            Length::Stream | Length::SmallStream => {
+                self.review_threads(tally, moving, (now - began).as_secs_f64());
+            }
+        }
+        if !self.consumer_paced {
+            self.stores.observe(tally.bytes as f64 / moving);
+        }
+    }
+
+    /// Moves towards the fewest threads that keep up. It changes seldom, because a worker that has
+    /// slept comes back on a core whose cache is cold.
+    fn review_threads(&mut self, tally: Tally, moving: f64, elapsed: f64) {
+        let mostly = |count: usize| 2 * count > tally.chunks;
+        let starved = mostly(tally.starved);
+        let behind = mostly(tally.behind) && moving > 0.9 * elapsed;
+        let in_use = tally.cpu_time.as_secs_f64() / elapsed;
+        self.consumer_paced = !starved && !mostly(tally.link_busy);
+        self.calm_samples =
+            if 4 * tally.behind <= tally.chunks { self.calm_samples + 1 } else { 0 };
+        let threads = if starved {
+            (self.threads + 2).max(ENOUGH_THREADS)
+        } else if behind || (self.workload.two_way && !self.consumer_paced) {
+            // Two directions have the same workers, whose use cannot be judged from one.
+            self.threads + 1
+        } else if in_use < LEAST_USE * self.threads as f64 {
+            (in_use.ceil() as usize + 1).clamp(self.threads * 2 / 3, self.threads - 1)
+        } else if self.consumer_paced || self.calm_samples >= CALM_SAMPLES {
+            self.threads - 1
+        } else {
+            return;
+        };
+        self.threads = threads.clamp(1, self.most_threads);
+        self.calm_samples = 0;
+    }
+}
+
+/// Tries the other store now and then, and changes over once that has won twice in a row. The longer
+/// the choice holds, the rarer the trials.
+struct StoreSearch {
+    best: Store,
+    /// The latest rate of `best`, and the one before.
+    rates: [f64; 2],
+    on_trial: bool,
+    won_once: bool,
+    /// Samples that do not count, because the ring still holds what the other store wrote.
+    settling: u32,
+    /// The samples between trials, and how many of them have passed.
+    rest: u32,
+    rested: u32,
+}
+
+impl StoreSearch {
+    fn new(best: Store) -> Self {
+        Self {
+            best,
+            rates: [0.0; 2],
+            on_trial: false,
+            won_once: false,
+            settling: 1,
+            rest: 3,
+            rested: 0,
+        }
+    }
+
+    fn current(&self) -> Store {
+        if (self.best == Store::Cached) != self.on_trial { Store::Cached } else { Store::Streaming }
+    }
+
+    fn observe(&mut self, rate: f64) {
+        if self.settling > 0 {
+            self.settling -= 1;
+            return;
+        }
+        let before = self.current();
+        if self.on_trial {
+            // Noise only ever slows a sample, so the better of two is the truer.
+            let won = rate > self.rates[0].max(self.rates[1]) * MARGIN;
+            if !won {
+                self.rest = (6 * self.rest).min(LONGEST_REST);
+            } else if self.won_once {
+                self.best = before;
+                self.rates = [rate; 2];
+            }
+            self.won_once = won && !self.won_once;
+            self.on_trial = false;
+            self.rested = 0;
+        } else {
+            self.rates = [rate, self.rates[0]];
+            self.rested += 1;
+            self.on_trial = self.won_once || self.rested >= self.rest;
+        }
+        self.settling = match self.current() {
+            store if store == before => 0,
+            Store::Streaming => 1,
+            // They are slow until the ring is back in the shared cache.
+            Store::Cached => 2,
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use Store::{Cached, Streaming};
+
+    const CHUNK: usize = 4 << 20;
+    const DOWNLOAD: Workload = Workload {
+        direction: Direction::Down,
+        length: Length::Long,
+        in_memory: true,
+        contiguous: true,
+        converting: false,
+        two_way: false,
+    };
+
+    /// Which of 2,000 samples use ordinary stores, when the first guess is streaming ones. `rate` is
+    /// told for how many samples the store has been the same.
+    fn cached_samples(rate: impl Fn(Store, usize, usize) -> f64) -> Vec<usize> {
+        let mut search = StoreSearch::new(Streaming);
+        let mut age = 0;
+        let is_cached = |&index: &usize| {
+            let store = search.current();
+            search.observe(rate(store, index, age));
+            age = if search.current() == store { age + 1 } else { 0 };
+            store == Cached
+        };
+        (0..2000).filter(is_cached).collect()
+    }
+
+    #[test]
+    fn ordinary_stores_win_if_they_are_faster_once_the_ring_is_warm_and_then_rarely_go() {
+        let cached = cached_samples(|store, _, age| match store {
+            Streaming => 40.0,
+            Cached if age < 2 => 25.0,
+            Cached => 50.0,
+        });
+        assert!(cached[0] == 4 && cached.len() > 1950, "{}", cached.len());
+    }
+
+    #[test]
+    fn occasional_slow_samples_do_not_move_it_and_each_lost_trial_puts_the_next_further_off() {
+        let cached = cached_samples(|store, index, _| {
+            let rate = if store == Streaming { 50.0 } else { 45.0 };
+            if index % 3 == 0 { rate / 2.0 } else { rate }
+        });
+        assert_eq!([cached[0], cached[3], cached[6]], [4, 26, 138]);
+        assert!(cached.len() < 60);
+    }
+
+    #[test]
+    fn a_sample_that_ends_no_later_than_it_began_is_dropped() {
+        for late in [0, 5].map(Duration::from_millis) {
+            let mut tuner = Tuner::new(DOWNLOAD, 16);
+            let start = Instant::now();
+            let now = start + Duration::from_millis(10);
+            tuner.clock.begin(start);
+            tuner.count(CHUNK, late, now);
+            tuner.count(SAMPLE, late, now - late);
+            assert_eq!((tuner.stores.settling, tuner.threads), (1, ENOUGH_THREADS));
+        }
+    }
+
+    #[test]
+    fn threads_follow_what_the_link_needs_down_and_up_again() {
+        let mut tuner = Tuner::new(DOWNLOAD, 16);
+        let mut now = Instant::now();
+        let mut backlog = 0.0f64;
+        tuner.clock.begin(now);
+        for need in [7.5, 2.2, 13.0] {
+            let chunk = |_| {
+                let waiting_chunks = backlog.ceil() as usize;
+                let demand = Demand { waiting_chunks, link_is_busy: true, consumer_lags: false };
+                let threads = tuner.next(demand).0 as f64;
+                backlog = (backlog + 1.0 - threads / need).max(0.0);
+                now += Duration::from_micros(80);
+                tuner.count(CHUNK, Duration::from_micros(80).mul_f64(need), now);
+                threads
+            };
+            let mean = (0..1000).map(chunk).collect::<Vec<_>>()[500..].iter().sum::<f64>() / 500.0;
+            assert!((need - 0.1..need + 1.5).contains(&mean), "{mean} threads for {need}");
+        }
+    }
+
+    #[test]
+    fn a_stream_sheds_threads_unless_its_caller_waits_for_every_batch() {
+        for (consumer_lags, expected) in [(true, (1, Streaming)), (false, (16, Cached))] {
+            let stream = Workload { direction: Direction::Up, length: Length::Stream, ..DOWNLOAD };
+            let mut tuner = Tuner::new(stream, 16);
+            let mut now = Instant::now();
+            let batch = |_| {
+                let setting =
+                    tuner.next(Demand { waiting_chunks: 0, link_is_busy: false, consumer_lags });
+                tuner.clock.begin(now);
+                now += Duration::from_micros(600);
+                tuner.count(CHUNK, Duration::from_micros(600), now);
+                tuner.clock.end(now);
+                now += Duration::from_millis(1);
+                setting
+            };
+            assert_eq!((0..200).map(batch).collect::<Vec<_>>()[199], expected);
+        }
+    }
+}

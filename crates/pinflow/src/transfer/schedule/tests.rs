@@ -1,0 +1,167 @@
+//! The schedule alone, with a test in the place of the workers and the device.
+
+use super::*;
+use Direction::{Down, Up};
+
+const MIB: usize = 1 << 20;
+
+struct Rig {
+    schedule: Schedule,
+    ring: Arc<Ring>,
+    on_host: VecDeque<Chunk>,
+    in_flight: VecDeque<Chunk>,
+    settled: Vec<u64>,
+    released: Vec<u64>,
+}
+
+fn client(pace: Pace, serial: bool) -> Arc<Client> {
+    Arc::new(Client::new(&Arc::new(Job::new()), pace, Hints::new().with_serial(serial)))
+}
+
+impl Rig {
+    fn new() -> Self {
+        Self {
+            schedule: Schedule::new(Options { threads: 16, chunk: None, staging: 64 * MIB }),
+            ring: Ring::new((), 0..32 * MIB, true, Up),
+            on_host: VecDeque::new(),
+            in_flight: VecDeque::new(),
+            settled: Vec::new(),
+            released: Vec::new(),
+        }
+    }
+
+    fn add(&mut self, id: u64, client: &Arc<Client>, direction: Direction, way: Way, bytes: usize) {
+        let hints = Hints::new().with_serial(client.serial);
+        let range = 0..bytes;
+        let segments = [Segment { range: range.clone(), way }].into();
+        let shape =
+            Shape { direction, range, size: 1, hints, converting: false, contiguous: bytes };
+        self.schedule.add(id, client.clone(), shape, segments, Some(self.ring.clone()));
+    }
+
+    fn admit(&mut self, id: u64) {
+        self.schedule.admit(id);
+        self.advance();
+    }
+
+    /// Takes every action, and enqueues every chunk that is ready.
+    fn advance(&mut self) {
+        loop {
+            match self.schedule.next_action() {
+                Some(Action::Settle(id)) => self.settled.push(id),
+                Some(Action::Release(id)) => self.released.push(id),
+                Some(Action::HostWork { chunk, .. }) => self.on_host.push_back(chunk),
+                None => {
+                    let next = |direction| self.schedule.next_to_send(direction);
+                    let Some(mut chunk) = Direction::BOTH.into_iter().find_map(next) else {
+                        return;
+                    };
+                    chunk.via = match chunk.via {
+                        Via::Unmapped => Via::Mapped(0),
+                        Via::Mapped(_) => Via::Unmapping,
+                        via => via,
+                    };
+                    self.schedule.sent(&mut chunk);
+                    self.in_flight.push_back(chunk);
+                }
+            }
+        }
+    }
+
+    fn work(&mut self) -> bool {
+        let Some(chunk) = self.on_host.pop_front() else { return false };
+        chunk.client.waiting_chunks.fetch_sub(1, Relaxed);
+        self.schedule.host_work_done(chunk, Duration::ZERO);
+        self.advance();
+        true
+    }
+
+    fn land(&mut self) -> bool {
+        let Some(chunk) = self.in_flight.pop_front() else { return false };
+        self.schedule.landed(chunk);
+        self.advance();
+        true
+    }
+
+    fn with_workers(&self) -> Vec<u64> {
+        self.on_host.iter().map(|chunk| chunk.transfer).collect()
+    }
+}
+
+#[test]
+fn only_a_blocking_staged_upload_is_released_before_its_copies_land() {
+    for (pace, direction, way, early) in [
+        (Pace::Blocking, Up, Way::Staged, true),
+        (Pace::Blocking, Up, Way::Direct(0), false),
+        (Pace::Blocking, Down, Way::Staged, false),
+        (Pace::Background, Up, Way::Staged, false),
+    ] {
+        let mut rig = Rig::new();
+        rig.add(1, &client(pace, false), direction, way, 4 * MIB);
+        rig.admit(1);
+        while rig.work() {}
+        assert_eq!((&rig.settled[..], rig.released == [1]), (&[1][..], early));
+        while rig.land() || rig.work() {}
+        assert_eq!((rig.settled, rig.released), (vec![1], vec![1]));
+    }
+}
+
+#[test]
+fn a_transfer_that_is_not_admitted_holds_up_only_its_own_serial_line() {
+    for serial in [false, true] {
+        let mut rig = Rig::new();
+        let stream = client(Pace::Streaming, serial);
+        (1..=2).for_each(|id| rig.add(id, &stream, Up, Way::Staged, MIB));
+        rig.add(3, &client(Pace::Streaming, serial), Up, Way::Staged, MIB);
+        [2, 3, 1].into_iter().for_each(|id| rig.admit(id));
+        assert_eq!(rig.with_workers(), if serial { [3, 1, 2] } else { [2, 3, 1] });
+    }
+}
+
+#[test]
+fn a_serial_upload_does_not_overtake_one_that_is_being_mapped() {
+    let mut rig = Rig::new();
+    let stream = client(Pace::Streaming, true);
+    rig.add(1, &stream, Up, Way::InPlace, MIB);
+    rig.add(2, &stream, Up, Way::Staged, MIB);
+    (1..=2).for_each(|id| rig.admit(id));
+    assert!(rig.on_host.is_empty() && rig.land());
+    assert_eq!(rig.with_workers(), [1, 2]);
+}
+
+#[test]
+fn a_freed_slot_goes_to_the_client_with_the_fewest() {
+    let mut rig = Rig::new();
+    for id in 1..=2 {
+        rig.add(id, &client(Pace::Streaming, false), Up, Way::Staged, 1000 * MIB);
+        rig.admit(id);
+    }
+    (0..20).for_each(|_| assert!(rig.work() && rig.land()));
+    let first = rig.with_workers().iter().filter(|&&id| id == 1).count();
+    assert!((3..=4).contains(&first) && rig.on_host.len() >= 7, "{:?}", rig.with_workers());
+}
+
+#[test]
+fn a_cancelled_transfer_is_released_only_once_its_chunks_are_back() {
+    let mut rig = Rig::new();
+    rig.add(1, &client(Pace::Streaming, false), Down, Way::Staged, 1000 * MIB);
+    rig.admit(1);
+    rig.schedule.cancel(1);
+    while rig.land() {}
+    assert!(rig.settled == [1] && rig.released.is_empty() && rig.on_host.len() == 7);
+    while rig.work() {}
+    assert!(rig.released == [1] && rig.in_flight.is_empty());
+}
+
+#[test]
+fn small_direct_copies_are_queued_a_few_dozen_at_a_time_but_a_blocking_one_at_once() {
+    let mut rig = Rig::new();
+    for id in 1..=1001 {
+        let pace = if id > 1000 { Pace::Blocking } else { Pace::Background };
+        rig.add(id, &client(pace, false), Up, Way::Direct(0), 100);
+        rig.admit(id);
+    }
+    assert_eq!((rig.in_flight.len(), rig.in_flight[64].transfer), (65, 1001));
+    while rig.land() {}
+    assert_eq!(rig.released.len(), 1001);
+}

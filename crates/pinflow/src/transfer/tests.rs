@@ -1,0 +1,129 @@
+//! The engine's own faults: a panic at any step, cancelled bytes, and the cost of a long line.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, mpsc};
+use std::time::Duration;
+
+use super::Engine;
+use crate::memory::Mode;
+use crate::sim::{Profile, Sim};
+use crate::sync::lock;
+use crate::{Device, ErrorKind, Order, Result, View};
+
+const LEN: usize = 40_000;
+
+/// How many more points each engine passes before it panics.
+static FUSES: Mutex<BTreeMap<u64, usize>> = Mutex::new(BTreeMap::new());
+
+pub(super) fn maybe_panic(engine: &Engine) {
+    let mut fuses = lock(&FUSES);
+    match fuses.get_mut(&engine.id) {
+        Some(0) => {
+            fuses.remove(&engine.id);
+            drop(fuses);
+            std::panic::resume_unwind(Box::new("as asked"));
+        }
+        Some(left) => *left -= 1,
+        None => {}
+    }
+}
+
+fn ramp() -> Vec<u32> {
+    (0..LEN as u32).collect()
+}
+
+fn open(sim: &Sim) -> Device {
+    sim.device_with(&Device::builder().staging(256 << 10).threads(3)).unwrap()
+}
+
+/// Tells whether the job came as far as the panic. The simulator objects if memory that a copy
+/// still uses is freed or changed.
+fn panic_at(point: usize, profile: Profile, job: fn(&Device) -> Result<Vec<u32>>) -> bool {
+    let sim = Sim::builder().seed(point as u64).profile(profile).build();
+    let gpu = open(&sim);
+    lock(&FUSES).insert(gpu.engine().id, point);
+    let outcome = job(&gpu);
+    let struck = lock(&FUSES).remove(&gpu.engine().id).is_none();
+    match outcome {
+        Ok(values) => assert!(values == ramp()[..values.len()]),
+        Err(error) => {
+            assert!(struck && error.kind() == ErrorKind::DeviceLost, "{error}");
+            assert!(error.to_string().contains("engine panicked: as asked"), "{error}");
+        }
+    }
+    drop(gpu);
+    assert_eq!(sim.violations(), [""; 0]);
+    struck
+}
+
+#[test]
+fn a_panic_at_any_step_fails_the_job_and_frees_nothing_that_a_copy_uses() {
+    let jobs: [fn(&Device) -> Result<Vec<u32>>; 5] = [
+        |gpu| gpu.upload(&ramp()[..100])?.to_vec(),
+        |gpu| gpu.upload(&ramp())?.to_vec(),
+        |gpu| Ok(gpu.upload(&gpu.register(ramp()))?.to_pinned()?.to_vec()),
+        |gpu| {
+            let mut array = gpu.buffer::<u32>(LEN)?;
+            drop(array.start_upload(gpu.register(ramp())));
+            Ok(array.start_download(vec![0; LEN]).wait()?)
+        },
+        |gpu| {
+            let mut output = vec![0; LEN];
+            let pipeline = gpu.pipeline().input(ramp()).output(&mut output).chunk(LEN / 5);
+            pipeline.run(|step| step.queue.copy(&step.inputs[0], &mut step.outputs[0]))?;
+            Ok(output)
+        },
+    ];
+    for (index, job) in jobs.into_iter().enumerate() {
+        for profile in [Profile::Discrete, Profile::Mali] {
+            let strikes = |&point: &usize| {
+                let (sender, receiver) = mpsc::channel();
+                std::thread::spawn(move || sender.send(panic_at(point, profile, job)));
+                let ended = receiver.recv_timeout(Duration::from_secs(60));
+                ended.unwrap_or_else(|error| panic!("job {index}, point {point}: {error:?}"))
+            };
+            assert!((0..).take_while(strikes).count() > 1);
+        }
+    }
+}
+
+#[test]
+fn bytes_that_were_cancelled_before_they_crossed_are_not_reported() {
+    let sim = Sim::builder().build();
+    let gpu = open(&sim);
+    let values = ramp();
+    let stall = sim.stall_uploads();
+    let feed = gpu.feed(View::new(&values).shaped(&[2, LEN / 2]).unwrap()).prefetch(20);
+    let planned = feed.order(Order::sequential().epochs(10)).run(|mut feed| {
+        let planned = feed.report().bytes_uploaded;
+        feed.restart(Order::listed([]))?;
+        drop(stall);
+        let (job, _) = feed.job();
+        feed.close();
+        let report = gpu.report(&job, 0);
+        let crossed = sim.stats().bytes_uploaded;
+        assert_eq!([report.bytes_read, report.bytes_uploaded, report.bytes_staged], [crossed; 3]);
+        assert_eq!(gpu.traffic().bytes_uploaded, crossed);
+        Ok(planned)
+    });
+    assert!(planned.unwrap() == 40 * LEN && sim.stats().bytes_uploaded <= 128 << 10);
+}
+
+#[test]
+fn a_long_line_of_transfers_on_one_array_gives_each_a_short_list_to_wait_for() {
+    let sim = Sim::builder().build();
+    let gpu = open(&sim);
+    let queue = gpu.queue().unwrap();
+    let mut array = gpu.zeros::<u32>(1).unwrap();
+    let stall = sim.stall(&queue);
+    queue.submit(array.write(), |_, _| Ok(())).unwrap();
+    let round_trip = |value| {
+        drop(array.start_upload(vec![value]));
+        assert!(array.block().direct_dependencies(Mode::Overwrite).len() == 1);
+        array.start_download(vec![0u32])
+    };
+    let downloads: Vec<_> = (0..2000u32).map(round_trip).collect();
+    assert!(!downloads[0].is_done());
+    drop(stall);
+    assert!(downloads.into_iter().map(|download| download.wait().unwrap()[0]).eq(0..2000));
+}
