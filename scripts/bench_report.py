@@ -43,6 +43,15 @@ def ratio(row: Row) -> str:
     return f"**{text}**" if row["ratio"] < (row["target"] or 0) else text
 
 
+def cpu_cost(row: Row) -> str:
+    cpu, target = row["cpu_seconds_per_gigabyte"], row["cpu_target"]
+    if cpu is None:
+        return ""
+    if target is None:
+        return f"{cpu:.3f}"
+    return f"**{cpu:.3f}** (aim {target:.2f})" if cpu > target else f"{cpu:.3f} (aim {target:.2f})"
+
+
 def table(group: str, cuda: Results, opencl: Results) -> str:
     rows = {key: row for key, row in cuda.rows.items() if key[0] == group}
     if not rows:
@@ -50,8 +59,9 @@ def table(group: str, cuda: Results, opencl: Results) -> str:
     used = {row["reference"] for row in rows.values()}
     links = {"Link, up": "L up", "Link, down": "L down", "Link, both ways at once": "L both"}
     lines = [
-        "| Job | GB/s | Ratio | Target | CPU s/GB | First run, ms | OpenCL, GB/s | Ratio |",
-        "|---|--:|---|--:|--:|--:|--:|---|",
+        "| Job | GB/s | Ratio | Target | CPU s/GB | First run, ms | OpenCL, GB/s | Ratio "
+        "| CPU s/GB |",
+        "|---|--:|---|--:|--:|--:|--:|---|--:|",
     ]
     for key, row in rows.items():
         job, other = row["job"], opencl.rows.get(key)
@@ -59,10 +69,10 @@ def table(group: str, cuda: Results, opencl: Results) -> str:
             continue
         if row["extra_host_bytes"] is not None:
             job += f" (+{row['extra_host_bytes'] / 2**20:.0f} MiB of RAM)"
-        cpu, target = row["cpu_seconds_per_gigabyte"], row["target"]
+        target = row["target"]
         cells = [job, rate(row), ratio(row), f"{target:.2f}" if target else ""]
-        cells += ["" if cpu is None else f"{cpu:.3f}", f"{row['first_seconds'] * 1e3:.2f}"]
-        cells += [rate(other), ratio(other)] if other else ["", ""]
+        cells += [cpu_cost(row), f"{row['first_seconds'] * 1e3:.2f}"]
+        cells += [rate(other), ratio(other), cpu_cost(other)] if other else ["", "", ""]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 

@@ -1,25 +1,21 @@
 //! Test data that differs at every position, made and checked on all cores.
 
-use pinflow::{Error, ErrorKind, Result};
+use pinflow::{Error, ErrorKind, Result, parallel_for};
 
 /// Element `index` of the test data. It is never zero, and exact as an `f32`.
 pub fn value(index: usize) -> f32 {
     (((index as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) | 1) as f32
 }
 
-fn share(len: usize) -> usize {
-    len.div_ceil(std::thread::available_parallelism().map_or(1, usize::from)).max(1 << 16)
-}
+/// The elements that a thread takes at a time.
+const PART: usize = 1 << 18;
 
 pub fn fill<T: Send>(values: &mut [T], value: impl Fn(usize) -> T + Sync) {
-    let (share, value) = (share(values.len()), &value);
-    std::thread::scope(|scope| {
-        for (part, values) in values.chunks_mut(share).enumerate() {
-            scope.spawn(move || {
-                values.iter_mut().zip(part * share..).for_each(|(v, i)| *v = value(i))
-            });
-        }
+    let filled = parallel_for(values.chunks_mut(PART).enumerate(), |(part, values)| {
+        values.iter_mut().zip(part * PART..).for_each(|(v, i)| *v = value(i));
+        Ok(())
     });
+    filled.expect("test data follows a formula");
 }
 
 /// An ordinary vector, in whatever pages the allocator gives.
@@ -32,24 +28,15 @@ pub fn pageable<T: Clone + Default + Send>(
     values
 }
 
-/// Fails, naming `job` and the first wrong element, unless all are as expected.
+/// Fails, naming `job` and a wrong element, unless all are as expected.
 pub fn check(job: &str, values: &[f32], expected: impl Fn(usize) -> f32 + Sync) -> Result<()> {
-    let (share, expected) = (share(values.len()), &expected);
-    let wrong = std::thread::scope(|scope| {
-        let search = |start: usize| {
-            scope.spawn(move || {
-                (start..values.len().min(start + share)).find(|&i| values[i] != expected(i))
-            })
-        };
-        let searches: Vec<_> = (0..values.len()).step_by(share).map(search).collect();
-        let join = |search: std::thread::ScopedJoinHandle<_>| {
-            search.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        };
-        searches.into_iter().find_map(join)
-    });
-    wrong.map_or(Ok(()), |i| {
-        let message = format!("{job}: element {i} arrived as {}, not {}", values[i], expected(i));
-        Err(Error::new(ErrorKind::Driver, message))
+    parallel_for((0..values.len()).step_by(PART), |start| {
+        let wrong = (start..values.len().min(start + PART)).find(|&i| values[i] != expected(i));
+        wrong.map_or(Ok(()), |i| {
+            let message =
+                format!("{job}: element {i} arrived as {}, not {}", values[i], expected(i));
+            Err(Error::new(ErrorKind::Driver, message))
+        })
     })
 }
 

@@ -3,9 +3,11 @@
 //! Each job is timed with a step that only waits for its batch, and then run once more to check
 //! every batch.
 
+use std::ops::Range;
 use std::time::Instant;
 
 use pinflow::{Array, Device, Feed, FeedBuilder, Grid, KernelSource, Order, Queue, Route, View};
+use pinflow::{Fill, Hints, Layout, Source};
 
 use super::data::{self, value};
 use super::rows::Reference;
@@ -16,6 +18,8 @@ use crate::common::Result;
 /// A projection of 1248 x 960.
 const FRAMES: Shape = Shape { name: "4.8 MB frames", record: 1248 * 960, batch: 1 };
 const ROWS: Shape = Shape { name: "4 KiB rows", record: 1024, batch: 16_384 };
+const FEW_ROWS: Shape = Shape { name: "4 KiB rows, 256 a batch", record: 1024, batch: 256 };
+const SHORT_ROWS: Shape = Shape { name: "512 B rows, 1,024 a batch", record: 128, batch: 1024 };
 /// The epochs of one run through a warm cache.
 const CACHED_EPOCHS: usize = 4;
 
@@ -35,14 +39,39 @@ impl Shape {
 
     fn feed<'a>(self, gpu: &Device, values: &'a [f32]) -> pinflow::Result<FeedBuilder<'a>> {
         let records = View::new(values).shaped(&[values.len() / self.record, self.record])?;
-        Ok(gpu.feed(records).batch_size(self.batch).order(Order::shuffled(0)))
+        Ok(gpu.feed(Unshared(records)).batch_size(self.batch).order(Order::shuffled(0)))
+    }
+}
+
+/// Memory that nothing but the feed uses meanwhile, so that the feed may choose to register it.
+struct Unshared<'a>(View<'a>);
+
+impl Source for Unshared<'_> {
+    fn layout(&self) -> Layout {
+        self.0.layout()
+    }
+
+    fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> pinflow::Result<()> {
+        self.0.fill_range(range, out)
+    }
+
+    fn hints(&self) -> Hints {
+        self.0.hints()
+    }
+
+    fn memory(&self, first: usize) -> Option<&[u8]> {
+        self.0.memory(first)
+    }
+
+    fn owns_memory(&self) -> bool {
+        true
     }
 }
 
 pub fn run(bench: &mut Bench, link: Link) -> Result<()> {
     let values = data::pageable(bench.len, value);
     let (gpu, queue) = (bench.gpu.clone(), bench.gpu.queue()?);
-    for (shape, target) in [(FRAMES, 0.9), (ROWS, 0.85)] {
+    for (shape, target) in [(FRAMES, 0.92), (ROWS, 0.85), (FEW_ROWS, 0.65), (SHORT_ROWS, 0.35)] {
         let values = shape.whole(&values);
         let job = || shape.feed(&gpu, values)?.run(|mut feed| consume(&queue, &mut feed));
         let timing = bench.time(size_of_val(values), job)?;
@@ -53,7 +82,7 @@ pub fn run(bench: &mut Bench, link: Link) -> Result<()> {
         let timing = cached(bench, &queue, shape, shape.whole(&values))?;
         bench.rows.add(&format!("Feed, {}, half cached", shape.name), timing, link)?;
     }
-    computing(bench, &queue, FRAMES.whole(&values))
+    [2, 10].into_iter().try_for_each(|times| computing(bench, &queue, FRAMES.whole(&values), times))
 }
 
 /// The first run fills the cache.
@@ -71,10 +100,10 @@ fn cached(bench: &mut Bench, queue: &Queue, shape: Shape, values: &[f32]) -> Res
     })?)
 }
 
-/// A step that takes about twice as long as its frame takes to cross, beside the same steps on a
+/// A step that takes about so many `times` as long as its frame takes to cross, beside the same steps on a
 /// frame that is already there. Their ratio is the share of the time that the device is busy.
 #[allow(unsafe_code)]
-fn computing(bench: &mut Bench, queue: &Queue, values: &[f32]) -> Result<()> {
+fn computing(bench: &mut Bench, queue: &Queue, values: &[f32], times: u32) -> Result<()> {
     let gpu = bench.gpu.clone();
     let (kernel, mut sums) = (gpu.kernel(&compute())?, gpu.zeros::<f32>(FRAMES.record)?);
     let mut step = |frame: &Array, rounds: u32| {
@@ -95,19 +124,23 @@ fn computing(bench: &mut Bench, queue: &Queue, values: &[f32]) -> Result<()> {
     loop {
         let start = Instant::now();
         alone(rounds)?;
-        let short_by = 2.0 * crossing / start.elapsed().as_secs_f64();
+        let short_by = f64::from(times) * crossing / start.elapsed().as_secs_f64();
         if short_by < 1.2 {
             break;
         }
         rounds = (f64::from(rounds) * short_by).ceil() as u32;
     }
     let alone = bench.time(bytes, || alone(rounds))?;
-    let alone = bench.rows.reference("step", "A long step, on data that is there", alone)?;
+    let [alone_job, fed_job] = match times {
+        2 => ["A long step, on data that is there", "The same step, fed"],
+        _ => ["A longer step, on data that is there", "The longer step, fed"],
+    };
+    let alone = bench.rows.reference("step", alone_job, alone)?;
     let fed = bench.time(bytes, || {
         feed()?.run(|mut feed| feed.try_for_each(|frame| step(&*frame?, rounds)))?;
         queue.wait()
     })?;
-    bench.rows.add("The same step, fed", fed, alone.at_least(0.95))
+    bench.rows.add(fed_job, fed, alone.at_least(0.95).within_cpu(0.2))
 }
 
 pub fn compute() -> KernelSource {

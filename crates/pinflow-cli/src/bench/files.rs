@@ -49,7 +49,7 @@ fn write_stack(path: &Path, layout: &Layout, values: &[f32]) -> pinflow::Result<
         header[52..54].copy_from_slice(&[u32::from_ne_bytes(*b"MAP "), 0x4444]);
         return write_parts(path, &[bytemuck::cast_slice(&header), bytemuck::cast_slice(values)]);
     }
-    let output = pinflow_formats::create(path, layout)?;
+    let output = pinflow_formats::CreateOptions::new().sync(false).create(path, layout)?;
     pinflow::write_from(&output, 0, values)?;
     output.commit()?;
     Ok(File::open(path)?.sync_all()?)

@@ -3,10 +3,12 @@
 //! A group measures the link, L, just before its own rows, because shared machines drift. The
 //! baselines are plain driver calls that pass through no code of pinflow's.
 
+mod busy;
 pub mod data;
 mod feed;
 mod files;
 pub mod native;
+mod pending;
 mod pipeline;
 mod rows;
 mod shared;
@@ -39,6 +41,10 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
     runs: u16,
 
+    /// Be the other process of the `busy` group
+    #[arg(long, hide = true)]
+    spin: bool,
+
     #[command(flatten)]
     device: DeviceArgs,
 }
@@ -61,6 +67,10 @@ enum Group {
     Files,
     /// Pageable copies with few threads
     Threads,
+    /// Pageable uploads while another process keeps every core busy
+    Busy,
+    /// A hundred thousand background uploads at once
+    Pending,
 }
 
 /// What the groups share.
@@ -84,6 +94,9 @@ struct Link {
 }
 
 pub fn execute(args: &Args) -> Result<Outcome> {
+    if args.spin {
+        busy::spin();
+    }
     let gpu = args.device.open()?;
     let info = gpu.info().clone();
     if info.api == Api::Sim {
@@ -124,6 +137,8 @@ pub fn execute(args: &Args) -> Result<Outcome> {
             Group::Shared => shared::run(&mut bench, link),
             Group::Files => files::run(&mut bench, link),
             Group::Threads => transfers::with_few_threads(&mut bench, link),
+            Group::Busy => busy::run(&mut bench),
+            Group::Pending => pending::run(&mut bench),
         }?;
     }
     bench.gpu.notices().iter().for_each(console::say);
@@ -131,12 +146,16 @@ pub fn execute(args: &Args) -> Result<Outcome> {
         "device": info.id(),
         "name": info.name,
         "driver": info.driver,
-        "cpus": std::thread::available_parallelism().map_or(1, usize::from),
+        "cpus": cores(),
         "bytes": size,
         "runs": args.runs,
         "rows": bench.rows.json(),
     });
     Ok(Outcome { json, text: String::new() })
+}
+
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
 }
 
 impl Bench {

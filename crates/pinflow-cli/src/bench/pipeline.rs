@@ -14,7 +14,7 @@ pub fn run(bench: &mut Bench, link: Link) -> Result<()> {
 
     let (from, mut to) = (data::pageable(bench.len, value), vec![0.0; bench.len]);
     let pageable = through(&bench.gpu, bench.runs, &from, &mut to)?;
-    bench.rows.add("Pipeline, pageable ends", pageable, link.both.at_least(0.7))
+    bench.rows.add("Pipeline, pageable ends", pageable, link.both.at_least(0.8))
 }
 
 fn through(gpu: &Device, runs: usize, from: &[f32], to: &mut [f32]) -> Result<Timing> {

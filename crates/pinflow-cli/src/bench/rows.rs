@@ -12,15 +12,21 @@ pub struct Reference {
     name: &'static str,
     rate: f64,
     target: Option<f64>,
+    /// The most CPU seconds a GB that are aimed at.
+    cpu_target: Option<f64>,
 }
 
 impl Reference {
     pub fn new(name: &'static str, timing: Timing) -> Self {
-        Self { name, rate: timing.gigabytes_per_second(), target: None }
+        Self { name, rate: timing.gigabytes_per_second(), target: None, cpu_target: None }
     }
 
     pub fn at_least(self, ratio: f64) -> Self {
         Self { target: Some(ratio), ..self }
+    }
+
+    pub fn within_cpu(self, seconds_per_gigabyte: f64) -> Self {
+        Self { cpu_target: Some(seconds_per_gigabyte), ..self }
     }
 }
 
@@ -64,6 +70,7 @@ impl Rows {
         let rate = timing.gigabytes_per_second();
         let ratio = beside.map(|beside| rate / beside.rate);
         let target = beside.and_then(|beside| beside.target).filter(|_| self.aims);
+        let cpu_target = beside.and_then(|beside| beside.cpu_target).filter(|_| self.aims);
         let cpu = timing.cpu_seconds.map(|seconds| seconds / (timing.bytes as f64 / 1e9));
         self.rows.push(json!({
             "group": self.group,
@@ -75,6 +82,7 @@ impl Rows {
             "ratio": ratio,
             "target": target,
             "cpu_seconds_per_gigabyte": cpu,
+            "cpu_target": cpu_target,
             "first_seconds": timing.first_seconds,
             "extra_host_bytes": timing.extra_memory,
         }));
@@ -83,7 +91,10 @@ impl Rows {
             Some(format!("{rate:.2}")),
             ratio.zip(beside).map(|(ratio, beside)| format!("{ratio:.2} {:<6}", beside.name)),
             target.map(|target| format!("{}{target:.2}", if missed { "UNDER " } else { "" })),
-            cpu.map(|cpu| format!("{cpu:.3}")),
+            cpu.map(|cpu| {
+                let over = cpu_target.is_some_and(|target| cpu > target);
+                format!("{}{cpu:.3}", if over { "OVER " } else { "" })
+            }),
             Some(format!("{:.2}", timing.first_seconds * 1e3)),
         ];
         let memory = timing.extra_memory.map(|bytes| format!(" (+{} RAM)", Bytes(bytes)));
@@ -93,7 +104,7 @@ impl Rows {
 }
 
 fn print(label: &str, [rate, ratio, target, cpu, first]: [String; 5]) -> Result<()> {
-    let line = format!("{label} {rate:>7} {ratio:>13} {target:>10} {cpu:>9} {first:>10}");
+    let line = format!("{label} {rate:>7} {ratio:>13} {target:>10} {cpu:>10} {first:>10}");
     if console::is_json() {
         console::say(line);
         return Ok(());

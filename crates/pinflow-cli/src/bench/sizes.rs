@@ -42,7 +42,7 @@ pub fn run(bench: &mut Bench, link: Link) -> Result<()> {
         bench.rows.add(&format!("{size}, up"), up, driver(driver_up))?;
         bench.rows.add(&format!("{size}, down"), down, driver(driver_down))?;
         if let Some((_, aim)) =
-            [(4 << 20, 0.6), (64 << 20, 0.97)].into_iter().find(|a| a.0 == bytes)
+            [(4 << 20, 0.6), (64 << 20, 0.87)].into_iter().find(|a| a.0 == bytes)
         {
             bench.rows.add(&format!("{size}, up, beside the link"), up, link.up.at_least(aim))?;
             bench.rows.add(

@@ -39,10 +39,12 @@ pub fn repeat_then<T>(
     mut job: impl FnMut() -> Result<T>,
     mut after: impl FnMut(T) -> Result<()>,
 ) -> Result<Timing> {
+    // Reading the CPU clock visits every thread, which would disturb a short job. So such jobs are
+    // charged all together, and their `after` must cost next to nothing.
+    let is_short = bytes < 1 << 20;
     let mut once = || {
         interrupt::check()?;
-        // Reading the CPU clock visits every thread, which would disturb a short job.
-        let cpu_time = || (bytes >= 1 << 20).then(platform::cpu_time).flatten();
+        let cpu_time = || (!is_short).then(platform::cpu_time).flatten();
         let (cpu, start) = (cpu_time(), Instant::now());
         let result = job()?;
         let seconds = start.elapsed().as_secs_f64();
@@ -51,8 +53,11 @@ pub fn repeat_then<T>(
     };
     let first_seconds = once()?.0;
     (0..WARM_UP.min(runs - 1)).try_for_each(|_| once().map(drop))?;
+    let before = platform::cpu_time();
     let mut times = (0..runs).map(|_| once()).collect::<Result<Vec<_>>>()?;
-    let cpu_seconds = times.iter().map(|run| Some(run.1? / runs as f64)).sum();
+    let together = platform::cpu_time().zip(before).map(|(after, before)| after - before);
+    let cpu_seconds = if is_short { together } else { times.iter().map(|run| run.1).sum() };
+    let cpu_seconds = cpu_seconds.map(|seconds| seconds / runs as f64);
     times.sort_by(|a, b| a.0.total_cmp(&b.0));
     Ok(Timing { bytes, seconds: times[runs / 2].0, first_seconds, cpu_seconds, extra_memory: None })
 }

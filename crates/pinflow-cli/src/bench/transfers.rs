@@ -15,7 +15,8 @@ const NAIVE_STAGING: usize = 2 << 20;
 pub fn run(bench: &mut Bench, link: Link) -> Result<()> {
     let values = data::pageable(bench.len, value);
     let mut existing = data::pageable(bench.len, |_| -1.0);
-    pageable(bench, &bench.gpu.clone(), ", pinflow", &values, &mut existing, (link, Some(0.9)))?;
+    let aims = [link.up, link.down].map(|link| link.at_least(0.93).within_cpu(0.18));
+    pageable(bench, &bench.gpu.clone(), ", pinflow", &values, &mut existing, aims)?;
     baselines(bench, &values, &mut existing, link)?;
     drop(existing);
     pinned(bench, link)?;
@@ -39,7 +40,8 @@ pub fn with_few_threads(bench: &mut Bench, link: Link) -> Result<()> {
     for threads in [2, 4, 8] {
         let gpu = Device::builder().threads(threads).open(&bench.gpu.info().id())?;
         let suffix = format!(", {threads} threads");
-        pageable(bench, &gpu, &suffix, &values, &mut existing, (link, None))?;
+        let up = if threads == 4 { link.up.at_least(0.6) } else { link.up };
+        pageable(bench, &gpu, &suffix, &values, &mut existing, [up, link.down])?;
     }
     Ok(())
 }
@@ -51,7 +53,7 @@ fn pageable(
     suffix: &str,
     values: &[f32],
     existing: &mut [f32],
-    (link, target): (Link, Option<f64>),
+    [link_up, link_down]: [Reference; 2],
 ) -> Result<()> {
     gpu.trim();
     let mut buffer = gpu.zeros::<f32>(bench.len)?;
@@ -63,9 +65,8 @@ fn pageable(
     let down = bench.time(bench.bytes(), || buffer.download(&mut *existing).map(drop))?;
     let down = Timing { extra_memory: watch.growth(), ..down };
     data::check("the pageable round trip", existing, value)?;
-    let aim = |link: Reference| target.map_or(link, |ratio| link.at_least(ratio));
-    bench.rows.add(&format!("Pageable, up{suffix}"), up, aim(link.up))?;
-    bench.rows.add(&format!("Pageable, down{suffix}"), down, aim(link.down))
+    bench.rows.add(&format!("Pageable, up{suffix}"), up, link_up)?;
+    bench.rows.add(&format!("Pageable, down{suffix}"), down, link_down)
 }
 
 fn baselines(bench: &mut Bench, values: &[f32], existing: &mut [f32], link: Link) -> Result<()> {

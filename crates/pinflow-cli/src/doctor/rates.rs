@@ -2,7 +2,7 @@
 
 use std::hint::black_box;
 
-use pinflow::{Api, Device, Error, ErrorKind, Result};
+use pinflow::{Api, Device, Error, ErrorKind, Result, parallel_for};
 use serde_json::{Value, json};
 
 use super::machine::Machine;
@@ -32,19 +32,18 @@ impl HostCopy {
         let bytes = (machine.cpus.min(16) * (32 << 20)).min(room);
         let from = data::pageable(bytes / 4, value);
         let mut to = data::pageable(from.len(), |_| 0.0);
-        let mut copy = |threads: usize, runs| {
-            let share = from.len().div_ceil(threads).max(1);
-            let timing = repeat(runs, bytes, || {
-                std::thread::scope(|scope| {
-                    for (to, from) in to.chunks_mut(share).zip(from.chunks(share)) {
-                        scope.spawn(|| black_box(to).copy_from_slice(from));
-                    }
-                });
-                Ok(())
-            });
-            timing.map(|timing| timing.gigabytes_per_second())
+        // On threads that are running already. The C library copies long and short runs with
+        // different stores, and either may be the faster.
+        let mut copy = |len: usize| {
+            rate(bytes, || {
+                parallel_for(to.chunks_mut(len).zip(from.chunks(len)), |(to, from)| {
+                    black_box(to).copy_from_slice(from);
+                    Ok(())
+                })
+            })
         };
-        Ok(Self { one_thread: copy(1, 1)?, all_threads: copy(machine.cpus, RUNS)? })
+        let all_threads = copy(from.len().div_ceil(machine.cpus))?.max(copy(64 << 10)?);
+        Ok(Self { one_thread: copy(from.len())?, all_threads })
     }
 }
 

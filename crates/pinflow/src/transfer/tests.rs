@@ -12,6 +12,9 @@ use crate::{Device, ErrorKind, Order, Result, View};
 
 const LEN: usize = 40_000;
 
+/// Sends the start of `ramp` to the device and back.
+type RoundTrip = fn(&Device) -> Result<Vec<u32>>;
+
 /// How many more points each engine passes before it panics.
 static FUSES: Mutex<BTreeMap<u64, usize>> = Mutex::new(BTreeMap::new());
 
@@ -38,7 +41,7 @@ fn open(sim: &Sim) -> Device {
 
 /// Tells whether the job came as far as the panic. The simulator objects if memory that a copy
 /// still uses is freed or changed.
-fn panic_at(point: usize, profile: Profile, job: fn(&Device) -> Result<Vec<u32>>) -> bool {
+fn panic_at(point: usize, profile: Profile, job: RoundTrip) -> bool {
     let sim = Sim::builder().seed(point as u64).profile(profile).build();
     let gpu = open(&sim);
     lock(&FUSES).insert(gpu.engine().id, point);
@@ -58,7 +61,7 @@ fn panic_at(point: usize, profile: Profile, job: fn(&Device) -> Result<Vec<u32>>
 
 #[test]
 fn a_panic_at_any_step_fails_the_job_and_frees_nothing_that_a_copy_uses() {
-    let jobs: [fn(&Device) -> Result<Vec<u32>>; 5] = [
+    let jobs: [RoundTrip; 5] = [
         |gpu| gpu.upload(&ramp()[..100])?.to_vec(),
         |gpu| gpu.upload(&ramp())?.to_vec(),
         |gpu| Ok(gpu.upload(&gpu.register(ramp()))?.to_pinned()?.to_vec()),
