@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use super::block::{Form, Owner};
 use super::budget::{Budget, Charge};
 use super::free_lists::{Fit, FreeLists, fit};
-use super::{Block, Usage};
+use super::{Block, Fence, Mode, Usage};
 use crate::backend::{Driver, RawMemory, Stack};
 use crate::sync::{Backoff, lock};
 use crate::{Bytes, Error, ErrorKind, Result};
@@ -172,7 +172,10 @@ impl DevicePool {
             let newest = list.len().saturating_sub(ENDS).max(ENDS)..list.len();
             oldest.chain(newest).map(move |at| (at, &list[at]))
         });
-        let (capacity, at) = choose(ends, |_| even_if_busy || far_ahead)?;
+        // A copy that is under way ends soon whatever the user's queues do, so its block will do.
+        let copying = ends.clone().filter(|(_, block)| is_only_copied(block));
+        let (capacity, at) = choose(ends, |_| even_if_busy || far_ahead)
+            .or_else(|| choose(copying, |busy| busy >= RUN_AHEAD_BLOCKS))?;
         idle.remove(form, capacity, at)
     }
 
@@ -230,6 +233,12 @@ impl DevicePool {
 /// Whether the block's uses are over, or its device is lost.
 fn may_free(block: &Block) -> bool {
     block.poll_idle().unwrap_or(true)
+}
+
+/// Whether all that still uses the block is transfers whose copies have been enqueued.
+fn is_only_copied(block: &Block) -> bool {
+    let ends_soon = |fence: &Fence| fence.is_done() || (fence.job() != 0 && fence.is_settled());
+    block.dependencies(Mode::Overwrite).iter().all(|earlier| ends_soon(&earlier.fence))
 }
 
 /// The capacity and position of the first block that nothing uses, since a busy one would tie its new

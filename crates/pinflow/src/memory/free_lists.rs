@@ -1,8 +1,8 @@
 //! A pool's idle blocks by kind and size, and the policy that both pools share.
 //!
 //! Freeing waits for the whole device, so the policy first keeps the idle blocks few. While little
-//! of the budget is in use, a block serves requests down to half its size, and a size that has
-//! outgrown a block gets room to grow. Blocks are freed only when the pool must allocate anyway, and
+//! of the budget is in use, a block serves requests down to half its size, and sizes that vary are
+//! rounded up to a power of two. Blocks are freed only when the pool must allocate anyway, and
 //! holds several times the most that was ever in use.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -13,7 +13,7 @@ const LOOSE_PART: usize = 16;
 /// A pool may keep this many times the most that was in use, and this many bytes besides.
 const IDLE_FACTOR: usize = 4;
 const IDLE_FLOOR: usize = 16 << 20;
-/// A search looks at the lists of this many capacities.
+/// A search looks at the lists of this many capacities on each side of a power of two.
 const NEAREST: usize = 8;
 
 /// The capacities that may serve a request. The first is its size.
@@ -54,14 +54,16 @@ impl<Kind: Copy + Ord, Block> FreeLists<Kind, Block> {
         self.lists.entry((kind, capacity)).or_default().push_back(block);
     }
 
-    /// The smallest few capacities in `fit` that have blocks, and those blocks.
+    /// The blocks of the smallest few capacities in `fit`, and of the one that varying sizes share.
     pub(super) fn fitting(
         &self,
         kind: Kind,
         fit: &Fit,
     ) -> impl Iterator<Item = (usize, &VecDeque<Block>)> + Clone {
-        let lists = self.lists.range((kind, *fit.start())..=(kind, *fit.end()));
-        lists.take(NEAREST).map(|(&(_, capacity), list)| (capacity, list))
+        let shared = fit.start().checked_next_power_of_two().unwrap_or(usize::MAX).min(*fit.end());
+        let smaller = self.lists.range((kind, *fit.start())..(kind, shared)).take(NEAREST);
+        let others = self.lists.range((kind, shared)..=(kind, *fit.end())).take(NEAREST);
+        smaller.chain(others).map(|(&(_, capacity), list)| (capacity, list))
     }
 
     pub(super) fn remove(&mut self, kind: Kind, capacity: usize, position: usize) -> Option<Block> {
@@ -85,11 +87,15 @@ impl<Kind: Copy + Ord, Block> FreeLists<Kind, Block> {
         removed
     }
 
-    /// The size of a new block for `fit`: half as much again, if it has just outgrown an idle one.
+    /// The size of a new block for `fit`: a power of two, if an idle block shows that sizes vary.
     pub(super) fn new_capacity(&self, kind: Kind, fit: &Fit) -> usize {
         let bytes = *fit.start();
-        let outgrown = self.fitting(kind, &(bytes / 2 + 1..=bytes)).any(|(size, _)| size < bytes);
-        Some(bytes + bytes / 2).filter(|grown| outgrown && fit.contains(grown)).unwrap_or(bytes)
+        let mut near = self.lists.range((kind, bytes / 2 + 1)..=(kind, *fit.end()));
+        let varies = near.any(|(&(_, capacity), _)| capacity != bytes);
+        bytes
+            .checked_next_power_of_two()
+            .filter(|size| varies && fit.contains(size))
+            .unwrap_or(bytes)
     }
 
     /// The blocks to free before an allocation that brings the bytes in use to `in_use`: all that

@@ -40,6 +40,28 @@ fn arrays_of_changing_size_share_a_few_blocks_and_none_is_freed() {
 }
 
 #[test]
+fn a_caller_that_runs_ahead_with_changing_sizes_holds_little_more_than_is_in_flight() {
+    const AHEAD: usize = 12;
+    for step in [7013, -7013] {
+        let sim = Sim::builder().build();
+        let gpu = sim.device().unwrap();
+        let queues = Vec::from_iter((0..AHEAD).map(|_| gpu.queue().unwrap()));
+        let mut stalls = Vec::from_iter((0..AHEAD).map(|_| None));
+        for turn in 0..300 {
+            let queue = &queues[turn % AHEAD];
+            stalls[turn % AHEAD] = None;
+            queue.wait().unwrap();
+            stalls[turn % AHEAD] = Some(sim.stall(queue));
+            let size = (3 * MIB).strict_add_signed((turn as isize - 150) * step * 9 / 10);
+            let mut array = gpu.buffer::<u8>(size).unwrap();
+            queue.submit(array.overwrite(), |_, _| Ok(())).unwrap();
+        }
+        assert!(gpu.usage().peak <= (AHEAD + 2) * 4 * MIB, "{:?}", gpu.usage());
+        drop(stalls);
+    }
+}
+
+#[test]
 fn where_memory_is_scarce_blocks_are_exact_and_the_surplus_is_freed() {
     let gpu = Device::builder().memory(1024 * MIB).open("host").unwrap();
     let _held = gpu.buffer::<u8>(33 * MIB).unwrap();
@@ -103,5 +125,17 @@ fn memory_that_another_allocator_has_cached_is_borrowed_and_given_back() {
     gpu.trim();
     assert_eq!((std::sync::Arc::strong_count(&loans), gpu.usage().used), (1, 0));
     drop((cached, other, gpu));
+    assert_clean(&sim);
+}
+
+#[test]
+fn arrays_that_are_dropped_during_their_uploads_share_a_few_blocks() {
+    // With seed 0, each copy runs as late as it may.
+    let sim = Sim::builder().build();
+    let gpu = sim.device().unwrap();
+    let values = vec![1u8; 2 * MIB];
+    (0..60).for_each(|step| drop(gpu.upload(&values[..MIB + step * 16 * KIB]).unwrap()));
+    assert!(gpu.usage().peak <= 9 * MIB, "{:?}", gpu.usage());
+    drop(gpu);
     assert_clean(&sim);
 }
