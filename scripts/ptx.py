@@ -34,6 +34,8 @@ JETSON_NANO = "sm_53"
 
 ROOT = Path(__file__).resolve().parent.parent
 PRELUDE = ROOT / "crates/pinflow/src/kernels/prelude.h"
+# Blank lines, comments, and constants of NVRTC's own headers that no kernel reads.
+UNUSED = re.compile(r"^(\s*//.*|\.global .*nv6target.*|)\n", re.MULTILINE)
 DIRECTIVE = re.compile(r"^// ptx: *(\S+\.ptx)(.*)$", re.MULTILINE)
 
 
@@ -83,6 +85,7 @@ def compile_ptx(nvrtc: ctypes.CDLL, source: Path, options: list[str]) -> str:
         sys.exit(f"{source} did not compile:\n{fetch('ProgramLog')}")
     print(fetch("ProgramLog"), end="", file=sys.stderr)
     ptx = re.sub(r"(?m)^\.version .*$", f".version {PTX_VERSION}", fetch("PTX"))
+    ptx = UNUSED.sub("", ptx)
     nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
     return f"// Made from {source.name} by scripts/ptx.py. Do not edit.\n{ptx.rstrip()}\n"
 

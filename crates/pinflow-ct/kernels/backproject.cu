@@ -12,8 +12,6 @@
 // Fewer blocks get the registers to keep all their loads in flight, and leave more of the cache.
 #define BOUNDS __launch_bounds__(MAX_VIEWS, 6)
 #endif
-// Every CUDA device takes a whole tile.
-#define PARTS 1
 #define IMAGES cudaTextureObject_t
 #define SAMPLE(images, u, v, layer) tex2DLayered<float>(images, u, v, layer)
 #define LOAD __ldg
@@ -23,7 +21,6 @@ FUNCTION float reciprocal(float x) {
     return x;
 }
 #else
-#define PARTS (MAX_VIEWS / THREADS_IN_BLOCK)
 #define IMAGES read_only image2d_array_t
 #define SAMPLE(images, u, v, layer) read_imagef(images, BILINEAR, (float4)(u, v, layer, 0)).x
 #define LOAD *
@@ -40,6 +37,9 @@ FUNCTION float reciprocal(float x) {
 #endif
 #endif
 
+#ifndef PARTS
+#define PARTS 1
+#endif
 #ifndef BOUNDS
 #define BOUNDS
 #endif

@@ -42,25 +42,33 @@ unsafe impl bytemuck::Zeroable for Launch {}
 // SAFETY: as above.
 unsafe impl bytemuck::Pod for Launch {}
 
-/// Builds the kernel that reads textures, or the one that reads an array. The device caches both.
-fn build(device: &Device, textures: bool) -> Result<Kernel> {
-    let (ptx, source) = match textures {
-        true => (include_str!("../kernels/texture.ptx"), format!("#define TEXTURE\n{SOURCE}")),
-        false => (include_str!("../kernels/exact.ptx"), SOURCE.to_owned()),
-    };
-    device.kernel(&pinflow::portable_kernel("backproject", &source).ptx(ptx).host(cpu::launch))
-}
-
 /// A compiled kernel, and whether it reads textures.
 #[derive(Clone, Debug)]
 pub(crate) struct Method {
     kernel: Kernel,
+    /// The threads of a block, which divide those of a tile.
+    block: usize,
     pub textures: bool,
 }
 
 impl Method {
+    /// Builds the kernel for the largest blocks that the device takes. The device caches the builds.
     pub fn new(device: &Device, textures: bool) -> Result<Self> {
-        Ok(Self { kernel: build(device, textures)?, textures })
+        let (ptx, define) = match textures {
+            true => (include_str!("../kernels/texture.ptx"), "#define TEXTURE\n"),
+            false => (include_str!("../kernels/exact.ptx"), ""),
+        };
+        let mut block = THREADS;
+        loop {
+            let code = format!("{define}#define PARTS {}\n{SOURCE}", THREADS / block);
+            let source = pinflow::portable_kernel("backproject", &code).host(cpu::launch);
+            let kernel = device.kernel(&if block == THREADS { source.ptx(ptx) } else { source })?;
+            let most = kernel.max_block().max(1);
+            if block <= most {
+                return Ok(Self { kernel, block, textures });
+            }
+            block = 1 << most.ilog2();
+        }
     }
 }
 
@@ -82,7 +90,7 @@ pub(crate) enum Start<'a> {
 /// Views on the device that wait to be backprojected, with their matrices.
 pub(crate) struct Store {
     queue: Queue,
-    kernel: Kernel,
+    method: Method,
     volume: Volume,
     /// Its capacity, and a view's height and width.
     shape: [usize; 3],
@@ -98,8 +106,9 @@ impl Store {
             true => Pixels::Images(queue.device().images(shape)?),
             false => Pixels::Array(queue.device().array(Layout::new(DType::F32, &shape)?)?),
         };
-        let (queue, kernel) = (queue.clone(), method.kernel.clone());
-        Ok(Self { queue, kernel, volume, shape, pixels, matrices: Vec::new(), uploaded: None })
+        let queue = queue.clone();
+        let method = method.clone();
+        Ok(Self { queue, method, volume, shape, pixels, matrices: Vec::new(), uploaded: None })
     }
 
     pub fn len(&self) -> usize {
@@ -172,8 +181,7 @@ impl Store {
         let uses = (out.write(), views, others.map(Array::read).collect::<Vec<_>>());
         let layers = slices.end.div_ceil(TILE[2]) - slices.start / TILE[2];
         let threads = [x.div_ceil(TILE[0]) * THREADS, y.div_ceil(TILE[1]), layers];
-        // A block that is smaller than a tile must divide it.
-        let block = 1 << self.kernel.max_block().clamp(1, THREADS).ilog2();
+        let grid = Grid::blocks(threads, [self.method.block, 1, 1]);
         self.queue.submit(uses, |stream, (out, views, others)| {
             let (matrices, sums) = (others[0], others[others.len() - 1]);
             for first_view in (0..self.len().max(1)).step_by(THREADS) {
@@ -193,9 +201,7 @@ impl Store {
                 // SAFETY: these are the kernel's parameters, and the slices lie in their arrays.
                 // The store has these views and matrices, and the kernel reads within a view. It
                 // writes only `out`, and reads `sums` only if there are any.
-                unsafe {
-                    stream.launch(&self.kernel, Grid::blocks(threads, [block, 1, 1]), &args)
-                }?;
+                unsafe { stream.launch(&self.method.kernel, grid, &args) }?;
             }
             Ok(())
         })
