@@ -237,7 +237,7 @@ fn may_free(block: &Block) -> bool {
 
 /// Whether all that still uses the block is transfers whose copies have been enqueued.
 fn is_only_copied(block: &Block) -> bool {
-    let ends_soon = |fence: &Fence| fence.is_done() || (fence.job() != 0 && fence.is_settled());
+    let ends_soon = |fence: &Fence| fence.is_done() || (fence.owner() != 0 && fence.is_settled());
     block.dependencies(Mode::Overwrite).iter().all(|earlier| ends_soon(&earlier.fence))
 }
 
