@@ -112,5 +112,8 @@ fn list(name: &str, tensors: &Tensors) -> Outcome {
             "bytes": layout.bytes(),
         }));
     }
-    Outcome { json: json!({ "format": format.name(), "bytes": bytes, "tensors": listed }), text }
+    // `json!` would copy the list, which may be long.
+    let mut json = json!({ "format": format.name(), "bytes": bytes });
+    json["tensors"] = listed.into();
+    Outcome { json, text }
 }

@@ -12,8 +12,8 @@ use crate::message::{Grouped, excerpt};
 
 /// Of a tensor's name, and of the JSON that describes it.
 const MAX_ENTRY_LEN: usize = 64 << 10;
-/// An upper bound on what an opened tensor takes in memory, besides its name.
-const BYTES_A_TENSOR: usize = 2048;
+/// An upper bound on the memory that it takes to open a tensor and list it, besides its name.
+const BYTES_A_TENSOR: usize = 3072;
 
 pub(super) struct Entry {
     pub name: String,
