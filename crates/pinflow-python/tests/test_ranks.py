@@ -191,3 +191,36 @@ class Library(_frameworks.Library):
 )
 def test_the_default_device(name, library, gpus, local_rank, chosen):
     assert _frameworks.choose_device(name, library, gpus, local_rank) == chosen
+
+
+@pytest.mark.parametrize("sets_epoch", [False, True])
+def test_a_look_leaves_ranks_that_split_a_seeded_sampler_in_step(sets_epoch):
+    torch = pytest.importorskip("torch")
+    records = np.arange(24)
+
+    def make(rank):
+        generator = torch.Generator().manual_seed(1)
+        sampler = torch.utils.data.RandomSampler(records, generator=generator)
+        return Feed(records, 3, sampler, rank=rank, world_size=2)
+
+    feeds = make(0), make(1)
+    next(iter(feeds[0]))
+    for epoch in range(2):
+        for feed in feeds if sets_epoch else ():
+            feed.set_epoch(epoch)
+        assert sorted(np.concatenate([joined(feed) for feed in feeds])) == list(records)
+    looks = [tuple(joined([next(iter(feeds[0]))])) for _ in range(9)]
+    assert len(set(looks)) == 9
+
+
+def test_a_child_that_is_handed_a_feed_takes_its_own_rank():
+    lines = run_script("""
+        os.environ["WORLD_SIZE"] = "2"
+        feed = pinflow.Feed(np.arange(4), 2, shard=True)
+        if os.fork() == 0:
+            os.environ["RANK"] = "1"
+            print(feed.rank, feed.world_size, flush=True)
+            os._exit(0)
+        os.wait()
+    """)
+    assert lines == ["1 2"]

@@ -117,6 +117,28 @@ def test_one_rank_s_state_serves_other_ranks_and_batch_sizes():
     assert sorted(rest) == sorted(whole[12:21])
 
 
+@pytest.mark.parametrize("in_batches", [False, True])
+@pytest.mark.parametrize(("world_size", "batch_size"), [(1, 4), (4, 3), (2, 2), (2, 6)])
+def test_a_distributed_sampler_resumes_with_other_ranks_and_batch_sizes(
+    in_batches, world_size, batch_size
+):
+    records = np.arange(48)
+
+    def make(rank, world_size, batch_size):
+        sampler = data().DistributedSampler(records, world_size, rank)
+        if in_batches:
+            return Feed(records, batch_sampler=data().BatchSampler(sampler, batch_size, False))
+        return Feed(records, batch_size, sampler)
+
+    before = [make(rank, 2, 3) for rank in range(2)]
+    seen = [joined(itertools.islice(feed, 2)) for feed in before]
+    for rank in range(world_size):
+        feed = make(rank, world_size, batch_size)
+        feed.load_state_dict(before[0].state_dict())
+        seen.append(joined(feed))
+    assert sorted(np.concatenate(seen)) == list(records)
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [

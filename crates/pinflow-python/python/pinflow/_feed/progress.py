@@ -10,8 +10,6 @@ import dataclasses
 from collections.abc import Iterator, Sized
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from pinflow._feed import cutting, sampling
 from pinflow._feed.epochs import Batching, Epoch, Sampled, WholeSet
 from pinflow._feed.ranks import WHOLE, Ranks
@@ -35,6 +33,25 @@ class Order:
     def sampler_epoch(self) -> int | None:
         epochs = (getattr(sampler, "epoch", None) for sampler in sampling.samplers_in(self.entries))
         return next((epoch for epoch in epochs if isinstance(epoch, int)), None)
+
+    @property
+    def usual_batch_size(self) -> int | None:
+        """The feed's batch size, or its batch sampler's if that tells it."""
+        size = self.batch_size or getattr(self.entries, "batch_size", None)
+        return size if isinstance(size, int) else None
+
+    @property
+    def is_drawn_in_step(self) -> bool:
+        """Whether ranks split what a random sampler draws, so that none may draw it once more."""
+        samplers = sampling.samplers_in(self.entries)
+        is_random = any(hasattr(sampler, "generator") for sampler in samplers)
+        has_epochs = any(hasattr(sampler, "set_epoch") for sampler in samplers)
+        return is_random and not has_epochs and self.ranks.share() != WHOLE
+
+    def as_lists(self, drawn: list[Any]) -> list[Any]:
+        if self.batch_size is None:
+            return [sampling.indices(batch).tolist() for batch in drawn]
+        return list(sampling.indices(drawn).tolist())
 
     def tell_samplers(self, epoch: int) -> None:
         for sampler in sampling.samplers_in(self.entries):
@@ -138,37 +155,56 @@ class Progress:
                 epoch.swapped = start.swapped[0], start.swapped[1]
             return epoch
         entries = range(order.records) if order.entries is None else order.entries
+        position = start.position // order.ranks.replicas
         if start.drawn is not None and is_mine:
-            return Sampled(_Drawn(start.drawn), batching, start.position)
+            return Sampled(_Drawn(start.drawn), batching, position)
+        if start.in_batches and start.batch_size and order.usual_batch_size:
+            position = position * start.batch_size // order.usual_batch_size
         if not isinstance(entries, Iterator):
-            return Sampled(entries, batching, start.position)
+            return Sampled(entries, batching, position)
         if self._unfinished is None or self._unfinished.is_over:
-            self._unfinished = Sampled(entries, batching, start.position)
+            self._unfinished = Sampled(entries, batching, position)
         return self._unfinished
 
     def begin(self, after_looks: bool) -> Turn:
         """``after_looks`` says that what seem to be looks are loops that have only just begun."""
         if self._looks and (after_looks or self._looks_use_epochs):
             self._go_to(State(epoch=self._next.epoch + self._looks))
-        epoch = self.plan()
-        if isinstance(epoch, WholeSet) and self._seed is not None and self._looks:
+        epoch = self._plan_after_looks() if self._looks else self.plan()
+        if epoch is None:
+            self._go_to(State(epoch=self._next.epoch + 1))
+            epoch = self.plan()
+        return Turn(epoch, self._next.epoch, self.order.sampler_epoch, self._resets)
+
+    def _plan_after_looks(self) -> Epoch | None:
+        """A shuffled epoch leads with a batch that no look has had. None if there is none left."""
+        epoch, start = self.plan(), self._next
+        if isinstance(epoch, WholeSet) and self._seed is not None:
             # Ranks that split nothing must see the same batches in the same order after one look.
             lead = self._looks - (self.order.ranks.share() == WHOLE)
-            if lead < max(epoch.full_batches, 2):
-                epoch.lead_with(lead)
-            else:
-                self._go_to(State(epoch=self._next.epoch + 1))
-                epoch = self.plan()
-        return Turn(epoch, self._next.epoch, self.order.sampler_epoch, self._resets)
+            epoch.lead_with(lead)
+            return epoch if lead < max(epoch.full_batches, 2) else None
+        if start.drawn is None or start.position:
+            return epoch
+        batching, drawn = self.order.batching(), start.drawn.copy()
+        first = slice(batching.step)
+        later = slice(self._looks * batching.step, (self._looks + 1) * batching.step)
+        if later.stop > len(drawn):
+            return epoch if self._looks == 1 else None
+        drawn[first], drawn[later] = drawn[later], drawn[first]
+        return Sampled(_Drawn(drawn), batching, 0)
 
     def note_batch(self, turn: Turn, taken: int) -> None:
         """Is told each time that a loop has taken one more batch."""
         if turn.resets != self._resets:
             return
-        if taken == 1:
-            self._looks += self._next.epoch == turn.number
-        else:
+        if taken > 1:
             self.end_epoch(turn)
+        elif self._next.epoch == turn.number:
+            self._looks += 1
+            drawn = turn.epoch.drawn if isinstance(turn.epoch, Sampled) else None
+            if drawn and self._next.drawn is None and self.order.is_drawn_in_step:
+                self._next.drawn = drawn
         if taken > 1 or self._latest is None or not self._latest_is_running:
             self._latest = turn
             self._latest_is_running = taken > 1
@@ -188,17 +224,16 @@ class Progress:
         order, turn = self.order, self._latest
         state = dataclasses.replace(self._next, epoch=self.next_epoch)
         if turn is not None:
-            state = State(turn.number, turn.epoch.position, sampler_epoch=turn.sampler_epoch)
-            state.batch_size = order.batch_size
+            position = turn.epoch.position * order.ranks.replicas
+            state = State(turn.number, position, sampler_epoch=turn.sampler_epoch)
+            state.batch_size = order.usual_batch_size
             if isinstance(turn.epoch, WholeSet):
                 state.swapped = turn.epoch.swapped and list(turn.epoch.swapped)
                 state.rank = order.ranks.own_rank
             elif turn.epoch.drawn is not None and turn.sampler_epoch is None:
-                drawn = turn.epoch.drawn
-                listed = [sampling.indices(drawn)] if order.batch_size else drawn
-                lists = [np.asarray(each).tolist() for each in listed]
-                state.drawn = lists[0] if order.batch_size else lists
+                state.drawn = turn.epoch.drawn
                 state.rank = order.ranks.own_rank if order.ranks.share() == WHOLE else None
+        state.drawn = state.drawn and order.as_lists(state.drawn)
         state.seed = self._seed
         state.records = order.records
         state.in_batches = order.batch_size is None

@@ -32,7 +32,9 @@ class Ranks:
             raise TypeError(f"shard is True or False, not {shard!r}. For a number, use rank=")
         self._rank = None if rank is None else whole_number("rank", rank, 0)
         self._size = None if world_size is None else whole_number("world_size", world_size, 1)
+        self.replicas = replicas or 1
         self._launcher = _from_environment()
+        self._process = os.getpid()
         if shard is False and (self._size or 1) > 1:
             raise ValueError(f"shard=False takes the whole set, but world_size is {world_size}")
         if replicas is not None:
@@ -46,7 +48,9 @@ class Ranks:
             self.share()
 
     def _found(self) -> tuple[int | None, int]:
-        return _frameworks.process_group() or self._launcher or _from_environment() or WHOLE
+        # A child that was handed the feed has a rank of its own.
+        launcher = self._launcher if self._process == os.getpid() else None
+        return _frameworks.process_group() or launcher or _from_environment() or WHOLE
 
     @property
     def own_rank(self) -> int:
