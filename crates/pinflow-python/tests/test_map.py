@@ -275,3 +275,22 @@ def test_an_output_that_maps_an_input_s_file_is_right_or_refused(tmp_path):
     pinflow.map(np.negative, mapped(), mapped(), 7, **HOST)
     pinflow.map(np.negative, path, path, 7, sync=False, **HOST)
     np.testing.assert_array_equal(np.load(path), [*ramp(50, 8), *-ramp(50, 8)])
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("records", [0, 6])
+def test_models_and_wrapped_functions_return_their_outputs(records, tmp_path):
+    torch = pytest.importorskip("torch")
+
+    class Model(torch.nn.Module):
+        def forward(self, x, mask=None):
+            return (x if mask is None else x * mask).sum(1)
+
+    def wrapper(*arguments, **options):
+        return (lambda x: x.sum(1))(*arguments, **options)
+
+    values = ramp(6, 4)[:records]
+    steps = [Model(), torch.jit.trace(Model(), torch.ones(2, 4))]
+    for step in [*steps, wrapper] if records else steps:
+        pinflow.map(step, values, tmp_path / "sums.npy", chunk=4, framework="torch")
+        np.testing.assert_array_equal(np.load(tmp_path / "sums.npy"), values.sum(1), strict=True)

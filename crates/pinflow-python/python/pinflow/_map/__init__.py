@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from pinflow import _native, _stores
-from pinflow._arguments import holds_sources, whole_number
+from pinflow._arguments import holds_sources, is_path, whole_number
 from pinflow._map import overlap, signatures
 from pinflow._map.steps import Returning, Writing
 from pinflow._sources import Sources, leaves
@@ -62,15 +62,15 @@ def map(
         try:
             return _run(job, writing, chunk, None)
         except TypeError:
-            # A function in C, such as torch.sqrt, shows its form only by refusing the other.
+            # A wrapper, or a function in C, shows its form only by refusing the other.
             if writes or writing.calls_returned:
                 raise
 
     returning = Returning(step, len(targets))
     chunks = job.first_chunks(chunk)
-    if not len(chunks[0]):
+    if not len(chunks[0]) and not any(is_path(target) for target in targets):
         return _run(job, returning, chunk, None)
-    return _run(job, returning, len(chunks[0]), returning.step_first(chunks))
+    return _run(job, returning, len(chunks[0]) or None, returning.step_first(chunks))
 
 
 def _run(

@@ -17,16 +17,22 @@ def takes_outputs(step: Callable[..., object], inputs: int, outputs: int) -> boo
     """Whether it is ``step(*ins, *outs)``, as opposed to ``step(*ins)``. None if it does not say."""
     if isinstance(step, np.ufunc):
         return True
+    is_model = is_instance(step, "torch.nn", "Module")
     try:
         signature = inspect.signature(_forward(step))
     except (TypeError, ValueError):
-        return None
+        return False if is_model else None
     if not _binds(signature, inputs):
         return True
     if not _binds(signature, inputs + outputs):
         return False
-    # In step(x, scale=2), the second parameter is no place for an output.
-    optional = list(signature.parameters.values())[inputs : inputs + outputs]
+    parameters = list(signature.parameters.values())
+    optional = parameters[inputs : inputs + outputs]
+    # In step(x, scale=2) or a model's forward(x, mask=None), the second is no place for an output.
+    if is_model:
+        return bool(optional) and optional[0].name in ("out", "output")
+    if parameters[0].kind is parameters[0].VAR_POSITIONAL:
+        return None
     return all(each.default is None or each.default is each.empty for each in optional)
 
 
