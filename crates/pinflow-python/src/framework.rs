@@ -89,8 +89,12 @@ impl Framework {
         self.call(intern!(py, "current_stream"), (gpu,))?.extract()
     }
 
-    pub fn tracks_writes_to(&self, array: &Object<'_>) -> PyResult<bool> {
-        self.call(intern!(array.py(), "tracks_writes_to"), (array,))?.is_truthy()
+    pub fn tracks_writes_to<'py>(
+        &self,
+        array: &Object<'py>,
+        source: Option<&Object<'py>>,
+    ) -> PyResult<bool> {
+        self.call(intern!(array.py(), "tracks_writes_to"), (array, source))?.is_truthy()
     }
 
     /// A new array and its address: from the current stream's memory, or from `stream`'s.

@@ -92,7 +92,7 @@ pub fn host_output(out: &Object<'_>) -> PyResult<Option<Foreign>> {
         return Err(PyValueError::new_err(message));
     }
     if let Some(framework) = Framework::owning(out)?
-        && framework.tracks_writes_to(out)?
+        && framework.tracks_writes_to(out, None)?
     {
         let message = "the output has a gradient history, which would then be wrong. Detach it";
         return Err(PyValueError::new_err(message));

@@ -163,10 +163,10 @@ fn upload_into(
     origin.wait_until_filled(py, place, named)?;
     let conversion = Conversion::to(target.layout.dtype());
 
-    let is_tracked = framework.map_or(Ok(false), |framework| framework.tracks_writes_to(out))?;
+    let is_tracked = framework.map_or(Ok(false), |it| it.tracks_writes_to(out, Some(value)))?;
     if is_tracked || !target.is_dense() {
         let spare = to_ours(py, origin, place, conversion)?;
-        return scatter(spare, out, &target, named, is_tracked);
+        return scatter(spare, value, out, &target, named, is_tracked);
     }
     origin.memory().map_or(Ok(()), |memory| target.check_apart(memory))?;
     note_write(out)?;
@@ -183,9 +183,10 @@ fn upload_into(
     if named.is_none() { to.finish(py) } else { Ok(()) }
 }
 
-/// Copies an array of ours into one that has gaps, or whose library has to see the write.
+/// Copies our copy of `source` into an array that has gaps, or whose library has to see the write.
 fn scatter(
     from: pinflow::Array,
+    source: &Object<'_>,
     out: &Object<'_>,
     target: &Foreign,
     named: Option<&Stream>,
@@ -202,5 +203,6 @@ fn scatter(
         return Err(PyValueError::new_err(message));
     };
     let from = Array::new(target.place(py)?, from);
-    framework.call(intern!(py, "assign"), (out, from, named.map(|named| named.handle))).map(drop)
+    let stream = named.map(|named| named.handle);
+    framework.call(intern!(py, "assign"), (out, from, stream, source)).map(drop)
 }

@@ -236,3 +236,20 @@ def test_jax_gets_each_tensor_of_a_checkpoint_in_an_array_of_its_own(tmp_path):
     save_file(tensors, tmp_path / "a.safetensors")
     for name, array in pinflow.load(tmp_path / "a.safetensors", framework="jax").items():
         np.testing.assert_array_equal(array + 0, tensors[name])
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_gradients_pass_back_through_out_as_through_copy(stride):
+    weights = torch.ones(3, dtype=torch.float64, requires_grad=True)
+    slots = torch.zeros(3 * stride, device=TORCH_DEVICE)
+    pinflow.upload(weights * 2, out=slots[::stride])
+    slots.sum().backward()
+    assert weights.grad.tolist() == [2, 2, 2]
+
+
+def test_a_feed_refuses_a_source_that_would_lose_its_gradients():
+    learnt = torch.ones(3, requires_grad=True)
+    with pytest.raises(ValueError, match="requires grad"):
+        pinflow.Feed((ramp(3), learnt), 3, framework="torch")
+    with torch.no_grad():
+        assert len(pinflow.Feed(learnt, 3, framework="torch")) == 1

@@ -3,6 +3,7 @@
 import gc
 import itertools
 import threading
+import time
 import weakref
 from collections import OrderedDict, namedtuple
 from collections.abc import MutableMapping
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 
 import pinflow
-from support import TORCH_DEVICE, assert_holds, joined, ramp, values_of
+from support import TORCH_DEVICE, assert_holds, joined, ramp, run_script, values_of
 
 
 @dataclass(frozen=True)
@@ -230,4 +231,135 @@ def test_what_was_read_ahead_goes_with_its_iterator(kind):
     for _ in pinflow.prefetch(kind(markers)):
         break
     del markers, _
+    assert not alive
+
+
+@pytest.mark.parametrize("taken", [1, 3])
+def test_a_loader_that_rewinds_itself_starts_afresh_after_a_break(taken):
+    class Loader:
+        def __iter__(self):
+            self.rows = iter(np.arange(4)[:, None])
+            return self
+
+        def __next__(self):
+            return next(self.rows)
+
+    batches = pinflow.prefetch(Loader(), depth=3)
+    for number, _ in enumerate(batches, 1):
+        if number == taken:
+            time.sleep(0.1)
+            break
+    assert list(joined(batches)) == [0, 1, 2, 3]
+
+
+def test_a_loader_that_goes_on_loses_no_batch_at_a_break():
+    class Shared:
+        rows = (row for row in np.arange(5)[:, None])
+
+        def __iter__(self):
+            return self.rows
+
+    class Own:
+        rows = iter(np.arange(5)[:, None])
+
+        def __iter__(self):
+            """It goes on where it was."""
+            return self
+
+        def __next__(self):
+            return next(self.rows)
+
+    for loader in Shared(), Own():
+        for _ in pinflow.prefetch(loader):
+            time.sleep(0.1)
+            break
+        assert list(joined(pinflow.prefetch(loader))) == [1, 2, 3, 4]
+
+
+def test_batches_that_were_read_ahead_suit_the_prefetch_that_gives_them():
+    torch = pytest.importorskip("torch")
+    rows = iter(np.arange(4)[:, None])
+    for _ in pinflow.prefetch(rows):
+        time.sleep(0.1)
+        break
+    assert [type(row) for row in pinflow.prefetch(rows, framework="torch")] == [torch.Tensor] * 3
+
+
+def test_an_object_that_moves_itself_may_reuse_its_tensors():
+    torch = pytest.importorskip("torch")
+
+    class Batch:
+        def __init__(self, tokens):
+            self.tokens = tokens
+
+        def to(self, device):
+            return Batch(self.tokens.to(device))
+
+    def loader():
+        batch = Batch(torch.zeros(1, device=TORCH_DEVICE))
+        for number in range(5):
+            batch.tokens.fill_(number)
+            yield batch
+
+    assert [int(batch.tokens) for batch in list(pinflow.prefetch(loader()))] == [0, 1, 2, 3, 4]
+
+
+def test_h5py_s_items_may_be_open_in_the_loader_or_in_its_consumer(tmp_path):
+    pytest.importorskip("h5py")
+    lines = run_script(f"""
+        import h5py
+        file = h5py.File({str(tmp_path / "rows.h5")!r}, "w")
+        for number in range(6):
+            file[str(number)] = [number]
+
+        def by_items():
+            yield np.array([5])
+            for _, row in file.items():
+                yield row[:]
+
+        def by_name():
+            return (file[str(number)][:] for number in range(6))
+
+        def read(row):
+            return int(file[str(pinflow.download(row)[0])][0])
+
+        print([read(row) for row in pinflow.prefetch(by_items())])
+        print([read(row) for row, _ in zip(pinflow.prefetch(by_name()), file.items())])
+        rows = iter(pinflow.prefetch(by_name(), depth=1))
+        seen = [read(next(rows))]
+        file.visit(lambda _: seen.extend(map(read, rows)))
+        print(seen)
+        for last in 5, 1:
+            for row in pinflow.prefetch(by_items()):
+                time.sleep(0.1)
+                if read(row) == last:
+                    break
+            print(len(list(pinflow.prefetch(by_name()))), h5py._objects.phil._is_owned())
+    """)
+    every = str(list(range(6)))
+    assert lines == [str([5, *range(6)]), every, every, "6 False", "6 False"]
+
+
+def test_an_error_that_was_read_ahead_keeps_no_batch_alive():
+    class Marker:
+        pass
+
+    alive = weakref.WeakSet()
+
+    def marked():
+        alive.add(marker := Marker())
+        return marker
+
+    class Loader:
+        def __iter__(self):
+            yield marked()
+            yield marked()
+            raise KeyError
+
+    batches = pinflow.prefetch(Loader())
+    for _ in batches:
+        time.sleep(0.1)
+        break
+    del _
+    gc.collect()
     assert not alive

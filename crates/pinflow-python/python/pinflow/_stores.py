@@ -70,6 +70,20 @@ def holds_h5py() -> bool:
     return lock is not None and bool(lock._is_owned())
 
 
+def release_h5py() -> int:
+    """Lets go of h5py's lock, and tells how many times this thread had taken it."""
+    holds = 0
+    while holds_h5py():
+        _h5py_lock().release()
+        holds += 1
+    return holds
+
+
+def acquire_h5py(holds: int) -> None:
+    for _ in range(holds):
+        _h5py_lock().acquire()
+
+
 @contextlib.contextmanager
 def _listed_in(threads: list[int]) -> Iterator[None]:
     threads.append(threading.get_ident())

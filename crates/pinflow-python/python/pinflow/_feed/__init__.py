@@ -13,7 +13,7 @@ from pinflow._feed import sampling, trainers
 from pinflow._feed.progress import Order, Progress
 from pinflow._feed.ranks import Ranks
 from pinflow._feed.runners import Runners, Settings
-from pinflow._sources import Sources
+from pinflow._sources import Sources, leaves
 from pinflow._types import Device, DType, Framework, Route
 
 # Tells a cache what to prepare for, when a batch sampler does not say how large its batches are.
@@ -79,8 +79,13 @@ class Feed:
         samplers = sampling.samplers_in(order)
         replicas = next((s.num_replicas for s in samplers if hasattr(s, "num_replicas")), None)
         ranks = Ranks(rank, world_size, shard, bool(shuffle), replicas)
-        if framework is not None:
-            _frameworks.named(framework)
+        if framework is not None and any(
+            map(_frameworks.named(framework).needs_gradient, leaves(source))
+        ):
+            raise ValueError(
+                "a source requires grad, but a feed passes no gradients back. Detach it, or give "
+                "a DataLoader to prefetch"
+            )
 
         self._sources = Sources(source, dtype)
         records = _native.count_records(self._sources.opened)
@@ -91,7 +96,7 @@ class Feed:
             whole_number("seed", seed, 0) if shuffle else None,
         )
         settings = Settings(
-            batch_size=self.batch_size or getattr(order, "batch_size", None) or _USUAL_BATCH_SIZE,
+            batch_size=self._progress.order.usual_batch_size or _USUAL_BATCH_SIZE,
             drop_last=self.drop_last,
             in_order=order is None and not shuffle,
             cache=_native.count_bytes(cache or 0),

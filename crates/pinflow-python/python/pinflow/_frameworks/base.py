@@ -111,12 +111,17 @@ class Library:
         """A copy in C order on the same GPU, or None."""
         return None
 
-    def assign(self, out: Any, array: Any, stream: int | None) -> None:
-        """Copies a ``pinflow.Array`` into ``out``: in ``stream``, or else before it returns."""
+    def assign(self, out: Any, array: Any, stream: int | None, source: object = None) -> None:
+        """Copies a ``pinflow.Array``, which holds ``source``, into ``out``: in ``stream``, or else
+        before it returns."""
         raise NotImplementedError
 
-    def tracks_writes_to(self, array: Any) -> bool:
-        """Whether gradients would be wrong unless `assign` wrote to ``array``."""
+    def needs_gradient(self, value: object) -> bool:
+        """Whether gradients would pass back through its own copy of ``value``."""
+        return False
+
+    def tracks_writes_to(self, array: Any, source: object = None) -> bool:
+        """Whether gradients would be wrong unless `assign` wrote ``source`` to ``array``."""
         return False
 
     def note_write(self, array: Any) -> None:
@@ -140,8 +145,8 @@ class Library:
         """Whether ``value`` holds arrays, and has its own method to move them to a device."""
         return False
 
-    def move_container(self, value: Any, device: str) -> Any:
-        """A copy of such an object on ``device``."""
+    def move_container(self, value: Any, device: str, arrays: list[Any]) -> Any:
+        """A copy of such an object on ``device``. Its arrays there are added to ``arrays``."""
         raise NotImplementedError
 
     def hand_off(self, arrays: list[Any]) -> Callable[[], Convert | None]:

@@ -74,7 +74,7 @@ class CuPy(Library):
         with array.device:
             return array.copy(order="C")
 
-    def assign(self, out: Any, array: Any, stream: int | None) -> None:
+    def assign(self, out: Any, array: Any, stream: int | None, source: object = None) -> None:
         with out.device:
             chosen = cupy.cuda.get_current_stream() if stream is None else _foreign(stream)
             with chosen:

@@ -97,7 +97,7 @@ class Torch(Library):
             weakref.finalize(array.untyped_storage(), _STREAM_OWNERS.append, owner)
 
     def derive(self, result: Any, source: Any) -> Any:
-        if not (isinstance(source, torch.Tensor) and source.requires_grad):
+        if not self.needs_gradient(source):
             return result
         differentiable = result.is_floating_point() or result.is_complex()
         return _Copied.apply(source, [result]) if differentiable else result
@@ -121,16 +121,19 @@ class Torch(Library):
     def packed(self, array: Any) -> Any:
         return array.detach().contiguous()
 
-    def assign(self, out: Any, array: Any, stream: int | None) -> None:
-        target = out if self.tracks_writes_to(out) else out.detach()
+    def assign(self, out: Any, array: Any, stream: int | None, source: object = None) -> None:
+        target = out if self.tracks_writes_to(out, source) else out.detach()
         with torch.cuda.stream(None if stream is None else _stream(stream, out.device.index)):
-            target.copy_(torch.from_dlpack(array))
+            target.copy_(self.derive(torch.from_dlpack(array), source))
         if stream is None and out.is_cuda:
             torch.cuda.current_stream(out.device).synchronize()
 
-    def tracks_writes_to(self, array: Any) -> bool:
-        if not (array.requires_grad and torch.is_grad_enabled()):
-            return False
+    def needs_gradient(self, value: Any) -> bool:
+        return isinstance(value, torch.Tensor) and value.requires_grad and torch.is_grad_enabled()
+
+    def tracks_writes_to(self, array: Any, source: object = None) -> bool:
+        if not self.needs_gradient(array):
+            return self.needs_gradient(source)
         return not (array if array._base is None else array._base).is_leaf
 
     def note_write(self, array: Any) -> None:
@@ -176,9 +179,11 @@ class Torch(Library):
     def moves_itself(self, value: object) -> bool:
         return not isinstance(value, Mapping | torch.Tensor) and _has_to(type(value))
 
-    def move_container(self, value: Any, device: str) -> Any:
+    def move_container(self, value: Any, device: str, arrays: list[Any]) -> Any:
         clone = copy.copy(value)
-        moved = clone.to(torch.device(device.replace("host", "cpu")))
+        target = torch.device(device.replace("host", "cpu"))
+        with _AlwaysCopying(arrays):
+            moved = clone.to(target)
         return clone if moved is None else moved
 
     def hand_off(self, arrays: list[Any]) -> Callable[[], Convert | None]:
@@ -187,15 +192,31 @@ class Torch(Library):
         gpus = {array.device.index for array in arrays if array.is_cuda} or {self.current_gpu()}
         marks = [(s, s.record_event()) for s in map(torch.cuda.current_stream, gpus)]
 
-        def receive() -> Convert | None:
-            others = [
-                mark for mark in marks if torch.cuda.current_stream(mark[0].device) != mark[0]
-            ]
-            for stream, done in others:
-                torch.cuda.current_stream(stream.device).wait_event(done)
-            return _use_in_current_stream if others else None
+        def receive() -> None:
+            for producer, done in marks:
+                consumer = torch.cuda.current_stream(producer.device)
+                if consumer != producer:
+                    consumer.wait_event(done)
+                    _use_in(consumer, arrays)
 
         return receive
+
+
+class _AlwaysCopying(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Makes ``Tensor.to`` copy even a tensor that is in place already, and lists its results."""
+
+    def __init__(self, results: list[Any]) -> None:
+        super().__init__()
+        self._results = results
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = function(*args, **(kwargs or {}))
+        if function in (torch.Tensor.to, torch.Tensor.cuda):
+            result = result.clone() if result is args[0] else result
+            self._results.append(result)
+        return result
 
 
 class _Copied(torch.autograd.Function):  # type: ignore[misc]
@@ -260,12 +281,11 @@ def _has_to(kind: type) -> bool:
     return any("dev" in p.name or p.kind is p.VAR_POSITIONAL for p in parameters)
 
 
-def _use_in_current_stream(tensor: Any) -> Any:
-    if tensor.is_cuda:
-        stream = torch.cuda.current_stream(tensor.device)
-        for part in _parts(tensor):
-            part.record_stream(stream)
-    return tensor
+def _use_in(stream: Any, tensors: list[Any]) -> None:
+    for tensor in tensors:
+        if tensor.device == stream.device:
+            for part in _parts(tensor):
+                part.record_stream(stream)
 
 
 def _parts(tensor: Any) -> list[Any]:

@@ -74,10 +74,10 @@ class prefetch:
     def __iter__(self) -> Iterator[Any]:
         lightning.check_is_shared_out(self._loader)
         if self._last is not None and self._last.stopped:
-            self._last.join()
+            self._last.finish()
         # A DataLoader forks its workers and draws its seed here, which belongs on this thread.
         batches = iter(self._loader)
-        goes_on = batches is self._loader
+        goes_on = leftovers.goes_on(self._loader, batches)
         backlog = leftovers.backlog_of(batches) if goes_on else Backlog()
         read_one = partial(reader.read, batches, self._mover)
         process = os.getpid()
@@ -87,13 +87,16 @@ class prefetch:
                     raise RuntimeError(
                         "this loop began before the process forked, and cannot go on"
                     )
-                if backlog.reader is None or backlog.reader.stopped:
+                if backlog.reader is None or backlog.reader.stopped or _stores.holds_h5py():
                     self._read_ahead(backlog, read_one)
                 item = backlog.take()
                 if isinstance(item, StopIteration):
                     return
                 if isinstance(item, BaseException):
                     raise item
+                if item.mover != self._mover:
+                    # Another prefetch read it ahead, perhaps for another device or framework.
+                    item = self._mover.move(item.receive())
                 yield item.receive()
         finally:
             if backlog.reader is not None:
@@ -105,7 +108,7 @@ class prefetch:
 
     def _read_ahead(self, backlog: Backlog, read_one: "partial[reader.Item]") -> None:
         if backlog.reader is not None:
-            backlog.reader.join()
+            backlog.reader.finish()
         if not _stores.holds_h5py():
             self._last = backlog.reader = Reader(backlog, read_one, self._depth)
         elif not backlog.items:

@@ -1,8 +1,11 @@
 """The backlog of each iterator, so that a later ``prefetch`` of it goes on where a loop broke off."""
 
+import dis
+import inspect
 import sys
 import weakref
 from collections.abc import Iterator
+from types import CodeType
 
 from pinflow._prefetch.reader import Backlog
 
@@ -10,12 +13,28 @@ from pinflow._prefetch.reader import Backlog
 _backlogs: dict[int, tuple[object, Backlog]] = {}
 
 
+def goes_on(loader: object, iterator: Iterator[object]) -> bool:
+    """Whether a later loop over ``loader`` may get this ``iterator`` as this loop leaves it.
+
+    Many loaders are their own iterators, and rewind in ``__iter__``.
+    """
+    if inspect.isgenerator(iterator):
+        return True
+    code = getattr(type(iterator).__iter__, "__code__", None)
+    return iterator is loader and (code is None or _only_returns(code))
+
+
+def _only_returns(code: CodeType) -> bool:
+    steps = (instruction.opname for instruction in dis.get_instructions(code))
+    return all(step.startswith(("RESUME", "NOP", "LOAD_FAST", "RETURN_VALUE")) for step in steps)
+
+
 def backlog_of(iterator: Iterator[object]) -> Backlog:
     forget_abandoned()
     key = id(iterator)
     if key not in _backlogs:
         try:
-            handle: object = weakref.ref(iterator, lambda _: _backlogs.pop(key, None))
+            handle: object = weakref.ref(iterator, lambda _: _forget(key))
         except TypeError:
             handle = iterator
         _backlogs[key] = handle, Backlog()
@@ -28,4 +47,9 @@ def forget_abandoned() -> None:
     for key, entry in list(_backlogs.items()):
         is_held = not isinstance(entry[0], weakref.ref)
         if is_held and sys.getrefcount(entry[0]) <= sys.getrefcount(alone[0]):
-            _backlogs.pop(key, None)
+            _forget(key)
+
+
+def _forget(key: int) -> None:
+    if entry := _backlogs.pop(key, None):
+        entry[1].items.clear()

@@ -1,6 +1,7 @@
 """Moving one of a loader's batches to the device, on another thread than its consumer's."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ class Moved(NamedTuple):
     batch: Any
     #: For each framework, the consumer's half of `Library.hand_off`.
     receivers: list[tuple[Library, Callable[[], Convert | None]]]
+    mover: "Mover"
 
     def receive(self) -> Any:
         """The batch, for use in this thread's current streams."""
@@ -35,13 +37,14 @@ class Mover(NamedTuple):
     is_filled: bool
 
     def move(self, batch: Any) -> Moved:
-        moved = _nested.transform(self._move_array, batch, self._move_container)
-        leaves = _nested.leaves(moved)
+        leaves: list[Any] = []
+        moved = _nested.transform(self._move_array, batch, partial(self._move_container, leaves))
+        leaves += _nested.leaves(moved)
         receivers = [
             (library, library.hand_off(list(filter(library.owns, leaves))))
             for library in _frameworks.loaded()
         ]
-        return Moved(moved, receivers)
+        return Moved(moved, receivers, self)
 
     def _upload(self, value: Any, framework: Any) -> Any:
         upload = _native.upload_filled if self.is_filled else _native.upload
@@ -62,10 +65,10 @@ class Mover(NamedTuple):
             return value
         return self._upload(value, self.framework)
 
-    def _move_container(self, value: Any) -> Any:
+    def _move_container(self, arrays: list[Any], value: Any) -> Any:
         for library in _frameworks.loaded():
             if self.framework in (None, library.name) and library.moves_itself(value):
-                return library.move_container(value, self._device_for(library))
+                return library.move_container(value, self._device_for(library), arrays)
         return None
 
 

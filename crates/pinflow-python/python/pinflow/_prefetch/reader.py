@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 
-from pinflow import _frameworks
+from pinflow import _frameworks, _stores
 from pinflow._prefetch.moving import Moved, Mover
 
 # A loader that takes longer over one batch is left to finish it in the background.
@@ -25,6 +25,8 @@ def read(batches: Iterator[object], mover: Mover) -> Item:
         # The original's traceback would keep the iterator alive.
         return StopIteration()
     except BaseException as error:
+        # So would this frame, through the error's traceback.
+        del batches
         return error
 
 
@@ -45,7 +47,11 @@ class Backlog:
 
 class Reader(threading.Thread):
     """Keeps ``depth`` batches in a backlog. The loader runs in the stream and modes of the thread
-    that made the reader, as it would without one."""
+    that made the reader, as it would without one.
+
+    A loader that yields from inside h5py's ``items()`` keeps h5py's lock, which the consumer may
+    need. The reader then stops, and the lock passes to the consumer, who reads on by itself.
+    """
 
     def __init__(self, backlog: Backlog, read_one: Callable[[], Item], depth: int) -> None:
         super().__init__(name="pinflow-prefetch", daemon=True)
@@ -55,18 +61,21 @@ class Reader(threading.Thread):
         self._changed = backlog.changed
         self._read: Callable[[], Item] | None = read_one
         self._depth = depth
+        #: How many times the loader had taken h5py's lock when the reader let go of it.
+        self._h5py_holds = 0
         self._enter = _frameworks.thread_state()
         _READERS.add(self)
         self.start()
 
     def run(self) -> None:
-        read_one, self._read = self._read, None
         try:
             with self._enter():
-                while read_one and self._wait_for_room() and self._put(read_one()):
+                while self._read and self._wait_for_room() and self._put(self._read()):
                     pass
         except BaseException as error:
             self._put(error)
+        finally:
+            self._read = None
 
     def _wait_for_room(self) -> bool:
         with self._changed:
@@ -75,19 +84,31 @@ class Reader(threading.Thread):
 
     def _put(self, item: Item) -> bool:
         with self._changed:
+            self._h5py_holds += _stores.release_h5py()
+            self.stopped = self.stopped or self._h5py_holds > 0
             self._items.append(item)
             self._changed.notify_all()
         return isinstance(item, Moved)
 
-    def stop(self) -> None:
-        if self.stopped or self.process != os.getpid():
+    def stop(self, patience: float | None = _PATIENCE) -> None:
+        if self.process != os.getpid():
             return
         with self._changed:
             self.stopped = True
             self._changed.notify_all()
         # The collector may end a loop on any thread, even this one.
         if threading.current_thread() is not self:
-            self.join(_PATIENCE)
+            self.join(patience)
+            holds, self._h5py_holds = self._h5py_holds, 0
+            _stores.acquire_h5py(holds)
+
+    def finish(self) -> None:
+        """Stops it, and waits for the batch that it is reading, which may need h5py's lock."""
+        holds = _stores.release_h5py() if self.is_alive() else 0
+        try:
+            self.stop(patience=None)
+        finally:
+            _stores.acquire_h5py(holds)
 
 
 _READERS: weakref.WeakSet[Reader] = weakref.WeakSet()
@@ -96,4 +117,5 @@ _READERS: weakref.WeakSet[Reader] = weakref.WeakSet()
 @atexit.register
 def _stop_readers() -> None:
     for reader in list(_READERS):
-        reader.stop()
+        if not reader.stopped:
+            reader.stop()
