@@ -43,6 +43,7 @@ pub fn interruptible() -> OpenOptions {
 
 /// Data on the host.
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "a box would slow each small upload")]
 pub enum Input {
     Memory(Memory),
     Sliced(Sliced),
@@ -112,6 +113,7 @@ pub enum Origin {
 }
 
 /// How far [`Origin::write_to`] has come when it returns.
+#[allow(clippy::large_enum_variant, reason = "it is returned and matched at once")]
 pub enum Written {
     /// The origin has been read.
     FromHost(Report),

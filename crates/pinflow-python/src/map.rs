@@ -38,6 +38,7 @@ enum Target {
 }
 
 /// A target while a job runs.
+#[expect(clippy::large_enum_variant, reason = "a job has only a few")]
 enum OpenTarget<'a> {
     Memory(&'a Foreign),
     Sliced(Box<dyn pinflow::Sink>),
