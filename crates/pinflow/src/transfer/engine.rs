@@ -425,11 +425,15 @@ impl Engine {
                 return done();
             }
             let relaxed = polled.relaxed_nap().filter(|_| awaited == Awaited::Transfers);
-            if polled.moved && awaited == Awaited::Copies {
-                backoff = Backoff::new();
-            } else if backoff.is_brief() && relaxed.is_none() {
-                // Yielding would give a busy core away for milliseconds.
-                self.changed.spin(seen);
+            if backoff.is_brief() && relaxed.is_none() {
+                if polled.moved && awaited == Awaited::Copies {
+                    backoff = Backoff::new();
+                } else if self.driver().info().is_gpu {
+                    // Yielding would give a busy core away for milliseconds.
+                    self.changed.spin(seen);
+                } else {
+                    std::thread::yield_now();
+                }
             } else if !polled.moved {
                 let nap = relaxed.unwrap_or(polled.nap(&backoff));
                 self.changed.sleep(seen, Some(left.map_or(nap, |left| left.min(nap))));
@@ -566,7 +570,8 @@ impl Work for HostWork {
     }
 
     fn has_slack(&self) -> bool {
-        self.transfer.client.pace == Pace::Streaming
+        // A device that runs on the CPU has a better use for the core.
+        self.threads.has_slack || !self.engine.driver().info().is_gpu
     }
 
     fn finish(&self) {

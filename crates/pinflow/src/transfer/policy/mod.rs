@@ -254,6 +254,8 @@ pub(super) struct ChunkContext {
     pub two_way: bool,
     /// Whether the link has other chunks to go on with, and no other transfer comes next.
     pub may_demote: bool,
+    /// Whether its stream is so far ahead that the next chunk can wait for a worker to wake.
+    pub has_slack: bool,
 }
 
 /// How the workers share one chunk.
@@ -268,6 +270,7 @@ pub(super) struct ChunkThreads {
     pub pieces: Pieces,
     pub store: Store,
     pub demote: bool,
+    pub has_slack: bool,
 }
 
 impl ChunkThreads {
@@ -278,7 +281,7 @@ impl ChunkThreads {
         mut threads: usize,
         mut store: Store,
     ) -> Self {
-        let ChunkContext { range, pace, staged, two_way, may_demote } = chunk;
+        let ChunkContext { range, pace, staged, two_way, may_demote, has_slack } = chunk;
         let Shape { size, hints, .. } = *shape;
         // A stream hides the start and the end of each of its transfers.
         let total = if pace == Pace::Streaming { usize::MAX } else { shape.bytes() };
@@ -317,7 +320,7 @@ impl ChunkThreads {
             _ => Pieces::new(range, size, hints.granule(), shares),
         };
         let pieces = if striped && may_stripe { pieces.striped(STRIPE / size) } else { pieces };
-        Self { workers, pieces, store, demote }
+        Self { workers, pieces, store, demote, has_slack }
     }
 }
 

@@ -69,6 +69,7 @@ fn chunk(shape: &Shape, left: usize, change: fn(&mut ChunkContext, &mut usize)) 
         staged: true,
         two_way: false,
         may_demote: true,
+        has_slack: false,
     };
     let mut threads = 16;
     change(&mut context, &mut threads);

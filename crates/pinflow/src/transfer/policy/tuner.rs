@@ -16,9 +16,7 @@ const BEHIND: usize = 2;
 const FAR_BEHIND: usize = 6;
 /// The bytes of one sample.
 const SAMPLE: usize = 64 << 20;
-/// Threads that work for less than this share of the time are too many.
-const LEAST_USE: f64 = 0.65;
-/// After this many samples in which the workers rarely fell behind, one thread fewer is tried.
+/// After this many samples with one thread more than wanted, that one goes too.
 const CALM_SAMPLES: u32 = 4;
 /// How much faster the other store must be.
 const MARGIN: f64 = 1.04;
@@ -162,15 +160,17 @@ impl Tuner {
         let behind = mostly(tally.behind) && moving > 0.9 * elapsed;
         let in_use = tally.cpu_time.as_secs_f64() / elapsed;
         self.consumer_paced = !starved && !mostly(tally.link_busy);
-        self.calm_samples =
-            if 4 * tally.behind <= tally.chunks { self.calm_samples + 1 } else { 0 };
+        // Workers that only just keep up leave gaps on the link, which cost it a twentieth.
+        let wanted = (in_use + (in_use / 3.0).min(2.0)).ceil() as usize;
+        // Two directions have the same workers, whose use cannot be judged from one.
+        let too_few = !self.consumer_paced && (wanted > self.threads || self.workload.two_way);
+        self.calm_samples = if wanted < self.threads { self.calm_samples + 1 } else { 0 };
         let threads = if starved {
             (self.threads + 2).max(ENOUGH_THREADS)
-        } else if behind || (self.workload.two_way && !self.consumer_paced) {
-            // Two directions have the same workers, whose use cannot be judged from one.
+        } else if behind || too_few {
             self.threads + 1
-        } else if in_use < LEAST_USE * self.threads as f64 {
-            (in_use.ceil() as usize + 1).clamp(self.threads * 2 / 3, self.threads - 1)
+        } else if wanted + 1 < self.threads {
+            (wanted + 1).max(self.threads * 2 / 3)
         } else if self.consumer_paced || self.calm_samples >= CALM_SAMPLES {
             self.threads - 1
         } else {
@@ -324,7 +324,7 @@ mod tests {
                 threads
             };
             let mean = (0..1000).map(chunk).collect::<Vec<_>>()[500..].iter().sum::<f64>() / 500.0;
-            assert!((need - 0.1..need + 1.5).contains(&mean), "{mean} threads for {need}");
+            assert!((need..=need + 2.5).contains(&mean), "{mean} threads for {need}");
         }
     }
 

@@ -447,6 +447,7 @@ impl Schedule {
             pace: client.pace,
             staged: chunk.via.crosses_link(),
             two_way: client.two_way,
+            has_slack: demand.consumer_lags && !demand.link_is_busy,
             may_demote: demand.link_is_busy && lane.in_line.iter().all(|at| at.1 == chunk.transfer),
         };
         let threads = ChunkThreads::new(shape, context, count, store);
