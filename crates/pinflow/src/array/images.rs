@@ -41,7 +41,8 @@ impl Device {
 
     /// A stack of `[count, height, width]` of unspecified contents, from the device memory budget.
     pub fn images(&self, shape: [usize; 3]) -> Result<Images> {
-        let (layout, stack) = (Layout::new(DType::F32, &shape)?, self.check_images(shape)?);
+        let layout = Layout::new(DType::F32, &shape)?;
+        let stack = self.check_images(shape)?;
         let block = self.pool().take_images(layout.bytes(), stack)?;
         Ok(Images { array: Array::wrap(self, block, layout), stack })
     }
@@ -79,7 +80,8 @@ impl Images {
 impl Queue {
     /// Copies `from`, which is whole float32 images, to the positions of `to` from `first` on.
     pub fn copy_to_images(&self, from: &Array, to: &mut Images, first: usize) -> Result<()> {
-        let (stack, given) = (to.stack, from.layout());
+        let stack = to.stack;
+        let given = from.layout();
         let part = Stack { count: from.len() / (stack.height * stack.width), ..stack };
         let shaped = given.shape().len() < 2 || given.shape().ends_with(&[part.height, part.width]);
         let whole = from.len() == part.count * part.height * part.width;
@@ -99,7 +101,8 @@ impl Queue {
         let to = if part == stack { to.array.overwrite() } else { to.array.write() };
         self.submit((from.read(), to), |_, (from, to)| {
             let [from, to] = [from, to].map(|array| RawMemory(array.native() as usize));
-            let (queue, from) = (self.handle().raw(), Place { memory: from, offset: 0 });
+            let queue = self.handle().raw();
+            let from = Place { memory: from, offset: 0 };
             self.device().driver().call(|backend| {
                 // SAFETY: both ranges were checked, and the submission orders and keeps the memory.
                 backend.imaging().map_or(Ok(()), |imaging| unsafe {

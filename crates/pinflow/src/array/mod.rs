@@ -59,7 +59,8 @@ impl Device {
     /// see has finished, or is in a queue on which the array is [submitted](Queue::submit) for
     /// writing before any other use.
     pub unsafe fn borrow_array(&self, memory: *mut c_void, layout: Layout) -> Result<Array> {
-        let (memory, bytes) = (RawMemory(memory as usize), layout.bytes());
+        let memory = RawMemory(memory as usize);
+        let bytes = layout.bytes();
         self.driver().check()?;
         if bytes > 0 {
             if memory.0 == 0 {

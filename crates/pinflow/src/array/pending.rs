@@ -53,18 +53,18 @@ macro_rules! host_buffers {
 host_buffers!(Vec<T>, Box<[T]>, Arc<[T]>, Pinned<T>; mutable Vec<T>, Box<[T]>, Pinned<T>);
 
 /// The buffer, and the engine's view of it.
-struct Loan<B> {
-    view: std::sync::OnceLock<Lent>,
+struct HeldBuffer<B> {
+    view: std::sync::OnceLock<BufferView>,
     buffer: UnsafeCell<B>,
 }
 
-enum Lent {
+enum BufferView {
     Source(View<'static>),
     Destination(Destination<'static>),
 }
 
 // SAFETY: after `Pending::start`, `buffer` is reached only through `view`, or by a sole owner.
-unsafe impl<B: Send + Sync> Sync for Loan<B> {}
+unsafe impl<B: Send + Sync> Sync for HeldBuffer<B> {}
 
 /// A transfer in the background, which gives its host buffer back when it is done.
 ///
@@ -88,7 +88,7 @@ pub struct Pending<B> {
     records: usize,
     transfer: Result<Arc<Transfer>>,
     /// Absent once a finished future has given it away.
-    loan: Option<Arc<Loan<B>>>,
+    held: Option<Arc<HeldBuffer<B>>>,
 }
 
 impl Array {
@@ -96,7 +96,7 @@ impl Array {
     pub fn start_upload<B: HostBuffer>(&mut self, buffer: B) -> Pending<B> {
         Pending::start(self, buffer, |buffer| {
             // SAFETY: the view is dropped before the buffer, which nothing else touches meanwhile.
-            Lent::Source(View::new(unsafe { &*buffer }.elements()))
+            BufferView::Source(View::new(unsafe { &*buffer }.elements()))
         })
     }
 
@@ -104,27 +104,29 @@ impl Array {
     pub fn start_download<B: HostBufferMut>(&self, buffer: B) -> Pending<B> {
         Pending::start(self, buffer, |buffer| {
             // SAFETY: as in `start_upload`.
-            Lent::Destination(unsafe { &mut *buffer }.elements_mut().into())
+            BufferView::Destination(unsafe { &mut *buffer }.elements_mut().into())
         })
     }
 }
 
 impl<B: HostBuffer> Pending<B> {
-    fn start(array: &Array, buffer: B, lend: impl FnOnce(*mut B) -> Lent) -> Self {
-        let loan = Arc::new(Loan { view: Default::default(), buffer: UnsafeCell::new(buffer) });
-        // SAFETY: the transfer keeps `loan`, and with it the view, until it is released.
+    fn start(array: &Array, buffer: B, lend: impl FnOnce(*mut B) -> BufferView) -> Self {
+        let held =
+            Arc::new(HeldBuffer { view: Default::default(), buffer: UnsafeCell::new(buffer) });
+        // SAFETY: the transfer keeps `held`, and with it the view, until it is released.
         let end = unsafe {
-            match loan.view.get_or_init(|| lend(loan.buffer.get())) {
-                Lent::Source(view) => HostEnd::source(view),
-                Lent::Destination(destination) => HostEnd::destination(destination),
+            match held.view.get_or_init(|| lend(held.buffer.get())) {
+                BufferView::Source(view) => HostEnd::source(view),
+                BufferView::Destination(destination) => HostEnd::destination(destination),
             }
         };
-        let (device, job) = (array.device().clone(), Arc::new(Job::new()));
+        let device = array.device().clone();
+        let job = Arc::new(Job::new());
         let transfer = array.check_len(end.len()).and_then(|()| {
-            let request = Request { keep: Some(loan.clone()), ..array.request(end, 0) };
+            let request = Request { keep: Some(held.clone()), ..array.request(end, 0) };
             device.engine().start_background(request, &job)
         });
-        Self { device, job, records: array.layout().records(), transfer, loan: Some(loan) }
+        Self { device, job, records: array.layout().records(), transfer, held: Some(held) }
     }
 
     /// Whether [`wait`](Self::wait) would return at once.
@@ -158,8 +160,8 @@ impl<B: HostBuffer> Pending<B> {
     fn conclude(&mut self) -> Result<B, TransferError<B>> {
         let outcome = self.transfer.clone().and_then(|transfer| transfer.result());
         let outcome = self.device.driver().check_process().and(outcome);
-        let loan = self.loan.take().and_then(Arc::into_inner);
-        match (outcome, loan.map(|loan| loan.buffer.into_inner())) {
+        let held = self.held.take().and_then(Arc::into_inner);
+        match (outcome, held.map(|held| held.buffer.into_inner())) {
             (Ok(()), Some(buffer)) => Ok(buffer),
             (Err(error), buffer) => Err(TransferError { error, buffer }),
             (Ok(()), None) => {

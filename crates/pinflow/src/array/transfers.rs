@@ -83,7 +83,8 @@ impl Array {
 
     /// A request for all of `end`, and this array's elements from `first`.
     pub(crate) fn request(&self, end: HostEnd, first: usize) -> Request<'_> {
-        let (block, layout) = (self.block(), &self.layout);
+        let block = self.block();
+        let layout = &self.layout;
         Request { end, range: 0..end.len(), block, layout, first, keep: None, kept_bytes: 0 }
     }
 

@@ -91,12 +91,12 @@ impl<S: Source> Source for Concat<S> {
 struct Table {
     layout: Layout,
     hints: Hints,
-    spans: Vec<Span>,
+    spans: Vec<Part>,
 }
 
 /// The elements of the whole that one part gives, and the type that it holds them in.
 #[derive(Clone, Debug)]
-struct Span {
+struct Part {
     start: usize,
     end: usize,
     dtype: DType,
@@ -133,7 +133,7 @@ impl Table {
             // A sum that saturates is refused with the layout, below.
             records = records.saturating_add(if stack { 1 } else { layout.records() });
             let end = start.saturating_add(layout.len());
-            spans.push(Span { start, end, dtype });
+            spans.push(Part { start, end, dtype });
             hints.serial |= wishes.serial;
             hints.in_memory &= wishes.in_memory;
             if wishes.granule > 1 {
@@ -145,7 +145,7 @@ impl Table {
     }
 
     /// The part that holds `element`.
-    fn find(&self, element: usize) -> Option<(usize, &Span)> {
+    fn find(&self, element: usize) -> Option<(usize, &Part)> {
         let part = self.spans.partition_point(|span| span.end <= element);
         Some((part, self.spans.get(part)?))
     }
@@ -153,7 +153,7 @@ impl Table {
     fn fill(
         &self,
         part: &dyn Source,
-        span: &Span,
+        span: &Part,
         range: Range<usize>,
         out: &mut Fill<'_>,
     ) -> Result<()> {

@@ -3,7 +3,6 @@
 //! A source or sink only says what it holds. [`Fill`] and [`Drain`] move it in one pass, so no
 //! temporary is larger than a core's cache. Nothing here calls a driver.
 
-mod batch;
 mod cast;
 mod concat;
 mod convert;
@@ -30,7 +29,6 @@ mod view;
 mod view_mut;
 mod workers;
 
-pub(crate) use batch::Work;
 pub use concat::Concat;
 pub use destination::Destination;
 pub use drain::Drain;
@@ -47,4 +45,4 @@ pub(crate) use source::{fill_exact, memory_runs};
 pub(crate) use store::{Store, demote};
 pub use view::View;
 pub use view_mut::ViewMut;
-pub(crate) use workers::{MAX_THREADS, workers};
+pub(crate) use workers::{MAX_THREADS, Work, workers};

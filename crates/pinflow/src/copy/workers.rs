@@ -21,10 +21,8 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-pub(crate) use super::batch::Work;
-use super::batch::{Batch, ClaimedPiece};
 use crate::platform::PerProcess;
-use crate::sync::{contain, lock};
+use crate::sync::{Countdown, contain, lock};
 
 /// More threads than this only contend for memory bandwidth.
 pub(crate) const MAX_THREADS: usize = 32;
@@ -35,6 +33,67 @@ const SHORT_LINGER: Duration = Duration::from_micros(30);
 /// How many workers one thread wakes, before it leaves the rest to them. Each costs it a microsecond
 /// or two, and takes fifty or more to start.
 const FAN_OUT: usize = 8;
+
+/// Something to do in numbered pieces. No method may panic.
+pub(crate) trait Work: Send + Sync {
+    /// Runs once for each piece, on any thread.
+    fn run(&self, piece: usize);
+    /// Runs once, after every piece, on the thread that ran the last.
+    fn finish(&self);
+    /// Whether more such work can wait for a worker to wake.
+    fn has_slack(&self) -> bool {
+        false
+    }
+}
+
+/// Work whose pieces threads claim with no lock.
+struct Batch<W: ?Sized = dyn Work> {
+    pieces: usize,
+    /// Only workers with a lower index take it, so that narrow jobs keep to the same warm threads.
+    workers: usize,
+    /// Attempts that came too late count too.
+    claims: AtomicUsize,
+    unfinished: Countdown,
+    work: W,
+}
+
+impl Batch {
+    fn new(work: impl Work + 'static, pieces: usize, workers: usize) -> Arc<Self> {
+        let (claims, unfinished) = (AtomicUsize::new(0), Countdown::new(pieces));
+        Arc::new(Batch { pieces, workers, claims, unfinished, work })
+    }
+
+    fn unclaimed(&self) -> usize {
+        self.pieces.saturating_sub(self.claims.load(SeqCst))
+    }
+
+    fn claim(self: &Arc<Self>) -> Option<ClaimedPiece> {
+        let piece = self.claims.fetch_add(1, SeqCst);
+        (piece < self.pieces).then(|| ClaimedPiece { batch: self.clone(), piece })
+    }
+}
+
+/// The right and the duty to run one piece.
+struct ClaimedPiece {
+    batch: Arc<Batch>,
+    piece: usize,
+}
+
+impl ClaimedPiece {
+    /// Whether it left no piece to claim.
+    fn is_last(&self) -> bool {
+        self.piece + 1 == self.batch.pieces
+    }
+
+    /// Tells whether the work [has slack](Work::has_slack).
+    fn run(self) -> bool {
+        self.batch.work.run(self.piece);
+        if self.batch.unfinished.finish_one() {
+            self.batch.work.finish();
+        }
+        self.batch.work.has_slack()
+    }
+}
 
 /// Where the next batch for workers appears, for those that found none.
 type Offer = Arc<OnceLock<Weak<Batch>>>;

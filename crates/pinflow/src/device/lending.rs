@@ -26,7 +26,8 @@ impl Device {
     /// ```
     pub fn with_registered<T: Element, R>(&self, values: &[T], scope: impl FnOnce(&[T]) -> R) -> R {
         // SAFETY: `values` is borrowed for longer than this frame, which nobody can leak.
-        let _loan = unsafe { Loan::new(self, bytemuck::cast_slice(values).into()) };
+        let _registration =
+            unsafe { ScopedRegistration::new(self, bytemuck::cast_slice(values).into()) };
         scope(values)
     }
 
@@ -37,14 +38,15 @@ impl Device {
         scope: impl FnOnce(&mut [T]) -> R,
     ) -> R {
         // SAFETY: as above.
-        let _loan = unsafe { Loan::new(self, bytemuck::cast_slice_mut(values).into()) };
+        let _registration =
+            unsafe { ScopedRegistration::new(self, bytemuck::cast_slice_mut(values).into()) };
         scope(values)
     }
 }
 
-struct Loan(Option<Registration>);
+struct ScopedRegistration(Option<Registration>);
 
-impl Loan {
+impl ScopedRegistration {
     /// # Safety
     /// `bytes` stay allocated until the result is dropped.
     unsafe fn new(device: &Device, bytes: NonNull<[u8]>) -> Self {
@@ -55,7 +57,7 @@ impl Loan {
     }
 }
 
-impl Drop for Loan {
+impl Drop for ScopedRegistration {
     fn drop(&mut self) {
         // SAFETY: only transfers use the memory. A failure is reported as a leak, and the memory
         // is not ours to keep.

@@ -43,13 +43,15 @@ impl BatchPlan {
     ) -> Self {
         let len = records.len();
         let mut plan = Self { misses: Vec::with_capacity(len), ..Self::default() };
-        let (mut uploaded, mut cached) = (Vec::with_capacity(len), Vec::with_capacity(len));
+        let mut uploaded = Vec::with_capacity(len);
+        let mut cached = Vec::with_capacity(len);
         let mut upload_rows = HashMap::with_capacity(if may_repeat { len } else { 0 });
         for (at, &record) in records.iter().enumerate() {
             if at.is_multiple_of(WARM_AHEAD) {
                 policy.warm(&records[at..len.min(at + WARM_AHEAD)]);
             }
-            let (row, next_use) = (at as u32, next_use(at, record));
+            let row = at as u32;
+            let next_use = next_use(at, record);
             let earlier = upload_rows.get(&record).copied();
             match (policy.visit(record, next_use), earlier) {
                 (_, Some(from)) => uploaded.push([row, from]),

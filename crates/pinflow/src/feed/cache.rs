@@ -65,7 +65,8 @@ impl Cache {
             let record = sizes.iter().copied().fold(0, usize::saturating_add);
             if budget > 0 && wanted > 0 && record > 0 {
                 device.driver().notice("cache", || {
-                    let (budget, record) = (Bytes(budget), Bytes(record));
+                    let budget = Bytes(budget);
+                    let record = Bytes(record);
                     format!(
                         "a cache of {budget} cannot hold a record of {record}, so it is not used"
                     )
@@ -144,7 +145,8 @@ impl Cache {
             let at = Position { offset: visits.start.offset + row, ..visits.start };
             self.next_uses.as_mut().map(|known| known.next_use(cursor, record, at))
         };
-        let (may_repeat, part_len) = (cursor.may_repeat(), self.part_len as u32);
+        let may_repeat = cursor.may_repeat();
+        let part_len = self.part_len as u32;
         let plan =
             BatchPlan::new(&mut self.policy, &visits.indices, next_use, may_repeat, part_len);
         Planned { plan, inbox }
@@ -152,7 +154,8 @@ impl Cache {
 
     /// Starts uploading the batch's moves, if the kernel is to make any.
     pub(super) fn send_table(&mut self, planned: &mut Planned) -> Result<Option<Arc<Transfer>>> {
-        let (moves, table) = (&planned.plan.moves, &mut planned.inbox.table);
+        let moves = &planned.plan.moves;
+        let table = &mut planned.inbox.table;
         let Some((_, channel)) = self.kernel.as_mut().filter(|_| !moves.is_empty()) else {
             return Ok(None);
         };

@@ -73,7 +73,8 @@ impl Input {
         // SAFETY: the transfer keeps `records`.
         let end = unsafe { HostEnd::source(&*records) };
         if end.len() != array.len() {
-            let (now, record) = (self.source.layout(), &self.record);
+            let now = self.source.layout();
+            let record = &self.record;
             return Err(Error::invalid(format!(
                 "a source's layout must not change, but one with records of {record} is now {now}"
             )));

@@ -77,13 +77,16 @@ pub(super) struct Links {
 
 impl Links {
     fn new(cursor: &BatchCursor) -> Result<Self> {
-        let (len, start) = (cursor.epoch_len(), cursor.position());
+        let len = cursor.epoch_len();
+        let start = cursor.position();
         let epochs = cursor.order().epochs.saturating_sub(start.epoch);
-        let (mut gaps, mut first) = (zeroed::<usize>(len)?, zeroed::<usize>(cursor.records())?);
+        let mut gaps = zeroed::<usize>(len)?;
+        let mut first = zeroed::<usize>(cursor.records())?;
         // Backwards, and twice if the end of an epoch has to see the start of the next.
         for round in (0..epochs.min(2)).rev() {
             for offset in (0..len).rev() {
-                let (record, time) = (cursor.unshuffled(offset), round * len + offset);
+                let record = cursor.unshuffled(offset);
+                let time = round * len + offset;
                 gaps[offset] = first[record].saturating_sub(time + 1);
                 first[record] = time + 1;
             }

@@ -116,7 +116,8 @@ impl Order {
     /// The shares are disjoint and equally long, so up to `world_size - 1` visits of each epoch are
     /// left out. Visits are dealt out in turn; a block shuffle is cut into parts, to keep its blocks.
     pub fn shard(mut self, rank: usize, world_size: usize) -> Self {
-        (self.rank, self.world_size) = (rank, world_size);
+        self.rank = rank;
+        self.world_size = world_size;
         self
     }
 

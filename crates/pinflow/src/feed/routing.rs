@@ -87,7 +87,8 @@ impl Routing {
             return;
         }
         if report.route == Route::Direct && self.registered == Some(true) {
-            (report.route, report.reason) = (Route::Registered, Verdict::Register.reason());
+            report.route = Route::Registered;
+            report.reason = Verdict::Register.reason();
         } else if report.route == Route::Staged {
             report.reason = self.staged_because.unwrap_or(report.reason);
         }

@@ -25,7 +25,8 @@ pub(super) fn cache(
     };
     let whole_parts = (budget / part(part_len)).min(wanted / part_len);
     let left = budget - whole_parts * part(part_len);
-    let (mut fits, mut too_many) = (0, part_len.min(wanted - whole_parts * part_len + 1));
+    let mut fits = 0;
+    let mut too_many = part_len.min(wanted - whole_parts * part_len + 1);
     while too_many - fits > 1 {
         let middle = fits.midpoint(too_many);
         if part(middle) <= left { fits = middle } else { too_many = middle }
@@ -38,7 +39,8 @@ pub(super) fn cache(
 /// With a cache, a batch takes twice its size and may upload nothing, so it looks twice as far.
 pub(super) fn depth(bytes: usize, cached: bool, available: usize) -> usize {
     let bytes = bytes.max(1);
-    let (ahead, most) = (AHEAD_BYTES << u32::from(cached), DEPTHS.end() << u32::from(cached));
+    let ahead = AHEAD_BYTES << u32::from(cached);
+    let most = DEPTHS.end() << u32::from(cached);
     let wanted = ahead.div_ceil(bytes).clamp(*DEPTHS.start(), most);
     // The caller's step may allocate too, so it is left half, beside the batches that it works on.
     wanted.min((available / 2 / bytes).saturating_sub(1)).max(1)

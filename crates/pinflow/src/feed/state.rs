@@ -56,7 +56,8 @@ impl FeedState {
         let Settings { device, order, batch_size, drop_last, prefetch, cache, route } = settings;
         device.driver().check()?;
         let cursor = BatchCursor::new(order, count_records(&sources)?, batch_size, drop_last)?;
-        let (routing, job) = (Routing::new(route)?, Arc::new(Job::new()));
+        let routing = Routing::new(route)?;
+        let job = Arc::new(Job::new());
         let stage = route == Some(Route::Staged);
         let open = |(source, dtype)| Input::new(&device, &job, source, dtype, stage);
         let inputs = sources.into_iter().map(open).collect::<Result<Vec<_>>>()?;
@@ -87,7 +88,8 @@ impl FeedState {
         let depth =
             || sizing::depth(batch, self.cache.is_some(), self.window.device.pool().available());
         self.limit = self.prefetch.unwrap_or_else(depth).saturating_add(1);
-        (self.backoff, self.failed_at) = (PrefetchBackoff::default(), None);
+        self.backoff = PrefetchBackoff::default();
+        self.failed_at = None;
         self.review_route();
         self.fill_window()
     }
@@ -108,7 +110,8 @@ impl FeedState {
         let cursor = self.cursor.with_order(order)?;
         self.stop();
         self.cache.iter_mut().try_for_each(|cache| cache.expect(&cursor))?;
-        (self.cursor, self.totals.earlier_records) = (cursor, self.totals.records);
+        self.cursor = cursor;
+        self.totals.earlier_records = self.totals.records;
         self.begin()
     }
 
@@ -155,7 +158,8 @@ impl FeedState {
 
     /// After an error, which is one of allocation, nothing has changed.
     fn launch(&mut self, len: usize) -> Result<Ahead<NextBatch>> {
-        let (rows, in_place) = (self.rows.max(len), self.routing.is_in_place(&self.window.device));
+        let rows = self.rows.max(len);
+        let in_place = self.routing.is_in_place(&self.window.device);
         let allocate = |input: &mut Input| input.allocate(&self.window.device, rows, in_place);
         let arrays = self.inputs.iter_mut().map(allocate).collect::<Result<_>>()?;
         let inbox = self.cache.as_mut().map(|cache| cache.inbox(rows)).transpose()?;
@@ -177,14 +181,16 @@ impl FeedState {
 
     fn start_uploads(&mut self, ahead: &mut Ahead<NextBatch>) -> Result<()> {
         let Ahead { item: batch, transfers, .. } = ahead;
-        let (mut indices, mut targets) = (batch.visits.indices.clone(), &mut batch.arrays);
+        let mut indices = batch.visits.indices.clone();
+        let mut targets = &mut batch.arrays;
         if let Some((cache, planned)) = self.cache.as_mut().zip(batch.planned.as_mut()) {
             transfers.extend(cache.send_table(planned)?);
             if planned.plan.misses.len() < indices.len() {
                 for (input, array) in self.inputs.iter().zip(targets) {
                     array.set_layout(input.record.stacked(indices.len())?)?;
                 }
-                (indices, targets) = (planned.plan.misses[..].into(), &mut planned.inbox.arrays);
+                indices = planned.plan.misses[..].into();
+                targets = &mut planned.inbox.arrays;
             }
         }
         for (input, array) in self.inputs.iter_mut().zip(targets).filter(|_| !indices.is_empty()) {

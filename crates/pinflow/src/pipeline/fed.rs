@@ -42,7 +42,8 @@ impl Pipeline<'_> {
             }
         }
         let (job, largest_batch) = feed.job();
-        (self.chunk, self.job) = (Some(largest_batch.max(1)), Some(job));
+        self.chunk = Some(largest_batch.max(1));
+        self.job = Some(job);
         // SAFETY: `state` is a local, dropped before `self`.
         let mut state = unsafe { PipelineState::new(&self) }?;
         for batch in &mut *feed {

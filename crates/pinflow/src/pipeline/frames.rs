@@ -75,7 +75,8 @@ impl<'s> Frames<'s> {
         thread_local!(static PANICKED: Error = Error::new(ErrorKind::Callback, "the step panicked"));
         self.failure = Some(PANICKED.with(Error::clone));
         let result = work(self);
-        (self.failure, self.returned) = (result.clone().err(), Instant::now());
+        self.failure = result.clone().err();
+        self.returned = Instant::now();
         result
     }
 }

@@ -72,7 +72,8 @@ pub struct Step<'s> {
 impl Device {
     /// A pipeline with no inputs or outputs yet.
     pub fn pipeline<'a>(&self) -> Pipeline<'a> {
-        let (inputs, outputs) = (Vec::new(), Vec::new());
+        let inputs = Vec::new();
+        let outputs = Vec::new();
         let device = self.clone();
         Pipeline { device, queue: None, inputs, outputs, chunk: None, route: None, job: None }
     }

@@ -177,7 +177,8 @@ impl PipelineState {
 
     /// Names the arrays that the next step gets from elsewhere, so that its time excludes their arrival.
     pub(super) fn expect(&self, inputs: &[Array]) -> Result<()> {
-        let (clock, queue) = (&self.step_clock, self.queue.handle());
+        let clock = &self.step_clock;
+        let queue = self.queue.handle();
         inputs.iter().try_for_each(|array| clock.follow(queue, array.block(), Mode::Read))
     }
 
@@ -250,10 +251,12 @@ impl PipelineState {
         let stamp = |array: &Array| (array.block().memory(), array.block().writes());
         let before: Vec<_> = slot.item.iter().map(stamp).collect();
         let (inputs, outputs) = slot.item.split_at_mut(self.input_count);
-        let (clock, queue) = (&mut self.step_clock, self.queue.handle());
+        let clock = &mut self.step_clock;
+        let queue = self.queue.handle();
         inputs.iter().try_for_each(|array| clock.follow(queue, array.block(), Mode::Read))?;
         outputs.iter().try_for_each(|array| clock.follow(queue, array.block(), Mode::Overwrite))?;
-        let (begun, called) = (clock.begin(queue)?, engine.tracer.now());
+        let begun = clock.begin(queue)?;
+        let called = engine.tracer.now();
         step(Step { queue: &self.queue, inputs, outputs, index, records: records.clone() })?;
         clock.end(&self.window.job, queue, begun)?;
         engine.tracer.on_host(called, Activity::Step, 0);
@@ -302,6 +305,7 @@ fn size(
 ) -> Result<Sizing> {
     let records: Vec<_> = sides.iter().map(|side| side.record.bytes()).collect();
     let target = if in_place { CHUNK_IN_PLACE } else { CHUNK };
-    let (available, max_allocation) = (device.pool().available(), device.info().max_allocation);
+    let available = device.pool().available();
+    let max_allocation = device.info().max_allocation;
     Needs { records: &records, total, chunk, target, available, max_allocation }.size()
 }

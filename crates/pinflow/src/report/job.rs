@@ -178,7 +178,8 @@ impl Job {
 
     /// Notes that the caller has had a batch or a chunk.
     pub(crate) fn note_turn(&self) {
-        let (mut account, now) = (lock(&self.account), Instant::now());
+        let mut account = lock(&self.account);
+        let now = Instant::now();
         let turn = (now, account.busy[Stage::Moving as usize].read(now));
         account.turns.get_or_insert([turn; 2])[1] = turn;
     }

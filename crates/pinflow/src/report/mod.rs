@@ -152,7 +152,8 @@ impl Add for Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (up, down) = (Bytes(self.bytes_uploaded), Bytes(self.bytes_downloaded));
+        let up = Bytes(self.bytes_uploaded);
+        let down = Bytes(self.bytes_downloaded);
         let rate = (up.0 + down.0) as f64 / 1e9 / self.elapsed.as_secs_f64().max(1e-9);
         write!(f, "{up} up and {down} down in {:.1?} ({rate:.1} GB/s). ", self.elapsed)?;
         write!(f, "Route: {} ({}). ", self.route, self.reason)?;

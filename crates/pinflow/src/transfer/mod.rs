@@ -14,7 +14,6 @@
 mod channel;
 mod driver_copy;
 mod engine;
-mod host_end;
 mod policy;
 mod progress;
 mod queues;
@@ -27,9 +26,8 @@ mod tests;
 
 pub(crate) use channel::Channel;
 pub(crate) use engine::Engine;
-pub(crate) use host_end::{HostEnd, in_callback};
 pub(crate) use policy::{Options, Pace, SHORTEST_DIRECT_RUN};
-pub(crate) use request::{Request, Transfer};
+pub(crate) use request::{HostEnd, Request, Transfer, in_callback};
 pub(crate) use schedule::Client;
 
 /// A place where a unit test can make the engine panic.

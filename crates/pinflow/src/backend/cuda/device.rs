@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ffi::c_uint;
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::api::*;
@@ -20,6 +20,7 @@ use crate::backend::{
     Backend, Command, Imaging, MapAccess, Mapping, Place, RawEvent, RawKernel, RawMemory,
     RawPinned, RawQueue, Sharing,
 };
+use crate::sync::lock;
 use crate::{Bytes, DeviceInfo, Error, ErrorKind, KernelSource, Result};
 
 pub(super) struct CudaDevice {
@@ -44,10 +45,6 @@ impl CudaDevice {
             modules,
             mappable: Mutex::default(),
         }
-    }
-
-    fn mappable(&self) -> MutexGuard<'_, HashMap<RawMemory, usize>> {
-        self.mappable.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -111,7 +108,7 @@ impl Backend for CudaDevice {
 
     unsafe fn free(&self, memory: RawMemory) -> Result<()> {
         let cuda = self.context.enter()?;
-        let host = self.mappable().remove(&memory);
+        let host = lock(&self.mappable).remove(&memory);
         // SAFETY: the memory is ours and idle, and goes back the way that it came.
         unsafe {
             match host {
@@ -342,12 +339,12 @@ impl Mapping for CudaDevice {
             )
             .inspect_err(|_| _ = cuda.cuMemFreeHost(host))?;
         }
-        self.mappable().insert(RawMemory(memory), host as usize);
+        lock(&self.mappable).insert(RawMemory(memory), host as usize);
         Ok(RawMemory(memory))
     }
 
     unsafe fn map(&self, _: RawQueue, place: Place, _: usize, _: MapAccess) -> Result<NonNull<u8>> {
-        let host = self.mappable().get(&place.memory).copied();
+        let host = lock(&self.mappable).get(&place.memory).copied();
         host.and_then(|host| NonNull::new((host + place.offset) as *mut u8)).ok_or_else(|| {
             Error::new(ErrorKind::Unsupported, "the host cannot map ordinary CUDA device memory")
         })

@@ -4,12 +4,13 @@
 //! an event has already taken what it needs from it.
 
 use std::collections::HashSet;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use super::api::*;
 use super::context::Entered;
 use super::status::call;
 use crate::Result;
+use crate::sync::lock;
 
 #[derive(Default)]
 pub(super) struct EventPool(Mutex<Events>);
@@ -24,7 +25,7 @@ struct Events {
 
 impl EventPool {
     pub fn take(&self, cuda: &Entered<'_>, timed: bool) -> Result<CUevent> {
-        if let Some(event) = self.lock().idle[usize::from(timed)].pop() {
+        if let Some(event) = lock(&self.0).idle[usize::from(timed)].pop() {
             return Ok(event);
         }
         let flags = if timed { CU_EVENT_DEFAULT } else { CU_EVENT_DISABLE_TIMING };
@@ -32,25 +33,21 @@ impl EventPool {
         // SAFETY: the driver writes one handle.
         unsafe { call!(cuda, cuEventCreate(&mut event, flags), "create an event")? };
         if timed {
-            self.lock().timed.insert(event);
+            lock(&self.0).timed.insert(event);
         }
         Ok(event)
     }
 
     pub fn put(&self, event: CUevent) {
-        let mut events = self.lock();
+        let mut events = lock(&self.0);
         let timed = events.timed.contains(&event);
         events.idle[usize::from(timed)].push(event);
     }
 
     pub fn destroy(&mut self, cuda: &Entered<'_>) {
-        for event in std::mem::take(&mut *self.lock()).idle.into_iter().flatten() {
+        for event in std::mem::take(&mut *lock(&self.0)).idle.into_iter().flatten() {
             // SAFETY: nobody else holds an idle event, and the driver lets a pending one finish.
             unsafe { cuda.cuEventDestroy_v2(event) };
         }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Events> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

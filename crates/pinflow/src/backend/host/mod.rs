@@ -13,7 +13,7 @@ mod tests;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 pub(super) use kernel::Closure;
@@ -27,6 +27,7 @@ use super::{
     RawEvent, RawKernel, RawMemory, RawPinned, RawQueue, Sharing,
 };
 use crate::platform::{self, Pages};
+use crate::sync::lock;
 use crate::{Bytes, Error, ErrorKind, Result};
 
 pub(crate) fn info() -> DeviceInfo {
@@ -46,11 +47,6 @@ pub(crate) fn info() -> DeviceInfo {
 
 pub(crate) fn open() -> Arc<dyn Backend> {
     Arc::new(Host { info: info(), machine: Arc::default(), queues: Arc::default() })
-}
-
-/// Locks state that is whole between statements, so that a panic elsewhere cannot spoil it.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 struct Host {

@@ -9,11 +9,12 @@ use super::op::Action;
 use super::profile::{Config, Traits};
 use super::queues::Lane;
 use super::world::World;
-use crate::backend::host::{Closure, lock};
+use crate::backend::host::Closure;
 use crate::backend::{
     Api, Backend, Command, DeviceInfo, Grid, KernelSource, Mapping, RawArg, RawEvent, RawKernel,
     RawMemory, RawPinned, RawQueue, Sharing,
 };
+use crate::sync::lock;
 use crate::{Bytes, Error, Result};
 
 #[derive(Clone)]

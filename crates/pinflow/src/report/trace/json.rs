@@ -58,9 +58,11 @@ impl Timeline {
     /// The row of each track, and the process and name of each row. Queues that are used one after
     /// the other share a row, so that many short jobs do not make as many rows.
     fn rows(&self) -> (HashMap<Track, usize>, Vec<(u32, String)>) {
-        let (mut rows, mut names) = (HashMap::new(), Vec::new());
+        let mut rows = HashMap::new();
+        let mut names = Vec::new();
         let mut busy_until = Vec::<(Activity, Instant)>::new();
-        let (mut threads, mut queues) = (Vec::new(), Vec::new());
+        let mut threads = Vec::new();
+        let mut queues = Vec::new();
         for spans in self.spans.chunk_by(|a, b| a.track == b.track) {
             match spans[0].track {
                 Track::Thread(id) => {

@@ -253,7 +253,8 @@ impl Tracer {
 
 /// Tells whether `done` came to hold in time.
 fn wait_until(mut done: impl FnMut() -> bool) -> bool {
-    let (deadline, backoff) = (Instant::now() + PATIENCE, Backoff::new());
+    let deadline = Instant::now() + PATIENCE;
+    let backoff = Backoff::new();
     while !done() {
         if Instant::now() > deadline {
             return false;

@@ -9,8 +9,11 @@ use super::MANY_THREADS;
 use crate::copy::Store;
 use crate::report::{BusyClock, Direction};
 
-/// So many threads keep up with a PCIe 5 link in a plain copy.
-const ENOUGH_THREADS: usize = 8;
+/// So many threads keep up with a PCIe 5 link in a plain copy, on a host that is not short of memory
+/// bandwidth. On one that is, more threads mostly slow each other.
+const ENOUGH_THREADS: usize = 9;
+/// With fewer threads than this, an upload is bound by them, and streaming stores are the quicker.
+const FEW_THREADS: usize = 8;
 /// With this many chunks waiting the workers are behind, and with this many the next gets them all.
 const BEHIND: usize = 2;
 const FAR_BEHIND: usize = 6;
@@ -33,6 +36,12 @@ pub(crate) struct Workload {
     pub converting: bool,
     /// Whether its job moves bytes the other way too.
     pub two_way: bool,
+}
+
+impl Workload {
+    fn is_plain(self) -> bool {
+        self.in_memory && self.contiguous && !self.converting && !self.two_way
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,12 +99,11 @@ impl Tuner {
         let cached = match direction {
             _ if !in_memory => true,
             Direction::Up if !(converting || two_way || length == Length::SmallStream) => {
-                most_threads >= if contiguous { ENOUGH_THREADS } else { MANY_THREADS }
+                most_threads >= if contiguous { FEW_THREADS } else { MANY_THREADS }
             }
             _ => false,
         };
-        let plain = in_memory && contiguous && !converting && !two_way;
-        let starts_low = plain && matches!(length, Length::Long | Length::Stream);
+        let starts_low = workload.is_plain() && matches!(length, Length::Long | Length::Stream);
         Self {
             workload,
             clock: BusyClock::default(),
@@ -161,7 +169,9 @@ impl Tuner {
         let in_use = tally.cpu_time.as_secs_f64() / elapsed;
         self.consumer_paced = !starved && !mostly(tally.link_busy);
         // Workers that only just keep up leave gaps on the link, which cost it a twentieth.
-        let wanted = (in_use + (in_use / 3.0).min(2.0)).ceil() as usize;
+        let with_margin = (in_use + (in_use / 3.0).min(2.0)).ceil() as usize;
+        let limit = if self.workload.is_plain() { ENOUGH_THREADS } else { usize::MAX };
+        let wanted = with_margin.min(limit).max(in_use.ceil() as usize);
         // Two directions have the same workers, whose use cannot be judged from one.
         let too_few = !self.consumer_paced && (wanted > self.threads || self.workload.two_way);
         self.calm_samples = if wanted < self.threads { self.calm_samples + 1 } else { 0 };
@@ -324,7 +334,7 @@ mod tests {
                 threads
             };
             let mean = (0..1000).map(chunk).collect::<Vec<_>>()[500..].iter().sum::<f64>() / 500.0;
-            assert!((need..=need + 2.5).contains(&mean), "{mean} threads for {need}");
+            assert!((need - 0.1..=need + 2.0).contains(&mean), "{mean} threads for {need}");
         }
     }
 

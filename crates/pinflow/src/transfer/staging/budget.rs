@@ -58,7 +58,8 @@ impl Staging {
 
     /// The ring for a transfer that starts now.
     pub(crate) fn ring(&self, direction: Direction) -> Result<Arc<Ring>> {
-        let (share, rings) = (self.shared.share(), &self.shared.rings[direction as usize]);
+        let share = self.shared.share();
+        let rings = &self.shared.rings[direction as usize];
         if let Rings { current: Some((ring, granted)), retired } = &*lock(rings)
             && *granted == share
             && retired.is_empty()

@@ -75,7 +75,8 @@ fn the_last_piece_alone_hands_the_slot_on_with_every_piece_in_it() {
         let slot = ring.units.take(0, 2, Priority::More).unwrap();
         let pieces = Arc::new(Countdown::new(2));
         let workers = [0b01, 0b10].map(|piece| {
-            let (ring, pieces) = (ring.clone(), pieces.clone());
+            let ring = ring.clone();
+            let pieces = pieces.clone();
             thread::spawn(move || {
                 ring.write(piece);
                 let last = pieces.finish_one();
