@@ -173,7 +173,7 @@ mod tests {
         let runs = |ranges: &[Range<usize>]| Some(Vec::from_iter(layout.runs_of_box(ranges).ok()?));
         assert_eq!(runs(&[0..2, 1..3, 0..4]).unwrap(), [4..12, 16..24]);
         assert_eq!(runs(&[0..2, 1..3, 2..3]).unwrap(), [6..7, 10..11, 18..19, 22..23]);
-        assert_eq!(runs(&[0..2, 1..1, 0..4]).unwrap(), []);
+        assert!(runs(&[0..2, 1..1, 0..4]).unwrap().is_empty());
         assert_eq!([runs(&[0..2, 0..3]), runs(&[0..2, 0..4, 0..4])], [None, None]);
     }
 
