@@ -92,7 +92,9 @@ impl DevicePool {
         let mut idle = lock(&self.idle);
         let capacity = Self::footprint(idle.new_capacity(form, &fit)).min(info.max_allocation);
         // Other libraries share the device, so a large part of it counts as too much as well.
-        let surplus = match idle.bytes() > self.usage().limit / 4 {
+        // A request past the budget is refused, and must not count as having been in use.
+        let limit = self.usage().limit;
+        let surplus = match idle.bytes() > limit / 4 || in_use > limit {
             true => idle.remove_all(may_free),
             false => idle.surplus(in_use, may_free),
         };

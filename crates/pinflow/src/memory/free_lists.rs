@@ -101,7 +101,7 @@ impl<Kind: Copy + Ord, Block> FreeLists<Kind, Block> {
     /// The blocks to free before an allocation that brings the bytes in use to `in_use`: all that
     /// are `unused` if those are too many, and else none.
     pub(super) fn surplus(&mut self, in_use: usize, unused: impl Fn(&Block) -> bool) -> Vec<Block> {
-        let allowance = |most_in_use: usize| most_in_use.saturating_mul(IDLE_FACTOR) + IDLE_FLOOR;
+        let allowance = |most: usize| most.saturating_mul(IDLE_FACTOR).saturating_add(IDLE_FLOOR);
         self.most_in_use = self.most_in_use.max(in_use);
         if self.bytes > allowance(self.most_in_use) {
             // Blocks that queued work still uses are in use. Counting them makes this scan rare.

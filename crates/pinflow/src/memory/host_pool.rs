@@ -106,7 +106,11 @@ impl Idle {
 
     /// Frees the blocks if they are too many, before `bytes` more are pinned.
     fn shed(&self, bytes: usize) {
-        let in_use = in_use() + bytes;
+        let in_use = in_use().saturating_add(bytes);
+        // The budget will refuse them, so they must not count as having been in use.
+        if in_use > pinned_usage().limit {
+            return;
+        }
         // A thread that holds the lock is freeing them already, and may wait long for the device.
         let Ok(_freeing) = self.freeing.try_lock() else { return };
         let surplus = lock(&self.blocks).surplus(in_use, |_| true);

@@ -75,7 +75,8 @@ fn where_memory_is_scarce_blocks_are_exact_and_the_surplus_is_freed() {
 
 #[test]
 fn sizes_too_far_apart_to_share_blocks_keep_a_few_times_what_was_in_use() {
-    let gpu = Device::open("host").unwrap();
+    let gpu = Device::builder().memory(1024 * MIB).open("host").unwrap();
+    gpu.buffer::<u8>(1025 * MIB).unwrap_err();
     for size in (0..12).map(|doublings| (4 * KIB) << doublings) {
         drop(Vec::from_iter((0..16 * MIB / size).map(|_| gpu.buffer::<u8>(size).unwrap())));
     }

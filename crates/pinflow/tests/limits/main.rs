@@ -88,6 +88,9 @@ fn large_pinned_buffers_are_not_rounded_up() {
 fn pinned_buffers_of_growing_size_and_registered_vectors_are_not_hoarded() {
     for budget in [2 << 30, 64 * MIB] {
         let (_turn, gpu) = turn(budget);
+        for refused in [1 << 45, isize::MAX as usize] {
+            assert_eq!(gpu.pinned::<u8>(refused).unwrap_err().kind(), ErrorKind::OutOfMemory);
+        }
         let mut most = 0;
         for size in (2 * MIB..4 * MIB).step_by(20_000) {
             drop(gpu.pinned::<u8>(size).unwrap());
