@@ -1,6 +1,7 @@
 //! A parallel loop on the worker pool, and how many threads a job may use.
 #![allow(unsafe_code)]
 
+use std::num::NonZero;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
 
@@ -15,8 +16,8 @@ pub fn default_threads() -> Result<usize> {
     let Some(text) = platform::variable("PINFLOW_THREADS") else {
         return Ok(platform::cores().min(MAX_THREADS));
     };
-    text.parse().map_err(|_| {
-        Error::invalid(format!("PINFLOW_THREADS is {text:?}, but should be a whole number"))
+    text.parse().map(NonZero::get).map_err(|_| {
+        Error::invalid(format!("PINFLOW_THREADS is {text:?}, but should be a whole number from 1"))
     })
 }
 
