@@ -8,6 +8,7 @@ use std::thread::{self, JoinHandle};
 
 use super::{Client, Engine, Request, Transfer};
 use crate::copy::workers;
+use crate::sync::lock;
 use crate::{Error, ErrorKind, Result};
 
 /// The transfers of one streaming client.
@@ -71,6 +72,7 @@ impl Channel {
                 self.transfers.iter().for_each(|transfer| state.cancel(transfer.id, effects));
             });
         }
+        *lock(&self.client.failed) = None;
     }
 
     pub(crate) fn is_idle(&self) -> bool {

@@ -542,7 +542,7 @@ impl HostWork {
             client.waiting_chunks.fetch_sub(1, Relaxed);
         }
         panic_point(&self.engine);
-        self.transfer.result()?;
+        self.transfer.check_host_end()?;
         let traced = self.engine.tracer.now();
         let mut bytes = 0;
         let result = self.threads.pieces.runs(piece).try_for_each(|run| {

@@ -294,7 +294,23 @@ impl Transfer {
 
     /// Stops the transfer. The first error is the one that counts.
     pub(super) fn fail(&self, error: Error) {
-        drop(self.error.set(error));
+        let Client { serial, pace, failed, .. } = &*self.client;
+        let mut failed = lock(failed);
+        let is_first = self.error.set(error.clone()).is_ok();
+        let is_oldest = failed.as_ref().is_none_or(|(id, _)| self.id < *id);
+        if is_first && is_oldest && *serial && *pace == Pace::Streaming {
+            *failed = Some((self.id, error));
+        }
+    }
+
+    /// Fails if its host end must not be called any more. A serial one takes consecutive ranges, so
+    /// it is not called after the gap that an earlier transfer's failure leaves.
+    pub(super) fn check_host_end(&self) -> Result<()> {
+        let failed = self.client.serial.then(|| lock(&self.client.failed).clone()).flatten();
+        if let Some((_, error)) = failed.filter(|(id, _)| *id < self.id) {
+            self.fail(error);
+        }
+        self.result()
     }
 
     pub(crate) fn error(&self) -> Option<&Error> {

@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use pinflow::sim::{Profile, Sim};
 use pinflow::{
-    DType, Device, Drain, Error, ErrorKind, Fill, Hints, Layout, Pending, Result, Serial, Sink,
-    Source,
+    DType, Device, Drain, Error, ErrorKind, Fill, Hints, Layout, Pending, Result, Serial,
+    SerialSink, Sink, Source,
 };
 
 use crate::support::{LEN, assert_clean, assert_ramp, open, ramp, watched};
@@ -236,4 +236,40 @@ fn a_log_subscriber_that_panics_unwinds_through_no_transfer() {
     let gpu = open(&Sim::builder().pin_limit(0).build()).unwrap();
     assert_ramp(&gpu.upload(&ramp(LEN)).unwrap().to_vec().unwrap(), 0);
     assert!(gpu.notices().len() == 1 && heard.try_recv().is_ok());
+}
+
+#[test]
+fn a_serial_source_or_sink_is_not_called_after_it_has_failed() {
+    for &profile in Profile::ALL {
+        let gpu = open(&Sim::builder().profile(profile).build()).unwrap();
+        let layout = Layout::new(DType::U32, &[4]).unwrap();
+        let mut starts = Vec::new();
+        // The first call fails only after the later chunks have been started.
+        let (stepped, all_stepped) = mpsc::channel::<()>();
+        let calls = &mut starts;
+        let sink = SerialSink::new(layout.clone(), move |range, _| {
+            calls.push(range.start);
+            all_stepped.recv().ok();
+            Err(Error::callback("the disk is full"))
+        });
+        let mut stepped = Some(stepped);
+        let outcome = gpu.pipeline().input(ramp(4)).output(sink).chunk(1).run(|step| {
+            stepped.take_if(|_| step.index == 3);
+            step.queue.copy(&step.inputs[0], &mut step.outputs[0])
+        });
+        assert!(outcome.unwrap_err().to_string().contains("the disk is full"));
+        assert_eq!(starts, [0], "{profile}");
+
+        let mut starts = Vec::new();
+        let source = Serial::new(layout, |range, out| {
+            starts.push(range.start);
+            if starts.len() == 1 { Err(Error::callback("not yet")) } else { out.put(&[7u32]) }
+        });
+        let delivered = gpu.feed(source).prefetch(4).run(|mut feed| {
+            assert!(feed.next().unwrap().unwrap_err().to_string().contains("not yet"));
+            feed.restart([3])?;
+            feed.next().unwrap()?.into_array().to_vec::<u32>()
+        });
+        assert_eq!((delivered.unwrap(), starts), (vec![7], vec![0, 3]), "{profile}");
+    }
 }

@@ -22,10 +22,10 @@ use smallvec::SmallVec;
 use super::policy::{self, ChunkThreads, Options, Pace, Segment, Shape, Way};
 use super::policy::{ChunkContext, Demand, Tuner, Workload};
 use super::staging::{Priority, Ring, Slot};
-use crate::Hints;
 use crate::copy::Store;
 use crate::report::{Direction, Job, Stage};
 use crate::sync::{lock, unique_id};
+use crate::{Error, Hints};
 
 /// Direct copies are queued this far ahead, so that other transfers get their turn in between.
 const DIRECT_AHEAD: usize = 128 << 20;
@@ -51,6 +51,8 @@ pub(crate) struct Client {
     pub(crate) internal: bool,
     /// Its chunks that have a piece which no thread has begun.
     pub(super) waiting_chunks: AtomicUsize,
+    /// In a serial stream, the oldest transfer that has failed since it was last cancelled, and why.
+    pub(super) failed: Mutex<Option<(u64, Error)>>,
     load: Mutex<Load>,
 }
 
@@ -76,6 +78,7 @@ impl Client {
             always_stage: false,
             internal: false,
             waiting_chunks: AtomicUsize::new(0),
+            failed: Mutex::default(),
             load: Mutex::default(),
         }
     }
