@@ -44,7 +44,7 @@ pub(super) fn overlapped<T: Send + Sync>(
     let large_taken = AtomicUsize::new(0);
     let load_small = || work(&small, &small_taken);
     let load_large = || work(&large, &large_taken);
-    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let cores = pinflow::default_threads()?;
     thread::scope(|scope| {
         // Should no thread start, this one does everything.
         let thread = || thread::Builder::new().name("pinflow-load".into());
