@@ -47,6 +47,26 @@ pub(crate) fn catching<R>(what: &str, user_code: impl FnOnce() -> Result<R>) -> 
     })
 }
 
+/// Ends the process if a panic unwinds through its scope. It is for code of ours after which a job
+/// could neither finish nor give back the memory that it borrows.
+pub(crate) struct AbortOnPanic {
+    was_panicking: bool,
+}
+
+impl AbortOnPanic {
+    pub(crate) fn new() -> Self {
+        Self { was_panicking: std::thread::panicking() }
+    }
+}
+
+impl Drop for AbortOnPanic {
+    fn drop(&mut self) {
+        if std::thread::panicking() && !self.was_panicking {
+            std::process::abort();
+        }
+    }
+}
+
 /// The newest entry of a list that is never read, and that the compiler must keep all the same.
 #[used]
 static NEWEST: AtomicPtr<()> = AtomicPtr::new(std::ptr::null_mut());

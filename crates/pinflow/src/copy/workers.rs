@@ -14,7 +14,6 @@
 //! for it at once would start a short transfer late. Idle ones get the next batch as an [`Offer`].
 
 use std::collections::VecDeque;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
@@ -22,7 +21,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use crate::platform::PerProcess;
-use crate::sync::{Countdown, contain, lock};
+use crate::sync::{AbortOnPanic, Countdown, contain, lock};
 
 /// More threads than this only contend for memory bandwidth.
 pub(crate) const MAX_THREADS: usize = 32;
@@ -128,12 +127,6 @@ pub(crate) struct Workers {
     searching: Apart<AtomicU64>,
 }
 
-/// No [`Work`] panics, so a panic in `pool_code` is a fault of the pool's. A claimed piece would
-/// then never end, and its job could neither finish nor give back the memory that it borrows.
-fn abort_on_panic<R>(pool_code: impl FnOnce() -> R) -> R {
-    catch_unwind(AssertUnwindSafe(pool_code)).unwrap_or_else(|_| std::process::abort())
-}
-
 /// On cache lines of its own, which threads that want its neighbours do not take away.
 #[repr(align(128))]
 struct Apart<T>(T);
@@ -195,10 +188,9 @@ impl Workers {
         let state = lock(&self.state);
         let mut own = state.queue.iter().filter(|queued| queued.owner == owner);
         let Some(claim) = own.find_map(|queued| queued.batch.claim()) else { return false };
-        abort_on_panic(|| {
-            self.wake_and_unlock(state);
-            claim.run();
-        });
+        let _abort = AbortOnPanic::new();
+        self.wake_and_unlock(state);
+        claim.run();
         true
     }
 
@@ -249,7 +241,7 @@ impl Workers {
 
     fn spawn(&'static self, index: usize) {
         let builder = thread::Builder::new().name(format!("pinflow-copy-{index}"));
-        if let Err(error) = builder.spawn(move || abort_on_panic(|| self.serve(index))) {
+        if let Err(error) = builder.spawn(move || self.serve(index)) {
             // Whoever waits for a job runs its pieces too, and the next wake tries again.
             contain(|| tracing::debug!("could not start a worker: {error}"));
             self.put_to_sleep(index, lock(&self.state));
@@ -257,6 +249,7 @@ impl Workers {
     }
 
     fn serve(&'static self, index: usize) {
+        let _abort = AbortOnPanic::new();
         lock(&self.state).threads[index] = Some(thread::current());
         let mut idle_since = Instant::now();
         let mut has_slack = false;

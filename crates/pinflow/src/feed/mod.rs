@@ -209,9 +209,9 @@ impl Drop for Feed {
 
 /// Whether a cancelled read of some source goes on, or may be the very call that is asking.
 fn is_stuck(device: &Device, inputs: &[Input]) -> bool {
-    let done = |input: &Input| input.source().hints().is_in_memory() || input.is_idle();
-    in_callback()
-        || !device.engine().wait(0, Some(Instant::now() + GRACE), || inputs.iter().all(done))
+    let slow = Vec::from_iter(inputs.iter().filter(|input| !input.source().hints().is_in_memory()));
+    let done = || slow.iter().all(|input| input.is_idle());
+    in_callback() || !device.engine().wait(0, Some(Instant::now() + GRACE), done)
 }
 
 impl fmt::Debug for Feed {

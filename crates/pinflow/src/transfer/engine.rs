@@ -4,7 +4,8 @@
 //! It has no thread of its own but the [progress thread](super::progress). Any thread that comes by
 //! takes the next step: a caller that starts or waits, or a worker that has ended a chunk.
 //!
-//! A panic in any step loses the device, so that jobs fail and memory in flight is leaked.
+//! A panic in any step loses the device, so that jobs fail and memory in flight is leaked. One in
+//! the code that does so, or in a wait, ends the process.
 
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -27,7 +28,7 @@ use crate::copy::{Work, demote, workers};
 use crate::memory::{Dependency, Fence, HostPool, Lease};
 use crate::report::trace::Tracer;
 use crate::report::{Choice, Direction, Job};
-use crate::sync::{Backoff, Signal, catching, lock, unique_id};
+use crate::sync::{AbortOnPanic, Backoff, Signal, catching, lock, unique_id};
 use crate::{Error, ErrorKind, Result, Route, Traffic};
 
 /// The most rounds of one poll. Small copies can land as fast as they are sent, and whoever polls
@@ -207,6 +208,7 @@ impl Engine {
 
     /// Applies `change` under the lock, and does everything that this makes possible.
     pub(super) fn update(&self, change: impl FnOnce(&mut State, &mut Effects)) {
+        let _abort = AbortOnPanic::new();
         let mut effects = Effects::default();
         let mut next = self.step(&mut effects, change);
         while let Some(mut turn) = next {
@@ -408,6 +410,7 @@ impl Engine {
         deadline: Option<Instant>,
         mut done: impl FnMut() -> bool,
     ) -> bool {
+        let _abort = AbortOnPanic::new();
         let mut backoff = Backoff::new();
         loop {
             let seen = self.changed.epoch();

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use super::Engine;
 use super::state::Status;
 use crate::copy::workers;
-use crate::sync::{Backoff, Signal, lock};
+use crate::sync::{AbortOnPanic, Backoff, Signal, lock};
 use crate::{Error, Result, platform};
 
 /// The longest pause between polls while copies are in flight: about one chunk's time.
@@ -92,6 +92,7 @@ impl ProgressThread {
     }
 
     fn run(&self, engine: &Engine) {
+        let _abort = AbortOnPanic::new();
         platform::sharpen_timers();
         let mut backoff = Backoff::new();
         let mut deferral = Duration::ZERO;
