@@ -102,10 +102,16 @@ fn of_file(pages: Pages, first: &Directory, description: &Description) -> Result
         }
         None => Dataset::new(Format::Tiff, input, layout, order, Stack::of_file(pages)),
     };
-    let Some((declared, axes)) = declared.filter(|(declared, _)| declared.len() >= found.len())
-    else {
-        return Ok((new(found, pages), flat));
-    };
+    let Some((declared, axes)) = declared else { return Ok((new(found, pages), flat)) };
+    if declared.len() < found.len() {
+        // Images that were appended one by one each describe themselves, and are a plain stack.
+        let notice = (declared.len() > page.len()).then(|| {
+            input.says(format_args!(
+                "holds more pages than the {declared} that it describes first, so all form one axis"
+            ))
+        });
+        return Ok((Dataset { notices: notice.into_iter().collect(), ..new(found, pages) }, flat));
+    }
 
     // ImageJ past 4 GiB, MetaMorph and tifffile's "truncate" list only the first page. The others
     // follow it, and no directory lies among them.

@@ -113,6 +113,51 @@ fn a_recording_that_stopped_early_gives_what_it_has_and_says_so() {
 }
 
 #[test]
+fn a_page_that_stands_in_for_a_lacking_plane_is_read_once() {
+    let folder = Folder::new();
+    let run = |(plane, page): (usize, &usize)| {
+        format!(r#"<TiffData IFD="{page}" FirstT="{}" FirstZ="{}"/>"#, plane / 2, plane % 2)
+    };
+    for (pages, held, shape, notice) in [
+        ([0, 1, 2, 3, 4, 4], 5, &[5, 1, 1][..], "stop early"),
+        ([0, 1, 2, 3, 2, 3], 4, &[2, 2, 1, 1], "stop early"),
+        ([0, 1, 2, 1, 3, 4], 5, &[5, 1, 1], "stand in for 1 of the 6"),
+    ] {
+        let runs: String = pages.iter().enumerate().map(run).collect();
+        let xml = document("a", &image("ZCT", [2, 1, 3], &runs));
+        let stack = open(write(&folder, "a.tif", &xml, &ramp(0, held))).unwrap();
+        assert_holds(&stack, shape, &ramp(0, held));
+        assert!(stack.notices()[0].contains(notice), "{:?}", stack.notices());
+    }
+}
+
+#[test]
+fn a_recording_may_stop_before_its_last_images() {
+    let folder = Folder::new();
+    let at =
+        |first| image("ZCT", [2, 1, 1], &format!(r#"<TiffData IFD="{first}" PlaneCount="2"/>"#));
+    let xml = document("a", &[0, 2, 4].map(at).concat());
+    for (held, shape) in [(2, &[2, 1, 1][..]), (3, &[3, 1, 1]), (4, &[2, 2, 1, 1])] {
+        let stack = open(write(&folder, "a.tif", &xml, &ramp(0, held))).unwrap();
+        assert_holds(&stack, shape, &ramp(0, held));
+        assert!(stack.notices().iter().any(|notice| notice.contains("of the 3 images")));
+    }
+    let holed = document("a", &[0, 4, 2].map(at).concat());
+    assert_fails(open(write(&folder, "a.tif", &holed, &ramp(0, 4))), &["a.tif", "image 2"]);
+}
+
+#[test]
+fn images_that_differ_in_spacing_say_so() {
+    let folder = Folder::new();
+    let at = |page: usize| {
+        let image = image("ZCT", [1, 1, 1], &format!(r#"<TiffData IFD="{page}"/>"#));
+        image.replace("SizeX", &format!(r#"PhysicalSizeX="{}" SizeX"#, page + 1))
+    };
+    let stack = open(write(&folder, "a.tif", &document("a", &(at(0) + &at(1))), &[0, 1])).unwrap();
+    assert!(stack.notices()[0].contains("differ in spacing"));
+}
+
+#[test]
 fn no_image_of_a_file_is_left_out() {
     let folder = Folder::new();
     let at = |first, z| {

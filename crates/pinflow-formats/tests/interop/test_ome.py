@@ -31,6 +31,29 @@ class Ome(Case):
                 )
                 self.assert_reads(path, tifffile.imread(path))
 
+    def test_several_images_and_a_recording_that_stopped_among_them(self) -> None:
+        images = sample("u2", 3, 2, 5, 6, 7)
+        path = self.folder / "in.ome.tif"
+        with tifffile.TiffWriter(path) as writer:
+            for image in images:
+                writer.write(image, photometric="minisblack", metadata={"axes": "TZYX"})
+        self.assert_reads(path, images)
+        xml = tifffile.tiffcomment(path)
+        planes = images.reshape(-1, 6, 7)
+        for held, expected in (20, images[:2]), (13, planes[:13]), (10, images[0]):
+            with self.subTest(held=held):
+                tifffile.imwrite(path, planes[:held], description=xml, metadata=None)
+                self.assert_reads(path, expected)
+                self.assertIn("stop early", self.attempt(path, "out.npy")[1])
+
+    def test_several_series_without_ome_say_that_their_shape_is_lost(self) -> None:
+        series = sample("u2", 2, 2, 5, 6, 7)
+        path = self.folder / "in.tif"
+        for array in series:
+            tifffile.imwrite(path, array, append=True)
+        self.assert_reads(path, series.reshape(-1, 6, 7))
+        self.assertIn("one axis", self.attempt(path, "out.npy")[1])
+
     def test_seeded_sets_with_planes_anywhere_in_several_files(self) -> None:
         for rng in self.seeded():
             sizes = {axis: rng.randint(2, 3) for axis in rng.sample("ZCT", 3)}

@@ -1,7 +1,8 @@
 //! The planes of the OME images that have any in one file, from all the files that hold them.
 //!
 //! A plane that should be there and is not is never filled in. Planes that are lacking at the end
-//! shorten the array, with a notice. Any other lack is an error.
+//! shorten the array, with a notice. Any other lack is an error, unless the writer has put a
+//! recorded page in the place of each, as Micro-Manager does: then each page is read once.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Component, Path};
@@ -86,8 +87,27 @@ pub(in crate::tiff) fn open(
 
     let mut planes = Vec::new();
     let mut shapes = Vec::new();
-    for image in &images {
-        shapes.push(members.add_planes(image, &mut planes, notices)?);
+    for (number, image) in images.iter().enumerate() {
+        let shape = members.add_planes(image, &mut planes, notices)?;
+        if shape.is_some() && shapes.len() < number {
+            let lacking = shapes.len() + 1;
+            return Err(input.invalid(format_args!("holds no plane of its OME image {lacking}")));
+        }
+        shapes.extend(shape);
+    }
+    if shapes.is_empty() {
+        return Err(input.invalid("holds none of the planes that its OME-XML describes"));
+    } else if shapes.len() < images.len() {
+        notices.push(input.says(format_args!(
+            "holds only the first {} of the {} images that its OME-XML describes. Did the \
+             recording stop early?",
+            shapes.len(),
+            images.len()
+        )));
+    }
+    if images[..shapes.len()].iter().any(|image| image.steps != images[0].steps) {
+        notices
+            .push(input.says("holds OME images that differ in spacing; the first one's is kept"));
     }
     let outer = match &shapes[..] {
         [only] => only.clone(),
@@ -125,6 +145,15 @@ fn read_metadata(input: &Input, name: &str) -> Result<(Input, String)> {
         file.decode(&file.head(MAX_XML_LEN)?, "its OME-XML")?.into_owned()
     };
     Ok((file, text))
+}
+
+/// Keeps only the first plane that each page stands for, and gives the number of the others.
+fn remove_repeats(placed: &mut Vec<(usize, (u32, u32))>) -> usize {
+    let listed = placed.len();
+    placed.sort_unstable_by_key(|&(plane, place)| (place, plane));
+    placed.dedup_by_key(|&mut (_, place)| place);
+    placed.sort_unstable();
+    listed - placed.len()
 }
 
 /// The files of a set, opened as their planes come up.
@@ -190,13 +219,14 @@ impl<'a> Members<'a> {
         Ok(pages)
     }
 
-    /// Appends the planes of `image` in its order, and gives the axes that they lie along.
+    /// Appends the planes of `image` in its order, and gives the axes that they lie along. `None`
+    /// if it has no plane.
     fn add_planes(
         &mut self,
         image: &'a Image,
         planes: &mut Vec<(u32, u32)>,
         notices: &mut Vec<String>,
-    ) -> Result<Vec<(char, usize)>> {
+    ) -> Result<Option<Vec<(char, usize)>>> {
         let input = self.input();
         let samples = self.own.coding.planes * self.own.coding.interleaved;
         let mut axes = image.axes.map(|(letter, len)| match letter {
@@ -205,10 +235,14 @@ impl<'a> Members<'a> {
         });
         let total = axes.iter().try_fold(1, |total, &(_, len)| usize::checked_mul(total, len));
         let total = total.ok_or_else(|| input.invalid("has OME sizes whose product overflows"))?;
-        let placed = self.place(image, &axes, total, MAX_PAGES - planes.len())?;
+        let mut placed = self.place(image, &axes, total, MAX_PAGES - planes.len())?;
+        let repeats = remove_repeats(&mut placed);
         let held = placed.len();
+        if held == 0 {
+            return Ok(None);
+        }
         let first_lacking = (0..held).find(|&plane| placed[plane].0 != plane);
-        if let Some(plane) = first_lacking.or((held == 0).then_some(0)) {
+        if let Some(plane) = first_lacking.filter(|_| repeats == 0) {
             let [(a, _), (b, middle), (c, fast)] = axes;
             return Err(input.invalid(format_args!(
                 "holds {held} of the {total} planes that its OME-XML describes: the first that it \
@@ -220,7 +254,13 @@ impl<'a> Members<'a> {
         }
         input.check_room(size_of_val(&planes[..]) * 2 + 16 * held, "its list of planes")?;
         planes.extend(placed.into_iter().map(|(_, place)| place));
-        if held < total {
+        if first_lacking.is_some() {
+            notices.push(input.says(format_args!(
+                "has other pages stand in for {repeats} of the {total} planes that its OME-XML \
+                 describes, so the {held} that were recorded form one axis"
+            )));
+            return Ok(Some(vec![('I', held)]));
+        } else if held < total {
             let slowest = axes.iter().position(|&(_, len)| len > 1).unwrap_or(0);
             let step = total / axes[slowest].1;
             let is_whole = held % step == 0;
@@ -230,7 +270,7 @@ impl<'a> Members<'a> {
                 if is_whole { "" } else { ", so they form one axis" }
             )));
             if !is_whole {
-                return Ok(vec![('I', held)]);
+                return Ok(Some(vec![('I', held)]));
             }
             axes[slowest].1 = held / step;
         }
@@ -238,7 +278,7 @@ impl<'a> Members<'a> {
             Some(&inner @ 1..) if len % inner == 0 => [(letter, len / inner), ('Q', inner)],
             _ => [(letter, len), ('Q', 1)],
         };
-        Ok(axes.into_iter().flat_map(unfold).collect())
+        Ok(Some(axes.into_iter().flat_map(unfold).collect()))
     }
 
     /// The number, the file and the page of each plane that exists, in order. `limit` at most.
