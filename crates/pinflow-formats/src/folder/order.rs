@@ -51,8 +51,8 @@ pub(crate) fn arrange(
         let folder = folder.display();
         Error::invalid(format!("{folder}: {why}. List the files to read, in their order"))
     };
-    match pattern(&entries).map_err(in_doubt)? {
-        Pattern::Shared => {
+    match share_a_pattern(&entries).map_err(in_doubt)? {
+        true => {
             settle_dashes(&mut entries).map_err(in_doubt)?;
             let keys = Keys::of(&entries, pool)?;
             let order = keys.order(&entries).map_err(in_doubt)?;
@@ -62,11 +62,18 @@ pub(crate) fn arrange(
             let mut unsorted: Vec<_> = entries.into_iter().map(Some).collect();
             entries = order.into_iter().filter_map(|at| unsorted[at].take()).collect();
         }
-        Pattern::Many => notices.push(format!(
-            "the names in {} follow no one pattern, so they are read in alphabetical order",
-            folder.display()
-        )),
-        Pattern::None => {}
+        false if entries.len() < 2 => {}
+        false => {
+            // The files of a split recording are a pattern, which the others do not fit.
+            let is_split = |entry: &&Entry| sequels.contains_key(&entry.position);
+            if let Some(recording) = entries.iter().find(is_split).filter(|_| sequels.len() == 1) {
+                return Err(in_doubt(misfits(entries.iter().filter(|e| !is_split(e)), recording)));
+            }
+            notices.push(format!(
+                "the names in {} follow no one pattern, so they are read in alphabetical order",
+                folder.display()
+            ));
+        }
     }
     if !missing.is_empty() {
         let folder = folder.display();
@@ -86,24 +93,17 @@ struct Entry<'a> {
     name: Name,
 }
 
-enum Pattern {
-    Shared,
-    /// No two names are alike, as `red` and `green`.
-    None,
-    /// So many that none is the rule, as where names are hashes.
-    Many,
-}
-
-/// An error names the files that do not fit the commonest pattern.
-fn pattern(entries: &[Entry]) -> Result<Pattern, String> {
+/// `false` if no two names are alike, as `red` and `green`, or so few that none is the rule, as where
+/// names are hashes. An error names the files that do not fit the commonest pattern.
+fn share_a_pattern(entries: &[Entry]) -> Result<bool, String> {
     let mut counts = HashMap::<&str, usize>::new();
     entries.iter().for_each(|entry| *counts.entry(&entry.name.pattern).or_default() += 1);
     let count = |entry: &&Entry| counts[&*entry.name.pattern];
-    let Some(usual) = entries.iter().rev().max_by_key(count) else { return Ok(Pattern::None) };
+    let Some(usual) = entries.iter().rev().max_by_key(count) else { return Ok(false) };
     match count(&usual) {
-        1 => Ok(Pattern::None),
-        all if all == entries.len() => Ok(Pattern::Shared),
-        few if few * 10 < entries.len() => Ok(Pattern::Many),
+        1 => Ok(false),
+        all if all == entries.len() => Ok(true),
+        few if few * 10 < entries.len() => Ok(false),
         _ => Err(misfits(entries.iter().filter(|e| e.name.pattern != usual.name.pattern), usual)),
     }
 }

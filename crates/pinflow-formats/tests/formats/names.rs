@@ -120,6 +120,22 @@ fn a_part_of_a_recording_that_is_not_read_is_named() {
 }
 
 #[test]
+fn a_stranger_beside_a_split_recording_is_refused() {
+    let folder = Folder::new();
+    for name in ["run.tif", "run_1.tif", "run_2.tif", "run_backup.tif"] {
+        folder.ramp(name, &[2, 1, 1], 0);
+    }
+    assert_fails(open(folder.root()), &["not fit run_backup.tif"]);
+}
+
+#[test]
+fn names_with_no_pattern_are_not_stacked_in_silence() {
+    for names in ["dark|flat|scan", "img_1|mask"] {
+        assert!(folder_of(names).unwrap().1.notices()[0].contains("no one pattern"), "{names}");
+    }
+}
+
+#[test]
 fn a_stack_beside_numbered_images_is_a_stranger() {
     let folder = Folder::new();
     folder.ramp("scan.tif", &[2, 1, 1], 0);
