@@ -78,6 +78,7 @@ impl Reader<'_> {
         }
         let mut parts = Vec::new();
         for path in paths {
+            self.check_has_a_type(flag, path)?;
             let part = self.options(self.is_headerless(path)).open(path)?;
             match self.check(&part.layout()) {
                 Ok(()) => parts.push(part),
@@ -103,6 +104,21 @@ impl Reader<'_> {
                 (Err(_), Ok(folder)) => folder.flatten().any(|entry| by_name(&entry.path())),
                 (Err(_), Err(_)) => by_name(path),
             }
+    }
+
+    /// Darks are often averaged into floats, so an input's header says nothing about their type.
+    fn check_has_a_type(&self, flag: &str, path: &Path) -> Result<()> {
+        let is_raw = || pinflow_formats::detect(path).is_ok_and(|format| format == Format::Raw);
+        if self.data.format() == Format::Raw || !is_raw() {
+            return Ok(());
+        }
+        let shape = Vec::from_iter(self.frame.shape().iter().map(usize::to_string)).join("x");
+        Err(Error::invalid(format!(
+            "{flag} {path} has no header, and the input has one. Give it a header first, as with \
+             `pinflow run {path} --raw-shape 1x{shape} --raw-dtype {dtype} -o frames.npy`",
+            path = path.display(),
+            dtype = self.frame.dtype()
+        )))
     }
 
     fn options(&self, headerless: bool) -> OpenOptions {

@@ -69,6 +69,17 @@ fn darks_and_flats_may_differ_in_format_and_type() {
 }
 
 #[test]
+fn a_headerless_dark_beside_an_input_with_a_header_is_refused_with_a_way_that_works() {
+    let folder = with_series("npy", &[2, 3]);
+    save(&folder, "dark.raw", &[2, 3], &[100]);
+    let line = |dark: &str| format!("in.npy {FLATFIELD} --flat flats --dark {dark}");
+    let remedy = "run dark.raw --raw-shape 1x2x3 --raw-dtype uint16 -o frames.npy";
+    folder.refuses(&format!("run {} -o out.npy", line("dark.raw")), 1, remedy);
+    folder.json(remedy);
+    assert_eq!(folder.run::<f32>(&line("frames.npy")).1, [0.5; 12]);
+}
+
+#[test]
 fn a_file_that_does_not_fit_is_named_and_none_is_replaced() {
     let folder = with_series("npy", &[4]);
     save(&folder, "half.npy", &[2], &[1]);
