@@ -1,11 +1,11 @@
 //! A timeline of a device's work.
 
 use std::ffi::{CStr, c_char};
-use std::fs::File;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
-use pinflow::{Error, Trace};
+use pinflow::Trace;
+use pinflow_formats::CreateOptions;
 
 use crate::arguments::{create, required};
 use crate::device::pinflow_device;
@@ -40,14 +40,12 @@ pub unsafe extern "C" fn pinflow_trace_write(
         // SAFETY: the caller vouches for the string.
         let path = unsafe { CStr::from_ptr(path) }.to_str();
         let path = path.map_err(|_| Failure::invalid("`path` is not UTF-8"))?;
+        let options = CreateOptions::new();
+        options.check(path)?;
         let recording = trace.take().ok_or_else(|| Failure::invalid("the trace has ended"))?;
-        match File::create(path) {
-            Ok(file) => Ok(recording.write(file)?),
-            Err(error) => {
-                *trace = Some(recording);
-                Err(Error::from(error).context(format_args!("cannot write {path}")).into())
-            }
-        }
+        let mut json = Vec::new();
+        recording.write(&mut json)?;
+        Ok(options.write(path, &json)?)
     })
 }
 

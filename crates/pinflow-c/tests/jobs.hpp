@@ -206,9 +206,12 @@ TEST(a_trace_holds_the_transfers_and_survives_a_bad_path) {
     FAILS(PINFLOW_INVALID_INPUT, "trace", pinflow::Trace(gpu));
     download(upload(pattern(large, 1)));
     FAILS(PINFLOW_IO, "no/such/folder.json", trace.write("no/such/folder.json"));
+    std::ofstream("trace.json") << "earlier";
+    std::ifstream earlier("trace.json");
     trace.write("trace.json");
     FAILS(PINFLOW_INVALID_INPUT, "has ended", trace.write("trace.json"));
     std::string json;
+    CHECK(earlier >> json && json == "earlier");
     std::getline(std::ifstream("trace.json"), json, '\0');
     CHECK(std::remove("trace.json") == 0);
     for (const char *span : {R"("name":"fill")", R"("name":"drain")"}) {

@@ -36,6 +36,19 @@ def test_a_trace_that_cannot_start_leaves_the_device_and_the_file_as_they_were(t
     assert "fill" in spans(tmp_path / "outer.json")
 
 
+def test_an_earlier_trace_is_replaced_in_one_step_when_the_block_ends(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = tmp_path / "trace.json"
+    path.write_text("earlier")
+    with path.open() as earlier:
+        with pinflow.trace("trace.json"):
+            pinflow.upload(ramp(1 << 20))
+            monkeypatch.chdir(tmp_path.parent)
+            assert path.read_text() == "earlier"
+        assert earlier.read() == "earlier"
+    assert "fill" in spans(path)
+
+
 def test_a_report_says_what_would_help():
     pinflow.upload(ramp(1 << 20))
     report = pinflow.last_report()

@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use pinflow::{DType, Error, Layout};
+use pinflow::{Error, Layout};
 use pinflow_formats::{CreateOptions, Output};
 use same_file::Handle;
 
@@ -39,8 +39,8 @@ pub fn check_writable(
     outputs: &[PathBuf],
 ) -> Result<()> {
     refuse_overwriting(path, inputs)?;
-    let empty = Layout::new(DType::U8, &[0])?;
-    drop(OutputFile::create(CreateOptions::new().headerless(), path, &empty, &[])?);
+    interrupt::expect_output()?;
+    CreateOptions::new().check(path)?;
     if outputs.iter().any(|output| destination(output) == destination(path)) {
         let path = path.display();
         let message = format!("the {role} {path} is also an output. Choose another name");

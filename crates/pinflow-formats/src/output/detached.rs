@@ -47,7 +47,7 @@ impl DetachedHeader {
         &self.data
     }
 
-    /// Puts both files in place. Wherever that is cut short, the header has the data that it
+    /// Puts both files in place. Wherever that is cut short, no header has other data than it
     /// describes.
     pub fn publish_with(self, data: Finished) -> Result<()> {
         // The file may have appeared while the job ran.
@@ -58,6 +58,10 @@ impl DetachedHeader {
         // the new data under a second name.
         let link = path.parent().filter(|_| replaces_data).and_then(|folder| data.link_in(folder));
         let Some(link) = link else {
+            // With no second name to be had, the earlier header gives way to nothing.
+            if replaces_data {
+                header.vacate()?;
+            }
             return data.publish().and_then(|()| header.publish());
         };
         let interim = stage(&path, &link, &self.layout, &self.geometry, self.sync)?.finish()?;

@@ -136,6 +136,18 @@ impl CreateOptions {
         }
     }
 
+    /// Makes `bytes` the whole of the file at `path`, whatever its extension, and commits it.
+    pub fn write(&self, path: impl AsRef<Path>, bytes: &[u8]) -> Result<()> {
+        let file = Staged::create(path.as_ref(), bytes.len(), !self.no_sync)?;
+        file.write(0, bytes)?;
+        file.finish()?.publish()
+    }
+
+    /// Fails if no file could be made at `path`: for a job whose output has no size yet.
+    pub fn check(&self, path: impl AsRef<Path>) -> Result<()> {
+        Staged::create(path.as_ref(), 0, false).map(drop)
+    }
+
     fn geometry(&self, layout: &Layout) -> Geometry {
         let applies = |(input, _): &&(Layout, Geometry)| {
             [layout.shape(), layout.record().shape()].contains(&input.record().shape())

@@ -62,9 +62,11 @@ impl Staged {
         }
         let target = follow_links(path).map_err(failed)?;
         let folder = folder_of(&target);
-        if !folder.is_dir() {
-            return refuse(&format!("the folder {} does not exist", folder.display()));
-        }
+        fs::metadata(folder).map_err(|error| {
+            let [path, folder] = [path, folder].map(Path::display);
+            Error::from(error)
+                .context(format_args!("cannot write {path}: the folder {folder} does not exist"))
+        })?;
         let (file, place) = match platform::create_nameless(folder) {
             Some(file) => (file, Place::Nameless),
             None => {
@@ -141,6 +143,16 @@ impl Finished {
         let name = self.name.as_ref()?;
         let ((), link) = hidden(folder, |link| fs::hard_link(name, link)).ok()?;
         (!self.sync || platform::sync_folder(folder).is_ok()).then_some(link)
+    }
+
+    /// Removes the earlier file of its name.
+    pub fn vacate(&self) -> Result<()> {
+        let failed = |error| io_error(error, "cannot replace", &self.target);
+        fs::remove_file(&self.target).map_err(failed)?;
+        if self.sync {
+            platform::sync_folder(folder_of(&self.target)).map_err(failed)?;
+        }
+        Ok(())
     }
 
     /// Gives the file its name, in the place of any other.

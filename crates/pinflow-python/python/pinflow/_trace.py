@@ -11,14 +11,10 @@ from pinflow._types import Device, Path
 def trace(path: Path, device: Device = None) -> Iterator[None]:
     """Record what a ``with`` block moves, from any thread, as JSON that ui.perfetto.dev opens.
 
-    The file is written even if the block raises. A device has one trace at a time.
+    The file appears when the block ends, even if it raises. A device has one trace at a time.
     """
-    recording = _native.Recording(device)
+    recording = _native.Recording(path, device)
     try:
-        with open(path, "wb") as file:
-            try:
-                yield
-            finally:
-                file.write(recording.finish())
+        yield
     finally:
         recording.finish()
