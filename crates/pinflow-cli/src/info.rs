@@ -46,7 +46,7 @@ fn one(path: &PathBuf, input: &InputArgs) -> Result<Outcome> {
     let name = path.to_string_lossy();
     let whole_model = input.tensor.is_none()
         && input.raw()?.is_none()
-        && pinflow_formats::detect(path).is_ok_and(|format| format == Format::Safetensors);
+        && pinflow_formats::detect(path).is_ok_and(Format::has_tensors);
     let mut outcome = match input.open(&[path]) {
         Ok(dataset) => {
             dataset.notices().iter().for_each(|note| console::say(format_args!("note: {note}")));
@@ -98,7 +98,8 @@ fn describe(name: &str, dataset: &Dataset) -> Outcome {
 
 fn list(name: &str, tensors: &Tensors) -> Outcome {
     let bytes: usize = tensors.iter().map(|(_, tensor)| tensor.layout().bytes()).sum();
-    let (format, count) = (Format::Safetensors, counted(tensors.len(), "tensor"));
+    let format = pinflow_formats::detect(&tensors.files()[0]).unwrap_or(Format::Safetensors);
+    let count = counted(tensors.len(), "tensor");
     let width = tensors.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0).min(80);
     let mut text = format!("{name}: {format}, {count}, {}\n", Bytes(bytes));
     let mut listed = Vec::<Value>::new();

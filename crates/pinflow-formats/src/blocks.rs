@@ -13,7 +13,7 @@ const BUDGET: usize = 256 << 20;
 const MAX_BLOCKS: usize = 4096;
 const BLOCKS_AHEAD: usize = 16;
 
-/// An input's id, a page of it, and a separately decoded block of that page.
+/// An input's id, a page or an array of it, and a separately decoded block of that.
 pub(crate) type BlockId = (usize, usize, usize);
 
 /// Something that [`Blocks`] can decode.

@@ -1,4 +1,4 @@
-//! A position in a zlib stream, with the blocks just before it, for threads that arrive out of turn.
+//! A position in a deflate stream, with the blocks just before it, for threads that arrive out of turn.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -28,8 +28,8 @@ struct Block {
 }
 
 impl Cursor {
-    pub fn new(len: usize) -> Self {
-        Self { decoder: Some(Decompress::new(true)), len, recent: VecDeque::new() }
+    pub fn new(decoder: Decompress, len: usize) -> Self {
+        Self { decoder: Some(decoder), len, recent: VecDeque::new() }
     }
 
     /// The block `number`, of which the caller takes `share` bytes. `None` if it is out of reach.

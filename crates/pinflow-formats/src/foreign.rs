@@ -9,6 +9,9 @@ use crate::message::file_name;
 pub(crate) const ZARR: &str = "is a Zarr store, which is read through Python: pass \
     zarr.open(path) to pinflow.Feed, or save the array with numpy.save";
 
+pub(crate) const ZIP: &str = "is a zip archive, but no .npz file: unzip it, or read a PyTorch \
+    checkpoint in Python, or save it as safetensors";
+
 const NIFTI: &str = "is a NIfTI image, a format that is not read: convert it to .mha with \
     SimpleITK or 3D Slicer, or pass the array that nibabel gives to pinflow.upload";
 const NRRD: &str = "is an NRRD image, a format that is not read: convert it to .mha with \
@@ -58,10 +61,7 @@ pub(crate) fn by_content(head: &[u8]) -> Option<&'static str> {
             "is compressed with xz: unpack it first, with unxz -k"
         }
         [0x28, 0xb5, 0x2f, 0xfd, ..] => "is compressed with zstd: unpack it first, with unzstd",
-        [b'P', b'K', 3, 4, ..] => {
-            "is a zip archive: unzip an .npz file to get its .npy files, or save a PyTorch \
-             checkpoint as safetensors"
-        }
+        [b'P', b'K', 3, 4, ..] => ZIP,
         [0x89, b'P', b'N', b'G', ..] => "is a PNG image: save it as TIFF",
         [0xff, 0xd8, 0xff, ..] => "is a JPEG image: save it as TIFF",
         _ if has(0, b"version https://git-lfs") => {

@@ -25,6 +25,8 @@ pub enum Format {
     Mrc,
     /// MetaImage: `.mha` and `.mhd`.
     MetaImage,
+    /// NumPy's `.npz`: named arrays in a zip archive.
+    Npz,
 }
 
 impl Format {
@@ -33,6 +35,7 @@ impl Format {
         match self {
             Self::Raw => "raw",
             Self::Npy => "npy",
+            Self::Npz => "npz",
             Self::Safetensors => "safetensors",
             Self::Tiff => "TIFF",
             Self::Mrc => "MRC",
@@ -46,6 +49,7 @@ impl Format {
         Some(match &*extension(path) {
             "raw" | "bin" => Self::Raw,
             "npy" => Self::Npy,
+            "npz" => Self::Npz,
             "safetensors" => Self::Safetensors,
             "json" if is_shard_index(path) => Self::Safetensors,
             "tif" | "tiff" | "btf" | "tf8" | "stk" => Self::Tiff,
@@ -55,11 +59,17 @@ impl Format {
         })
     }
 
+    /// Whether its files hold named tensors, which [`Tensors`](crate::Tensors) lists.
+    pub const fn has_tensors(self) -> bool {
+        matches!(self, Self::Npz | Self::Safetensors)
+    }
+
     /// The format whose signature the file has.
     pub(crate) fn from_content(head: &[u8]) -> Option<Self> {
         let text = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head).trim_ascii_start();
         Some(match head {
             [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => Self::Npy,
+            [b'P', b'K', 3, 4, ..] if first_member(head)?.ends_with(b".npy") => Self::Npz,
             _ if head.get(208..212) == Some(b"MAP ") && head[..16].contains(&0) => Self::Mrc,
             [_, _, _, _, 0, 0, 0, 0, b'{', b'"' | b'}' | b' ' | b'\n', ..] => Self::Safetensors,
             [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => Self::Tiff,
@@ -80,6 +90,9 @@ impl Format {
         let named = Self::from_path(input.path());
         // An old MRC file has no signature, and its width may look like another's.
         let may_be_anything = named == Some(Self::Mrc) && head.get(2..4) == Some(&[0, 0]);
+        if named == Some(Self::Npz) && head.starts_with(b"PK") {
+            return Ok(Self::Npz);
+        }
         let advice = foreign::by_name(input.path()).or_else(|| foreign::by_content(&head));
         if let Some(advice) = advice.filter(|_| !may_be_anything) {
             return Err(input.unsupported(advice));
@@ -88,7 +101,7 @@ impl Format {
             Some(format) => Ok(format),
             None if extension(input.path()) == "json" => Ok(Self::Safetensors),
             None => Err(input.unsupported(format_args!(
-                "is not a .npy, safetensors, TIFF, MRC or MetaImage file. If it has no header, \
+                "is not a .npy, .npz, safetensors, TIFF, MRC or MetaImage file. If it has no header, \
                  {RAW_ADVICE}"
             ))),
         }
@@ -106,6 +119,12 @@ pub(crate) const HEAD_LEN: usize = 1024;
 
 pub(crate) const RAW_ADVICE: &str =
     "give its shape and element type (--raw-shape and --raw-dtype; in Python, use numpy.memmap)";
+
+/// The name of the first member of the zip archive that begins with `head`.
+fn first_member(head: &[u8]) -> Option<&[u8]> {
+    let len = u16::from_le_bytes(*head.get(26..)?.first_chunk()?);
+    head.get(30..30 + usize::from(len))
+}
 
 /// The extension in lower case, or nothing.
 pub(crate) fn extension(path: &Path) -> String {

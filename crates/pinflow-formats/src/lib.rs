@@ -32,12 +32,14 @@ mod payload;
 mod platform;
 mod pool;
 mod scratch;
+mod stream;
 mod text;
 mod version;
 
 mod metaimage;
 mod mrc;
 mod npy;
+mod npz;
 mod raw;
 mod safetensors;
 mod tiff;
@@ -49,12 +51,13 @@ mod format;
 mod join;
 mod open;
 mod output;
+mod tensors;
 
 pub use dataset::Dataset;
 pub use format::Format;
 pub use open::{Contents, OpenOptions, detect, open};
 pub use output::{CreateOptions, Output, create};
-pub use safetensors::Tensors;
+pub use tensors::Tensors;
 pub use text::open_text;
 
 #[cfg(doctest)]

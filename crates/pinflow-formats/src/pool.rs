@@ -18,15 +18,18 @@ const SCRATCH_FILES: usize = 16;
 /// See [`crate::OpenOptions::cancel_check`].
 pub(crate) type CancelCheck = Arc<dyn Fn() -> Result<()> + Send + Sync>;
 
+/// An input's id, and an offset in it.
+type Place = (usize, usize);
+
 pub(crate) struct Pool {
     /// Open inputs, by their id.
     pub descriptors: Cache<usize, File>,
     pub blocks: Blocks,
-    /// Large Fortran-order arrays, rewritten in C order, by their input's id.
-    pub reordered: Cache<usize, Scratch>,
-    /// Zlib streams that are being read in order, by their input's id: the length and the position.
-    pub cursors: Cache<usize, (usize, Mutex<Cursor>)>,
-    /// Zlib streams that are read out of order, decoded one after another.
+    /// Large Fortran-order arrays, rewritten in C order.
+    pub reordered: Cache<Place, Scratch>,
+    /// Deflate streams that are being read in order: the length and the position.
+    pub cursors: Cache<Place, (usize, Mutex<Cursor>)>,
+    /// Deflate streams that are read out of order, decoded one after another.
     unpacked: Mutex<Option<Arc<Scratch>>>,
     cancel_check: Option<CancelCheck>,
 }

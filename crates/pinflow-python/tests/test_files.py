@@ -27,6 +27,16 @@ def test_safetensors_give_a_dict_in_which_a_float_type_leaves_integers_alone(tmp
         assert_holds(loaded[name], expected)
 
 
+def test_an_npz_file_gives_a_dict_without_its_pickles(tmp_path):
+    arrays = {"image": np.asfortranarray(ramp(30, 20)), "ids": ramp(5000, dtype="i8")}
+    np.savez_compressed(tmp_path / "a.npz", settings={}, **arrays)
+    with pytest.warns(match='"settings" that holds pickled'):
+        loaded = pinflow.load(tmp_path / "a.npz", "float16")
+    assert list(loaded) == list(arrays)
+    assert_holds(loaded["image"], ramp(30, 20, dtype="f2"))
+    assert_holds(loaded["ids"], arrays["ids"])
+
+
 def test_a_missing_or_short_file_is_named(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"absent\.npy"):
         pinflow.load(tmp_path / "absent.npy")

@@ -24,7 +24,7 @@ pub struct InputArgs {
     #[arg(long, value_name = "BYTES", requires = "raw_shape", allow_hyphen_values = true)]
     raw_offset: Option<Bytes>,
 
-    /// The tensor to read from a safetensors file
+    /// The tensor to read from a safetensors or .npz file
     #[arg(long, value_name = "NAME", conflicts_with = "raw_shape")]
     pub tensor: Option<String>,
 }

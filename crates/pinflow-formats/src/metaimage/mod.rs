@@ -3,7 +3,6 @@
 mod header;
 mod lines;
 pub(crate) mod write;
-mod zlib;
 
 use pinflow::{Layout, Result};
 
@@ -15,6 +14,7 @@ use crate::format::Format;
 use crate::geometry::Geometry;
 use crate::message::excerpt;
 use crate::payload::{Payload, Plain, split};
+use crate::stream::Stream;
 
 const USUAL_HEADER_LEN: usize = 16 << 10;
 const MAX_HEADER_LEN: usize = 16 << 20;
@@ -145,7 +145,7 @@ fn locate(
     };
     let offset = offset.max(start);
     if compressed {
-        return Ok(Box::new(zlib::Stream::open(file, offset, layout)?));
+        return Ok(Box::new(Stream::zlib(file, offset, layout)?));
     }
     let surplus = file.check_payload(offset, layout)?;
     if surplus > 0 && header.local == Some(offset) {

@@ -18,7 +18,9 @@ const TILE_BYTES: usize = 8 << 20;
 
 pub(super) struct Reordered {
     input: Input,
-    offset: usize,
+    /// Tells the array from others in the same file.
+    start: usize,
+    stored: Box<dyn Payload>,
     shape: Vec<usize>,
     element: usize,
 }
@@ -29,13 +31,14 @@ impl Payload for Reordered {
         if self.len() <= IN_MEMORY_BYTES {
             return pool.blocks.read(self, offset, out);
         }
-        pool.reordered.get_or_insert_with(&self.input.id(), || self.spill())?.read(offset, out)
+        let id = (self.input.id(), self.start);
+        pool.reordered.get_or_insert_with(&id, || self.spill())?.read(offset, out)
     }
 }
 
 impl Encoded for Reordered {
     fn id(&self) -> BlockId {
-        (self.input.id(), 0, 0)
+        (self.input.id(), self.start, 0)
     }
 
     fn len(&self) -> usize {
@@ -55,9 +58,9 @@ impl Encoded for Reordered {
 }
 
 impl Reordered {
-    pub fn new(input: &Input, offset: usize, layout: &Layout) -> Self {
+    pub fn new(input: &Input, start: usize, layout: &Layout, stored: Box<dyn Payload>) -> Self {
         let shape = layout.shape().iter().copied().filter(|&axis| axis > 1).collect();
-        Self { input: input.clone(), offset, shape, element: layout.dtype().size() }
+        Self { input: input.clone(), start, stored, shape, element: layout.dtype().size() }
     }
 
     fn spill(&self) -> Result<Arc<Scratch>> {
@@ -90,7 +93,7 @@ impl Reordered {
 
             let (run, starts) = runs(axes.iter(), self.element);
             for (start, run) in starts.into_iter().zip(stored.chunks_mut(run)) {
-                self.input.read_into(self.offset + start, run)?;
+                self.stored.read(start, run)?;
             }
             match self.element {
                 1 => transpose::<1>(&extents, &stored, &mut ordered),
@@ -181,6 +184,7 @@ mod tests {
     use pinflow::DType;
 
     use super::*;
+    use crate::payload::Plain;
     use crate::pool::Pool;
 
     #[test]
@@ -194,8 +198,9 @@ mod tests {
             let stored: Vec<_> = (0..layout.len()).flat_map(|i| c_index(i).to_le_bytes()).collect();
             let file = tempfile::NamedTempFile::new().unwrap();
             std::fs::write(file.path(), stored).unwrap();
-            let array =
-                Reordered::new(&Input::open(file.path(), &Pool::new(None)).unwrap(), 0, &layout);
+            let input = Input::open(file.path(), &Pool::new(None)).unwrap();
+            let stored = Box::new(Plain { input: input.clone(), offset: 0 });
+            let array = Reordered::new(&input, 0, &layout, stored);
             let expected: Vec<_> = (0..layout.len() as u16).flat_map(u16::to_le_bytes).collect();
             for tile_bytes in [2, 16, 50, 200, 4096] {
                 let mut ordered = vec![0xff; layout.bytes()];

@@ -4,7 +4,7 @@ use pinflow::{ByteOrder, DType, Layout};
 
 use crate::message::{cannot_hold, excerpt};
 
-pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
+pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
 
 const TYPE_CODES: [(&str, DType); 14] = [
     ("b1", DType::Bool),
@@ -24,16 +24,25 @@ const TYPE_CODES: [(&str, DType); 14] = [
 ];
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Header {
+pub(crate) struct Header {
     pub dtype: DType,
     pub order: ByteOrder,
     pub fortran: bool,
     pub shape: Vec<usize>,
 }
 
-/// The data begins at byte `offset`. An error is the rest of a sentence about the file.
-pub(super) fn parse(text: &str, offset: usize) -> Result<Header, String> {
-    let damaged = || format!("has a damaged .npy header: {}", excerpt(text.trim_end()));
+/// Why a header is of no use, as the rest of a sentence about the file.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Refusal {
+    Damage(String),
+    /// The elements are not numbers of a known type.
+    Type(String),
+}
+
+/// The data begins at byte `offset`, unless it is in an archive.
+pub(crate) fn parse(text: &str, offset: Option<usize>) -> Result<Header, Refusal> {
+    let damaged =
+        || Refusal::Damage(format!("has a damaged .npy header: {}", excerpt(text.trim_end())));
     let mut rest = Tokens(text);
     let mut descr = None;
     let mut fortran = None;
@@ -44,9 +53,8 @@ pub(super) fn parse(text: &str, offset: usize) -> Result<Header, String> {
         rest.take(":").ok_or_else(damaged)?;
         match key {
             "descr" if rest.take("[").is_some() => {
-                return Err(
-                    "holds a structured array: save each field as an array of its own".into()
-                );
+                let why = "holds a structured array: save each field as an array of its own";
+                return Err(Refusal::Type(why.into()));
             }
             "descr" => descr = rest.string(),
             "fortran_order" => fortran = rest.boolean(),
@@ -56,10 +64,10 @@ pub(super) fn parse(text: &str, offset: usize) -> Result<Header, String> {
         rest.take(",");
     }
     let ((descr, fortran), shape) = descr.zip(fortran).zip(shape).ok_or_else(damaged)?;
-    if let Some(advice) = untyped(descr, &shape, (!fortran).then_some(offset)) {
-        return Err(advice);
+    if let Some(advice) = untyped(descr, &shape, offset.filter(|_| !fortran)) {
+        return Err(Refusal::Type(advice));
     }
-    let (dtype, order) = element(descr)?;
+    let (dtype, order) = element(descr).map_err(Refusal::Type)?;
     Ok(Header { dtype, order, fortran, shape })
 }
 
@@ -157,7 +165,7 @@ mod tests {
             "{u'descr': u'>i2', u'fortran_order': True, u'shape': (2, 3)}",
             r#" { "shape":(2,3,) , "fortran_order":True,"descr":">i2"}"#,
         ] {
-            assert_eq!(parse(text, 128).as_ref(), Ok(&expected), "{text}");
+            assert_eq!(parse(text, None).as_ref(), Ok(&expected), "{text}");
         }
     }
 
@@ -170,7 +178,8 @@ mod tests {
             ("{'descr': '<f4', 'shape': (1,)}", "damaged"),
             ("{'descr': '<f4', ", "damaged"),
         ] {
-            assert!(parse(text, 128).unwrap_err().contains(cause), "{text}");
+            let (Refusal::Damage(why) | Refusal::Type(why)) = parse(text, None).unwrap_err();
+            assert!(why.contains(cause), "{text}");
         }
     }
 }

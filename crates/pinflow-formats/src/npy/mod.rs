@@ -3,41 +3,64 @@
 mod fortran;
 pub(crate) mod header;
 
-use pinflow::Result;
+use std::ops::Range;
 
-use self::header::MAGIC;
-use crate::dataset::Dataset;
+use pinflow::{Layout, Result};
+
+use self::fortran::Reordered;
+use self::header::{Header, MAGIC, Refusal};
+use crate::dataset::{Dataset, check_surplus};
 use crate::file::Input;
 use crate::format::Format;
+use crate::payload::{Payload, Plain};
 
+/// The signature, the version and the header's length lie within so many bytes.
+pub(crate) const PREFIX_LEN: usize = 12;
 const MAX_HEADER_LEN: usize = 1 << 20;
 
 pub(crate) fn open(input: &Input) -> Result<Dataset> {
-    let head = input.head(12)?;
-    let (start, len) = match head.strip_prefix(MAGIC) {
+    let text = header_text(&input.head(PREFIX_LEN)?).map_err(|why| input.invalid(why))?;
+    let offset = text.end;
+    let text = input.read(text.start, text.len(), "its header")?;
+    let header = header::parse(&String::from_utf8_lossy(&text), Some(offset))
+        .map_err(|(Refusal::Damage(why) | Refusal::Type(why))| input.invalid(why))?;
+    let layout = input.layout(header.dtype, &header.shape)?;
+    let notice = check_surplus(input, &layout, input.check_payload(offset, &layout)?)?;
+    let elements = Plain { input: input.clone(), offset };
+    let dataset = dataset(Format::Npy, input, 0, layout, &header, elements);
+    Ok(Dataset { notices: notice.into_iter().collect(), ..dataset })
+}
+
+/// Where the header's text lies. An error is the rest of a sentence about the file.
+pub(crate) fn header_text(prefix: &[u8]) -> Result<Range<usize>, String> {
+    let (start, len) = match prefix.strip_prefix(MAGIC) {
         Some(&[1, _, a, b, ..]) => (10, u16::from_le_bytes([a, b]) as usize),
         Some(&[2 | 3, _, a, b, c, d]) => (12, u32::from_le_bytes([a, b, c, d]) as usize),
         Some(&[major @ (0 | 4..), ..]) => {
-            return Err(input.unsupported(format_args!("has the unknown .npy version {major}")));
+            return Err(format!("has the unknown .npy version {major}"));
         }
-        Some(_) => return Err(input.invalid("ends inside its header. Was the copy cut short?")),
-        None => return Err(input.invalid("does not begin with the .npy signature")),
+        Some(_) => return Err("ends inside its header. Was the copy cut short?".into()),
+        None => return Err("does not begin with the .npy signature".into()),
     };
     if len > MAX_HEADER_LEN {
-        return Err(
-            input.invalid(format_args!("claims a header of {len} bytes; the limit is 1 MiB"))
-        );
+        return Err(format!("claims a header of {len} bytes; the limit is 1 MiB"));
     }
-    let text = input.read(start, len, "its header")?;
-    let header = header::parse(&String::from_utf8_lossy(&text), start + len)
-        .map_err(|why| input.invalid(why))?;
-    let layout = input.layout(header.dtype, &header.shape)?;
-    let offset = start + len;
-    let dataset = Dataset::plain(Format::Npy, input, offset, layout.clone(), header.order)?;
+    Ok(start..start + len)
+}
+
+/// The array of the .npy file that begins at byte `start` of `input`, given its stored `elements`.
+pub(crate) fn dataset(
+    format: Format,
+    input: &Input,
+    start: usize,
+    layout: Layout,
+    header: &Header,
+    elements: impl Payload + 'static,
+) -> Dataset {
     let long_axes = header.shape.iter().filter(|&&axis| axis > 1).count();
     if header.fortran && long_axes > 1 && !layout.is_empty() {
-        let reordered = fortran::Reordered::new(input, offset, &layout);
-        return Ok(dataset.with_payload(header.order, reordered));
+        let reordered = Reordered::new(input, start, &layout, Box::new(elements));
+        return Dataset::new(format, input, layout, header.order, reordered);
     }
-    Ok(dataset)
+    Dataset::new(format, input, layout, header.order, elements)
 }

@@ -14,7 +14,7 @@ use crate::dataset::Dataset;
 use crate::format::Format;
 use crate::pool::{CancelCheck, Pool};
 use crate::raw::Raw;
-use crate::safetensors::Tensors;
+use crate::tensors::Tensors;
 
 /// Opens a file, or the files of a folder as one data set. [`OpenOptions`] has more ways.
 pub fn open(path: impl AsRef<Path>) -> Result<Dataset> {
@@ -64,7 +64,7 @@ impl OpenOptions {
         Self { raw: Some(Raw::Records(record)), ..self }
     }
 
-    /// Picks a tensor of a safetensors file or set. One that holds a single tensor needs no name.
+    /// Picks a tensor of a safetensors or .npz file, or of a set. A lone tensor needs no name.
     pub fn tensor(self, name: impl Into<String>) -> Self {
         Self { tensor: Some(name.into()), ..self }
     }
@@ -86,7 +86,7 @@ impl OpenOptions {
         self.with_opener(paths, |opener, paths| opener.array(paths))
     }
 
-    /// Opens safetensors files, indexes and folders as one model.
+    /// Opens safetensors and .npz files, indexes and folders as one model.
     pub fn open_tensors(&self, paths: impl IntoIterator<Item: AsRef<Path>>) -> Result<Tensors> {
         self.with_opener(paths, |opener, paths| opener.tensors(paths))
     }

@@ -14,7 +14,7 @@ use crate::join::{join, mend};
 use crate::platform::{self, FileId};
 use crate::pool::Pool;
 use crate::raw::{self, Raw};
-use crate::safetensors::{Selection, Tensors};
+use crate::tensors::{Selection, Tensors};
 use crate::{metaimage, mrc, npy, tiff};
 
 /// What [`OpenOptions::open_contents`](crate::OpenOptions::open_contents) finds.
@@ -22,7 +22,7 @@ use crate::{metaimage, mrc, npy, tiff};
 pub enum Contents {
     /// One array, perhaps joined from several files.
     Array(Dataset),
-    /// The named tensors of a model.
+    /// The named tensors of a model or an .npz file.
     Tensors(Tensors),
 }
 
@@ -49,7 +49,7 @@ impl<'a> Opener<'a> {
 
     pub fn contents(self, paths: &[&Path]) -> Result<Contents> {
         if self.tensor.is_none()
-            && self.are_safetensors(paths)?
+            && self.have_tensors(paths)?
             && let Some((model, _)) = self.model(paths)?
         {
             return Ok(Contents::Tensors(model));
@@ -63,7 +63,7 @@ impl<'a> Opener<'a> {
 
     pub fn array(mut self, paths: &[&Path]) -> Result<Dataset> {
         let is_list = paths.len() > 1;
-        let may_be_shards = is_list && !paths[0].is_dir() && self.are_safetensors(paths)?;
+        let may_be_shards = is_list && !paths[0].is_dir() && self.have_tensors(paths)?;
         if may_be_shards && let Some(tensor) = self.tensor_of_model(paths)? {
             return Ok(tensor);
         }
@@ -76,8 +76,9 @@ impl<'a> Opener<'a> {
                 continue;
             }
             let listing = Listing::of(path, self.raw.is_some(), &self.pool)?;
-            let may_be_model = listing.format == Format::Safetensors;
-            if may_be_model && let Some(tensor) = self.tensor_of_model(&[path])? {
+            if listing.format.has_tensors()
+                && let Some(tensor) = self.tensor_of_model(&[path])?
+            {
                 parts.push(tensor);
             } else {
                 is_stack = true;
@@ -120,7 +121,7 @@ impl<'a> Opener<'a> {
         }
         let Self { raw, tensor, .. } = *self;
         let format = if raw.is_some() { Format::Raw } else { Format::of(input)? };
-        if tensor.is_some() && format != Format::Safetensors {
+        if tensor.is_some() && !format.has_tensors() {
             let why = format_args!("is a {format} file, which has no named tensors");
             return Err(input.invalid(why));
         }
@@ -131,7 +132,7 @@ impl<'a> Opener<'a> {
             (Format::Tiff, _) => tiff::open(input, among_others),
             (Format::Mrc, _) => mrc::open(input),
             (Format::MetaImage, _) => metaimage::open(input),
-            (Format::Safetensors, _) => self.tensors(&[path])?.pick(tensor),
+            (Format::Safetensors | Format::Npz, _) => self.tensors(&[path])?.pick(tensor),
         }?;
         if format == Format::Tiff {
             self.in_sets.extend(dataset.files.ids[1..].iter().cloned());
@@ -168,11 +169,10 @@ impl<'a> Opener<'a> {
         Ok(())
     }
 
-    fn are_safetensors(&self, paths: &[&Path]) -> Result<bool> {
+    fn have_tensors(&self, paths: &[&Path]) -> Result<bool> {
         for path in paths {
-            let is_named_so = || Format::from_path(path) == Some(Format::Safetensors);
-            if self.raw.is_some()
-                || !(is_named_so() || format_at(path, &self.pool)? == Format::Safetensors)
+            let is_named_so = || Format::from_path(path).is_some_and(Format::has_tensors);
+            if self.raw.is_some() || !(is_named_so() || format_at(path, &self.pool)?.has_tensors())
             {
                 return Ok(false);
             }
@@ -180,7 +180,7 @@ impl<'a> Opener<'a> {
         Ok(!paths.is_empty())
     }
 
-    /// The model in the safetensors at `paths`, and whether their names say that they are one.
+    /// The model in the files at `paths`, and whether their names say that they are one.
     ///
     /// `None` if they are a series to join: each holds the tensor to read, under the same name.
     fn model(&self, paths: &[&Path]) -> Result<Option<(Tensors, bool)>> {

@@ -15,7 +15,7 @@ const MAX_ENTRY_LEN: usize = 64 << 10;
 /// An upper bound on the memory that it takes to open a tensor and list it, besides its name.
 const BYTES_A_TENSOR: usize = 3072;
 
-pub(super) struct Entry {
+pub(crate) struct Entry {
     pub name: String,
     pub layout: Layout,
     /// In the file.
@@ -25,7 +25,7 @@ pub(super) struct Entry {
 }
 
 /// The file's tensors, in the order in which they lie.
-pub(super) fn entries(input: &Input) -> Result<Vec<Entry>> {
+pub(crate) fn entries(input: &Input) -> Result<Vec<Entry>> {
     let mut len = [0; 8];
     input.check_holds(0, len.len(), "its header")?;
     input.read_into(0, &mut len)?;

@@ -11,12 +11,12 @@ use crate::format::extension;
 use crate::message::excerpt;
 
 /// Whether the file is JSON from its first byte. A shard begins with a length, which has zeros.
-pub(super) fn is_index(input: &Input) -> Result<bool> {
+pub(crate) fn is_index(input: &Input) -> Result<bool> {
     Ok(extension(input.path()) == "json" && input.head(8)?.get(4..) != Some(&[0; 4]))
 }
 
 /// Each shard that an index names, with the tensors to take from it.
-pub(super) fn shards(input: &Input) -> Result<BTreeMap<String, BTreeSet<String>>> {
+pub(crate) fn shards(input: &Input) -> Result<BTreeMap<String, BTreeSet<String>>> {
     /// A node of the tree, for a shard that holds one tensor.
     const BYTES_A_TENSOR: usize = 512;
     json::read(input, 0, input.len(), "index", |index| {
@@ -35,7 +35,7 @@ pub(super) fn shards(input: &Input) -> Result<BTreeMap<String, BTreeSet<String>>
 }
 
 /// The file that a `config.json` names as the weights, if it names one.
-pub(super) fn configured_weights(config: &Input) -> Result<Option<String>> {
+pub(crate) fn configured_weights(config: &Input) -> Result<Option<String>> {
     const KEY: &str = "transformers_weights";
     json::read(config, 0, config.len(), "configuration", |object| {
         // Python writes configurations that are not strictly JSON, with `Infinity` in them.

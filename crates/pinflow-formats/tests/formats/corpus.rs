@@ -6,7 +6,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use pinflow_formats::OpenOptions;
+use pinflow_formats::{Format, OpenOptions};
 use sha2::{Digest, Sha256};
 
 use crate::support::{assert_fails, bytes};
@@ -26,7 +26,7 @@ fn check(folder: &str) {
             panic!("too few columns: {line}");
         };
         let mut options = OpenOptions::new();
-        if file.ends_with(".safetensors") {
+        if Format::from_path(file).is_some_and(Format::has_tensors) {
             options = options.tensor(item);
         }
         let opened = options.open(folder.join(file));
@@ -53,8 +53,9 @@ fn check(folder: &str) {
 }
 
 #[test]
-fn npy_files_match_numpy() {
+fn npy_and_npz_files_match_numpy() {
     check("npy");
+    check("npz");
 }
 
 #[test]

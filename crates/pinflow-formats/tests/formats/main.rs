@@ -8,6 +8,7 @@ mod metaimage;
 mod mrc;
 mod names;
 mod npy;
+mod npz;
 mod ome;
 mod opening;
 #[cfg(unix)]

@@ -5,12 +5,12 @@ use pinflow_formats::{Format, OpenOptions, open};
 
 use crate::support::*;
 
-fn npy(version: u8, dict: &str, data: &[u8]) -> Vec<u8> {
+pub fn npy(version: u8, dict: &str, data: &[u8]) -> Vec<u8> {
     let len = &dict.len().to_le_bytes()[..if version == 1 { 2 } else { 4 }];
     [b"\x93NUMPY", &[version, 0][..], len, dict.as_bytes(), data].concat()
 }
 
-fn dict(descr: &str, fortran: &str, shape: &str) -> String {
+pub fn dict(descr: &str, fortran: &str, shape: &str) -> String {
     format!("{{'descr': '{descr}', 'fortran_order': {fortran}, 'shape': {shape}, }}\n")
 }
 
@@ -75,7 +75,7 @@ fn files_of_other_kinds_are_named_with_a_way_to_bring_them_in() {
     assert_fails(open(folder.put("a.h5", b"\x89HDF\r\n\x1a\n")), &["a.h5", "HDF5", "h5py"]);
     assert_fails(open(folder.put("a.mrc", b"\x1f\x8b\x08\0")), &["gzip", "gunzip"]);
     assert_fails(open(folder.put("a.bz2", b"BZh91AY")), &["bzip2", "bunzip2"]);
-    assert_fails(open(folder.put("a.npz", b"PK\x03\x04")), &["unzip"]);
+    assert_fails(open(folder.put("a.pt", b"PK\x03\x04")), &["unzip", "PyTorch"]);
     assert_fails(open(folder.put("a.raw", [7; 8])), &["a.raw", "--raw-shape"]);
     assert_fails(open(folder.put("a.npy", [])), &["a.npy", "empty"]);
     assert_fails(open(folder.path("none.npy")), &["none.npy"]);

@@ -10,7 +10,7 @@ import tifffile
 from support import Case
 
 CORPUS = Path(__file__).resolve().parents[4] / "../shared/corpus"
-FOLDERS = ["npy", "safetensors", "tiff", "tiff-more", "mrc", "metaimage"]
+FOLDERS = ["npy", "npz", "safetensors", "tiff", "tiff-more", "mrc", "metaimage"]
 
 
 @unittest.skipUnless(CORPUS.is_dir(), f"there is no {CORPUS}")
@@ -31,7 +31,7 @@ class Corpus(Case):
         np.testing.assert_allclose(found.astype(int), tifffile.imread(path), atol=4)
 
     def check(self, path: Path, item: str, shape: str, dtype: str, digest: str) -> None:
-        options = ["--tensor", item] if path.suffix == ".safetensors" else []
+        options = ["--tensor", item] if path.suffix in (".safetensors", ".npz") else []
         cause = {".gz": "gzip", ".bz2": "bzip2"}.get(path.suffix)
         if "multi_size" in path.name:
             cause = "different sizes"

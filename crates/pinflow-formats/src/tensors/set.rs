@@ -6,14 +6,16 @@ use std::sync::Arc;
 
 use pinflow::{ByteOrder, Error, Result};
 
-use super::{checkpoint, header, index};
+use super::checkpoint;
 use crate::dataset::{Dataset, Files};
 use crate::file::Input;
 use crate::folder::Listing;
 use crate::format::{Format, is_shard_index};
 use crate::message::{excerpt, file_name, first_few};
+use crate::npz;
 use crate::payload::Plain;
 use crate::pool::Pool;
+use crate::safetensors::{header, index};
 
 /// The files that count, of those that the user named or that lie in the folders named.
 pub(crate) struct Selection {
@@ -21,7 +23,7 @@ pub(crate) struct Selection {
     pub(super) name: String,
     /// Indexes first.
     files: Vec<PathBuf>,
-    /// All safetensors files of the folders.
+    /// All files of that format in the folders.
     listed: Vec<PathBuf>,
 }
 
@@ -31,6 +33,8 @@ pub(super) struct Found {
     pub files: Files,
     /// In the order in which they lie on the disk.
     pub tensors: Vec<(String, Dataset)>,
+    /// The names that hold no numbers, each with a sentence that says so.
+    pub left_out: Vec<(String, String)>,
     pub notices: Vec<String>,
 }
 
@@ -77,7 +81,10 @@ impl Selection {
                 }
                 Format::Safetensors if indexed.contains(input.file_id()) => {}
                 Format::Safetensors => found.add_shard(&input, header::entries(&input)?),
-                other => return Err(input.invalid(format_args!("is {other}, not safetensors"))),
+                Format::Npz => found.add_archive(&input)?,
+                other => {
+                    return Err(input.invalid(format_args!("is {other}, not safetensors or .npz")));
+                }
             }
         }
         let read: HashSet<_> = found.files.paths.iter().collect();
@@ -122,6 +129,17 @@ impl Found {
             let notice =
                 format_args!("does not list all that its shards hold, so leaves out {names}");
             self.notices.push(input.says(notice));
+        }
+        Ok(())
+    }
+
+    fn add_archive(&mut self, input: &Input) -> Result<()> {
+        self.files.push(input);
+        for (name, member) in npz::members(input)? {
+            match member {
+                Ok(array) => self.tensors.push((name, array)),
+                Err(why) => self.left_out.push((name, why)),
+            }
         }
         Ok(())
     }

@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 use pinflow::{Error, Result};
 
-use super::index;
 use crate::file::Input;
 use crate::message::{file_name, first_few};
 use crate::pool::Pool;
+use crate::safetensors::index;
 
 /// A name such as `model.fp16-00001-of-00002.safetensors`, taken apart.
 struct Name<'a> {

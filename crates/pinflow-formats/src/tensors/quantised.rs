@@ -25,9 +25,15 @@ impl<'a> Quantised<'a> {
             // Wider integers hold several weights each.
             _ => dtype.size() == 1 || (!dtype.is_float() && split(name).1.contains("weight")),
         };
-        let weights: HashSet<_> = tensors.filter(is_quantised).map(|(name, _)| name).collect();
+        let quantised: Vec<_> = tensors.filter(is_quantised).collect();
+        let top = (!quantised.is_empty()).then_some("");
+        // Bytes outside any module are as likely an `image`, whose `image_mean` is no scale.
+        let is_weight = |&(name, dtype): &(&str, DType)| {
+            dtype != DType::U8 || name.contains('.') || name.contains("weight")
+        };
+        let weights: HashSet<_> =
+            quantised.into_iter().filter(is_weight).map(|(name, _)| name).collect();
         let ancestors = |&name: &&'a str| name.match_indices('.').map(move |(at, _)| &name[..at]);
-        let top = (!weights.is_empty()).then_some("");
         Self { modules: weights.iter().flat_map(ancestors).chain(top).collect(), weights }
     }
 

@@ -1,4 +1,9 @@
-//! The tensors of a model, by name.
+//! The tensors of a model or an archive, by name.
+
+mod checkpoint;
+mod load;
+mod quantised;
+mod set;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -6,14 +11,14 @@ use std::sync::Arc;
 
 use pinflow::{Array, DType, Device, Error, Layout, Result};
 
-use super::load;
-use super::quantised::Quantised;
-use super::set::{Found, Selection};
+use self::quantised::Quantised;
+use self::set::Found;
+pub(crate) use self::set::Selection;
 use crate::dataset::{Dataset, Files};
 use crate::message::{excerpt, first_few};
 use crate::pool::Pool;
 
-/// The tensors of a safetensors file or of a sharded set. Only headers have been read.
+/// The tensors of a safetensors file, a sharded set or an .npz file. Only headers have been read.
 ///
 /// ```
 /// # let folder = tempfile::tempdir()?;
@@ -34,6 +39,8 @@ pub struct Tensors {
     /// In the order in which they lie on the disk.
     tensors: Vec<(String, Dataset)>,
     positions: HashMap<String, usize>,
+    /// The names that hold no numbers, each with a sentence that says so.
+    left_out: Vec<(String, String)>,
     notices: Vec<String>,
 }
 
@@ -65,6 +72,9 @@ impl Tensors {
     pub fn get(&self, name: &str) -> Result<&Dataset> {
         let found = self.positions.get(name).map(|&position| &self.tensors[position].1);
         found.ok_or_else(|| {
+            if let Some((_, why)) = self.left_out.iter().find(|(own, _)| own == name) {
+                return Error::invalid(why.clone());
+            }
             let names = self.names_like(name);
             Error::invalid(format!("{} has no tensor {name:?}; it has {names}", self.name))
         })
@@ -126,7 +136,7 @@ impl Tensors {
         &self,
         load: impl Fn(usize, &Dataset) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
-        let sizes: Vec<_> = self.iter().map(|(_, tensor)| tensor.stored_bytes).collect();
+        let sizes: Vec<_> = self.iter().map(|(_, tensor)| tensor.layout.bytes()).collect();
         load::overlapped(&sizes, |position| {
             let (name, tensor) = &self.tensors[position];
             load(position, tensor)
@@ -152,7 +162,8 @@ impl Tensors {
     }
 
     /// Fails if two tensors have one name.
-    fn new(selection: &Selection, Found { files, tensors, notices }: Found) -> Result<Self> {
+    fn new(selection: &Selection, found: Found) -> Result<Self> {
+        let Found { files, tensors, left_out, mut notices } = found;
         let mut positions = HashMap::with_capacity(tensors.len());
         for (position, (name, _)) in tensors.iter().enumerate() {
             if let Some(earlier) = positions.insert(name.clone(), position) {
@@ -163,7 +174,18 @@ impl Tensors {
                 )));
             }
         }
-        Ok(Self { name: selection.name.clone(), files, tensors, positions, notices })
+        if let [(_, why), others @ ..] = &left_out[..] {
+            if tensors.is_empty() {
+                return Err(Error::invalid(why.clone()));
+            }
+            let mut notice = format!("{why}. It is left out");
+            if !others.is_empty() {
+                let names = first_few(others.iter().map(|(name, _)| excerpt(name)));
+                notice += &format!(", as are {names}");
+            }
+            notices.push(notice);
+        }
+        Ok(Self { name: selection.name.clone(), files, tensors, positions, left_out, notices })
     }
 
     /// The tensor called `name`, or the only one, as a data set whose files are the whole set's.
@@ -182,6 +204,10 @@ impl Tensors {
             }
         };
         tensor.files = self.files;
+        if name.is_some() && !self.left_out.is_empty() {
+            // The last notice is about other names than the one that was asked for.
+            self.notices.pop();
+        }
         tensor.notices.append(&mut self.notices);
         Ok(tensor)
     }

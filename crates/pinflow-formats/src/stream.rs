@@ -1,8 +1,9 @@
-//! Reading one zlib stream of any size by position, in bounded memory.
+//! Reading one deflate stream of any size by position, in bounded memory.
 //!
 //! A stream can only be decoded forwards. While it is read in order, a [`Cursor`] serves it. The
 //! first read out of order decodes all of it into a scratch file, which serves every later one.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -21,10 +22,14 @@ use crate::scratch::Scratch;
 const SMALL: usize = 4 << 20;
 const READ_AHEAD: usize = 128 << 10;
 
-pub(super) struct Stream {
+pub(crate) struct Stream {
     input: Input,
-    offset: usize,
-    /// Of the decoded data.
+    /// The compressed bytes lie within this part of the file.
+    stored: Range<usize>,
+    has_zlib_wrapper: bool,
+    /// The decoded bytes before the array.
+    header_len: usize,
+    /// Of the array.
     len: usize,
     /// The bytes that its cursor has served.
     served: AtomicUsize,
@@ -33,7 +38,8 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    pub fn open(input: &Input, offset: usize, layout: &Layout) -> Result<Self> {
+    /// The zlib data from byte `offset` on, which is the array alone.
+    pub fn zlib(input: &Input, offset: usize, layout: &Layout) -> Result<Self> {
         match input.read(offset, 2, "its compressed data")?[..] {
             [0x1f, 0x8b] => {
                 return Err(input.unsupported(
@@ -44,33 +50,55 @@ impl Stream {
                 if method & 15 == 8 && u16::from_be_bytes([method, check]) % 31 == 0 => {}
             _ => return Err(input.invalid("holds no zlib data, though CompressedData is True")),
         }
-        let stored = input.len() - offset;
-        if layout.bytes() / MAX_RATIO > stored {
+        Ok(Self { has_zlib_wrapper: true, ..Self::bare(input, offset..input.len(), 0, layout)? })
+    }
+
+    /// Deflate data with no wrapper, in which the array follows `header_len` other bytes.
+    pub fn bare(
+        input: &Input,
+        stored: Range<usize>,
+        header_len: usize,
+        layout: &Layout,
+    ) -> Result<Self> {
+        if layout.bytes() / MAX_RATIO > stored.len() {
             return Err(input.invalid(format_args!(
                 "has {} compressed bytes, too few for the {layout} that its header promises",
-                Grouped(stored)
+                Grouped(stored.len())
             )));
         }
         Ok(Self {
             input: input.clone(),
-            offset,
+            stored,
+            has_zlib_wrapper: false,
+            header_len,
             len: layout.bytes(),
             served: AtomicUsize::new(0),
             unpacked: Mutex::new(None),
         })
     }
 
+    fn id(&self) -> (usize, usize) {
+        (self.input.id(), self.stored.start)
+    }
+
+    /// A decoder whose next bytes are the array's first.
+    fn decoder(&self) -> Result<Decompress> {
+        let mut decoder = Decompress::new(self.has_zlib_wrapper);
+        self.inflate(&mut decoder, &mut vec![0; self.header_len])?;
+        Ok(decoder)
+    }
+
     /// Serves a read from the cursor. `false` if it is out of order.
     fn read_in_order(&self, offset: usize, out: &mut [u8]) -> Result<bool> {
         let pool = self.input.pool();
-        let id = self.input.id();
+        let id = self.id();
         let start = || {
             // A cursor is evicted midway only when reads jump among many streams. Once that has
             // been seen, starting another would be work done twice.
             let is_shuffled = self.served.load(Ordering::Relaxed) > 0 || pool.has_unpacked();
-            (!is_shuffled)
-                .then(|| Arc::new((self.len, Mutex::new(Cursor::new(self.len)))))
-                .ok_or(())
+            // An error is dropped: decoding to the scratch file meets it again.
+            let decoder = (!is_shuffled).then(|| self.decoder().ok()).flatten().ok_or(())?;
+            Ok::<_, ()>(Arc::new((self.len, Mutex::new(Cursor::new(decoder, self.len)))))
         };
         let Ok(entry) = pool.cursors.get_or_insert_with(&id, start) else { return Ok(false) };
         let len = out.len();
@@ -98,9 +126,9 @@ impl Stream {
         }
         let failed = |error| self.input.cannot_read("its compressed data out of order", error);
         let scratch = self.input.pool().unpacked().map_err(failed)?;
-        self.input.pool().cursors.remove(&self.input.id());
+        self.input.pool().cursors.remove(&self.id());
         let start = scratch.allocate(self.len);
-        let mut decoder = Decompress::new(true);
+        let mut decoder = self.decoder()?;
         let mut buffer = vec![0; BLOCK.min(self.len)];
         for offset in (0..self.len).step_by(BLOCK) {
             let block = &mut buffer[..BLOCK.min(self.len - offset)];
@@ -112,14 +140,16 @@ impl Stream {
 
     /// Fills `out` with the next bytes. After the last ones, checks that the stream ends well.
     fn decode(&self, decoder: &mut Decompress, out: &mut [u8]) -> Result<()> {
+        let decoded =
+            |decoder: &Decompress| (decoder.total_out() as usize).saturating_sub(self.header_len);
         if self.inflate(decoder, out)? < out.len() {
             return Err(self.input.invalid(format_args!(
                 "unpacks to {} bytes, but its header promises {}",
-                Grouped(decoder.total_out() as usize),
+                Grouped(decoded(decoder)),
                 Grouped(self.len)
             )));
         }
-        if decoder.total_out() == self.len as u64 && self.inflate(decoder, &mut [0])? > 0 {
+        if decoded(decoder) == self.len && self.inflate(decoder, &mut [0])? > 0 {
             return Err(self.input.invalid(format_args!(
                 "unpacks to more than the {} bytes that its header promises",
                 Grouped(self.len)
@@ -134,8 +164,8 @@ impl Stream {
         let done = |decoder: &Decompress| (decoder.total_out() - start) as usize;
         while done(decoder) < out.len() {
             let before = (decoder.total_in(), decoder.total_out());
-            let at = self.offset + decoder.total_in() as usize;
-            let ahead = READ_AHEAD.min(self.input.len() - at);
+            let at = self.stored.start + decoder.total_in() as usize;
+            let ahead = READ_AHEAD.min(self.stored.end - at);
             let stored = self.input.read(at, ahead, "its compressed data")?;
             match decoder.decompress(&stored, &mut out[done(decoder)..], FlushDecompress::None) {
                 Ok(Status::StreamEnd) => break,
@@ -155,7 +185,7 @@ impl Payload for Stream {
     fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
         let is_unpacked = lock(&self.unpacked).is_some();
         if !is_unpacked && out.len() == self.len {
-            return self.decode(&mut Decompress::new(true), out);
+            return self.decode(&mut self.decoder()?, out);
         }
         if !is_unpacked && self.read_in_order(offset, out)? {
             return Ok(());
