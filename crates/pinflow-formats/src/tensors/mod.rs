@@ -121,13 +121,18 @@ impl Tensors {
 
     /// The layouts that [`Tensors::load_with`] gives the tensors, in the order of [`Tensors::iter`].
     pub fn layouts(&self, floats: Option<DType>) -> Result<Vec<Layout>> {
-        let quantised = Quantised::of(self.iter().map(|(name, t)| (name, t.layout.dtype())));
-        let layout = |(name, tensor): (&str, &Dataset)| {
-            let stored = tensor.layout.dtype();
-            let converted = floats.filter(|_| quantised.may_convert(name, stored));
-            tensor.layout.with_dtype(converted.unwrap_or(stored))
+        let types = Vec::from_iter(self.iter().map(|(name, tensor)| (name, tensor.layout.dtype())));
+        let layout = |((_, tensor), may_convert): ((&str, &Dataset), bool)| {
+            let converted = floats.filter(|_| may_convert);
+            tensor.layout.with_dtype(converted.unwrap_or(tensor.layout.dtype()))
         };
-        self.iter().map(layout).collect()
+        self.iter().zip(Self::may_convert(&types)).map(layout).collect()
+    }
+
+    /// For each name and type of a model's tensors, whether [`Tensors::load_as`] would convert it.
+    pub fn may_convert(tensors: &[(&str, DType)]) -> Vec<bool> {
+        let quantised = Quantised::of(tensors.iter().copied());
+        tensors.iter().map(|&(name, dtype)| quantised.may_convert(name, dtype)).collect()
     }
 
     /// Calls `load` with each tensor and its position in [`Tensors::iter`], as
