@@ -127,12 +127,14 @@ pub struct Report {
     pub bottleneck: Bottleneck,
 }
 
-/// The totals of two jobs in a row, with the route and the bottleneck of the one that took longer.
+/// The totals of two jobs in a row, with the route of the larger and the bottleneck of the longer.
 impl Add for Report {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
         let longer = if self.elapsed >= other.elapsed { &self } else { &other };
+        let moved = |report: &Self| report.bytes_uploaded + report.bytes_downloaded;
+        let larger = if moved(&self) >= moved(&other) { &self } else { &other };
         Self {
             records: self.records + other.records,
             elapsed: self.elapsed + other.elapsed,
@@ -143,8 +145,8 @@ impl Add for Report {
             cache_hits: self.cache_hits + other.cache_hits,
             peak_pinned_bytes: self.peak_pinned_bytes.max(other.peak_pinned_bytes),
             peak_device_bytes: self.peak_device_bytes.max(other.peak_device_bytes),
-            route: longer.route,
-            reason: longer.reason,
+            route: larger.route,
+            reason: larger.reason,
             bottleneck: longer.bottleneck,
         }
     }
