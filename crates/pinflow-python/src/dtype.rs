@@ -85,7 +85,7 @@ pub fn to_numpy(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyAny>> {
     let found = py.import("ml_dtypes").and_then(|module| module.getattr(dtype.name()));
     numpy_dtype(&found.map_err(|_| {
         PyTypeError::new_err(format!(
-            "NumPy has no {dtype}: install ml_dtypes, pass a CPU tensor as out=, or convert with \
+            "NumPy has no {dtype}: install ml_dtypes, give framework=\"torch\", or convert with \
              dtype="
         ))
     })?)

@@ -1,35 +1,33 @@
 //! `load`.
 
-use std::sync::Mutex;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Mutex, OnceLock};
+use std::thread;
 use std::time::Instant;
 
-use pinflow::DType;
-use pinflow_formats::{Contents, Tensors};
-use pyo3::exceptions::PyTypeError;
+use pinflow::{DType, Layout, Report};
+use pinflow_formats::{Contents, Dataset, Tensors};
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::error::{OrRaise, warn};
 use crate::input::{self, Input, Origin};
-use crate::recipient::Recipient;
+use crate::recipient::{Conversion, NewArray, Recipient};
 use crate::shutdown::Call;
-use crate::signals::Watch;
+use crate::signals::{self, Stop};
 use crate::sync::lock;
 use crate::{dtype, report, upload};
 
-/// Read a file straight to the device. A folder or a list of files is joined into one array.
-///
-/// It takes .npy, TIFF, MRC and MetaImage. A safetensors file, index, folder or list of shards
-/// gives a dict by name, in which ``dtype`` converts only floats: indices, masks, quantised weights
-/// and their scales stay.
-/// ``dtype``, ``device`` and ``framework`` are otherwise as for `upload`.
+/// ``pinflow.load``, for the formats that the engine reads. ``select`` picks from tensors' names.
 #[pyfunction]
-#[pyo3(signature = (path, dtype=None, device=None, *, framework=None))]
 pub fn load<'py>(
     path: &Bound<'py, PyAny>,
     dtype: Option<&Bound<'py, PyAny>>,
     device: Option<&Bound<'py, PyAny>>,
     framework: Option<&Bound<'py, PyAny>>,
+    select: Option<&Bound<'py, PyAny>>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let _call = Call::begin()?;
     let py = path.py();
@@ -42,50 +40,106 @@ pub fn load<'py>(
     let dtype = dtype::parse_optional(dtype)?;
     let recipient = Recipient::of(py, device, framework)?;
     match py.detach(|| input::interruptible().open_contents(&paths)).or_raise()? {
-        Contents::Tensors(tensors) => Ok(load_tensors(py, &tensors, &recipient, dtype)?.into_any()),
+        Contents::Tensors(tensors) => {
+            let names = Vec::from_iter(tensors.iter().map(|(name, _)| name));
+            let wanted = match select {
+                Some(select) => select.call1((names,))?.extract()?,
+                None => vec![true; names.len()],
+            };
+            Ok(load_tensors(py, &tensors, &wanted, &recipient, dtype)?.into_any())
+        }
+        Contents::Array(_) if select.is_some() => Err(PyValueError::new_err(format!(
+            "keys= picks tensors by name, but {path} holds one array"
+        ))),
         Contents::Array(dataset) => {
             upload::to_new(py, Origin::Host(Input::file(py, dataset)?), &recipient, dtype)
         }
     }
 }
 
-/// Allocates every tensor with the GIL, and then fills them without it, several at once.
+/// For each name and type of a model's tensors, whether `load`'s ``dtype`` converts it.
+#[pyfunction]
+pub fn may_convert(tensors: Vec<(String, Bound<'_, PyAny>)>) -> PyResult<Vec<bool>> {
+    let typed = tensors.iter().map(|(name, dtype)| Ok((name.as_str(), dtype::parse(dtype)?)));
+    Ok(Tensors::may_convert(&typed.collect::<PyResult<Vec<_>>>()?))
+}
+
+/// A tensor's array once it has been allocated, or `None` if it is not to be loaded.
+type Slot = OnceLock<Option<(Mutex<NewArray>, Conversion)>>;
+
+/// This thread allocates the `wanted` tensors, which takes the GIL, while others fill them.
 fn load_tensors<'py>(
     py: Python<'py>,
     tensors: &Tensors,
+    wanted: &[bool],
     recipient: &Recipient,
     floats: Option<DType>,
 ) -> PyResult<Bound<'py, PyDict>> {
     let start = Instant::now();
-    let own_notices = tensors.iter().flat_map(|(_, tensor)| tensor.notices());
-    tensors.notices().iter().chain(own_notices).try_for_each(|notice| warn(py, notice))?;
+    tensors.notices().iter().try_for_each(|notice| warn(py, notice))?;
     floats.map_or(Ok(()), |to| dtype::check_conversion(DType::F32, to))?;
-
-    let mut arrays = Vec::new();
-    for ((_, tensor), wanted) in tensors.iter().zip(tensors.layouts(floats).or_raise()?) {
-        let asked = floats.filter(|&asked| asked == wanted.dtype());
-        let conversion =
-            recipient.conversion(py, pinflow::Source::layout(tensor).dtype(), asked)?;
-        let array = recipient.final_array(py, &conversion.layout(&wanted)?)?;
-        arrays.push((Mutex::new(array), conversion));
-    }
-    let watch = Watch::new();
-    let reports = py.detach(|| {
-        tensors.load_each(|position, tensor| {
-            let (array, conversion) = &arrays[position];
-            lock(array).upload(watch.over(conversion.apply(tensor)))
-        })
-    });
-    let total = reports.or_raise()?.into_iter().reduce(|earlier, later| earlier + later);
+    let layouts = tensors.layouts(floats).or_raise()?;
+    let slots = Vec::from_iter(wanted.iter().map(|_| Slot::new()));
+    let allocate = |tensor: &Dataset, layout: &Layout| {
+        tensor.notices().iter().try_for_each(|notice| warn(py, notice))?;
+        let asked = floats.filter(|&asked| asked == layout.dtype());
+        let conversion = recipient.conversion(py, tensor.layout().dtype(), asked)?;
+        let array = recipient.final_array(py, &conversion.layout(layout)?)?;
+        PyResult::Ok((Mutex::new(array), conversion))
+    };
+    let total = fill_during(py, tensors, &slots, || {
+        for (position, (_, tensor)) in tensors.iter().enumerate() {
+            signals::check(py)?;
+            let array =
+                wanted[position].then(|| allocate(tensor, &layouts[position])).transpose()?;
+            slots[position].get_or_init(|| array);
+        }
+        Ok(())
+    })?;
 
     let loaded = PyDict::new(py);
-    for ((name, _), (array, _)) in tensors.iter().zip(arrays) {
+    for ((name, _), slot) in tensors.iter().zip(slots) {
+        let Some((array, _)) = slot.into_inner().flatten() else { continue };
         let array = array.into_inner().expect("a panic would have ended the load");
-        loaded.set_item(name, recipient.deliver(py, array)?)?;
+        loaded.set_item(name, recipient.deliver_at_once(py, array)?)?;
     }
     if let Some(mut total) = total {
         total.elapsed = start.elapsed();
         report::keep(py, recipient.place, total)?;
     }
     Ok(loaded)
+}
+
+/// Fills each slot's array as soon as `allocate` has put it there, and gives the total.
+fn fill_during(
+    py: Python<'_>,
+    tensors: &Tensors,
+    slots: &[Slot],
+    allocate: impl FnOnce() -> PyResult<()>,
+) -> PyResult<Option<Report>> {
+    let stop = Stop::default();
+    let fill = |position: usize, tensor: &Dataset| {
+        let Some((array, conversion)) = slots[position].wait() else { return Ok(None) };
+        lock(array).upload(signals::checked(conversion.apply(tensor), || stop.check())).map(Some)
+    };
+    let (running, ended) = mpsc::channel::<()>();
+    let reports = thread::scope(|scope| {
+        let loader =
+            thread::Builder::new().name("pinflow-load".into()).spawn_scoped(scope, || {
+                let _running = running;
+                tensors.load_each(fill)
+            })?;
+        let has_ended =
+            move |limit| Ok(ended.recv_timeout(limit) != Err(RecvTimeoutError::Timeout));
+        let waited = catch_unwind(AssertUnwindSafe(|| {
+            allocate().and_then(|()| signals::wait(py, has_ended))
+        }));
+        // After a failure, the loader still has to end.
+        stop.request();
+        slots.iter().for_each(|slot| _ = slot.get_or_init(|| None));
+        let reports = py.detach(|| loader.join());
+        waited.unwrap_or_else(|panic| resume_unwind(panic))?;
+        reports.unwrap_or_else(|panic| resume_unwind(panic)).or_raise()
+    })?;
+    Ok(reports.into_iter().flatten().reduce(|earlier, later| earlier + later))
 }

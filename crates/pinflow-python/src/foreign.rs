@@ -178,15 +178,23 @@ impl Foreign {
         place: &Place,
         named: Option<&Stream>,
     ) -> PyResult<()> {
-        if self.on.is_some() || place.gpu().is_none() || !place.device.is_pinned(self.address as _)
-        {
-            return Ok(());
+        let current = self.streams_that_may_copy(py, place)?;
+        let named = named.filter(|_| self.is_pinned_for(place));
+        current.iter().chain(named).try_for_each(|stream| stream.wait(py))
+    }
+
+    /// The current streams of `place`, if this is host memory that a copy in them may still use.
+    pub fn streams_that_may_copy(&self, py: Python<'_>, place: &Place) -> PyResult<Vec<Stream>> {
+        if !self.is_pinned_for(place) {
+            return Ok(Vec::new());
         }
         let current = framework::all(py)?.call_method1("current_streams", (place.gpu(),))?;
-        for handle in current.extract::<Vec<usize>>()? {
-            Stream::lasting(place, handle)?.wait(py)?;
-        }
-        named.map_or(Ok(()), |stream| stream.wait(py))
+        let handles: Vec<usize> = current.extract()?;
+        handles.into_iter().map(|handle| Stream::lasting(place, handle)).collect()
+    }
+
+    fn is_pinned_for(&self, place: &Place) -> bool {
+        self.on.is_none() && place.gpu().is_some() && place.device.is_pinned(self.address as _)
     }
 }
 

@@ -33,6 +33,7 @@ pub struct Framework {
     pub name: String,
     pub allocates: Allocates,
     pub library: Py<PyAny>,
+    array_class: Py<PyAny>,
     /// Whether its arrays can lie on `host`, and on CUDA. Asking may start the framework's driver.
     takes: [PyOnceLock<bool>; 2],
 }
@@ -50,6 +51,10 @@ impl Framework {
     /// The GPU framework whose array `value` is.
     pub fn owning(value: &Object<'_>) -> PyResult<Option<&'static Self>> {
         let py = value.py();
+        let class = value.get_type();
+        if let Some(known) = lock(&KNOWN).iter().find(|known| known.array_class.is(&class)) {
+            return Ok(Some(known));
+        }
         let library = all(py)?.call_method1(intern!(py, "owner"), (value,))?;
         (!library.is_none()).then(|| Self::of(&library)).transpose()
     }
@@ -64,9 +69,10 @@ impl Framework {
             _ => Allocates::AfterWaiting,
         };
         let name = library.getattr("name")?.extract()?;
+        let array_class = library.getattr("array_class")?.unbind();
         let library = library.clone().unbind();
         let takes = [PyOnceLock::new(), PyOnceLock::new()];
-        let new = Box::leak(Box::new(Self { name, allocates, library, takes }));
+        let new = Box::leak(Box::new(Self { name, allocates, library, array_class, takes }));
         lock(&KNOWN).push(new);
         Ok(new)
     }

@@ -19,11 +19,13 @@ mod dlpack;
 mod place;
 mod signals;
 
+mod lane;
 mod report;
 mod stream;
 
 mod deferred;
 mod foreign;
+mod job;
 
 mod loan;
 mod ndarray;
@@ -42,11 +44,14 @@ mod download;
 mod source;
 mod upload;
 
+mod background;
 mod devices;
 mod feed;
 mod files;
 mod map;
+mod registered;
 mod trace;
+mod writer;
 
 /// The native part of pinflow. Use it through the `pinflow` package.
 #[pyo3::pymodule(gil_used = true)]
@@ -54,17 +59,21 @@ mod _native {
     #[pymodule_export]
     use crate::{
         array::Array,
+        background::{start_download, start_upload},
         devices::{device_name, devices},
         download::download,
         feed::{Runner, check_indices, check_route, count_records, epoch_order},
-        files::load,
+        files::{load, may_convert},
+        job::Job,
         map::{Map, is_zero, overlap},
         memory::{count_bytes, pinned_empty, set_device_budget, set_pinned_budget, trim},
+        registered::registered,
         report::{Report, last_report},
         shutdown::{forget_calls, shut_down},
         source::Source,
         trace::Recording,
         upload::{upload, upload_filled},
+        writer::Writer,
     };
 
     #[pymodule_export]

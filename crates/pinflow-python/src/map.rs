@@ -72,6 +72,8 @@ impl OpenTarget<'_> {
 pub struct Map {
     recipient: Recipient,
     inputs: Vec<(Input, Conversion)>,
+    /// No output's second file may replace one of these.
+    input_files: Vec<PathBuf>,
     targets: Vec<Target>,
     sync: bool,
 }
@@ -82,6 +84,7 @@ impl Map {
     fn new(
         py: Python<'_>,
         sources: Vec<Bound<'_, Source>>,
+        mapped_files: Vec<PathBuf>,
         outputs: Vec<Object<'_>>,
         device: Option<&Object<'_>>,
         framework: Option<&Object<'_>>,
@@ -100,8 +103,14 @@ impl Map {
             source.input.wait_until_filled(py, recipient.place, None)?;
             Ok((source.input.clone(), source.conversion(py, &recipient)?))
         };
-        let inputs = sources.iter().map(input).collect::<PyResult<_>>()?;
-        Ok(Self { recipient, inputs, targets, sync })
+        let inputs: Vec<_> = sources.iter().map(input).collect::<PyResult<_>>()?;
+        let mut input_files = mapped_files;
+        for (input, _) in &inputs {
+            if let Input::File(dataset) = input {
+                input_files.extend_from_slice(dataset.files());
+            }
+        }
+        Ok(Self { recipient, inputs, input_files, targets, sync })
     }
 
     /// The first chunk of each input, for a step whose results decide the outputs' layouts.
@@ -196,6 +205,7 @@ impl Map {
         if let Input::File(dataset) = first {
             options = options.like(dataset);
         }
+        options = options.inputs(&self.input_files);
         py.detach(|| options.create(path, &layout)).or_raise().map(OpenTarget::File)
     }
 

@@ -34,13 +34,18 @@ impl Drop for PinnedMemory {
 impl PinnedMemory {
     #[getter]
     fn __array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let interface = PyDict::new(py);
-        interface.set_item("data", (self.address, false))?;
-        interface.set_item("shape", (self.len,))?;
-        interface.set_item("typestr", "|u1")?;
-        interface.set_item("version", 3)?;
-        Ok(interface)
+        bytes_interface(py, self.address, self.len)
     }
+}
+
+/// NumPy's description of writable bytes.
+pub fn bytes_interface(py: Python<'_>, address: usize, len: usize) -> PyResult<Bound<'_, PyDict>> {
+    let interface = PyDict::new(py);
+    interface.set_item("data", (address, false))?;
+    interface.set_item("shape", (len,))?;
+    interface.set_item("typestr", "|u1")?;
+    interface.set_item("version", 3)?;
+    Ok(interface)
 }
 
 pub fn pinned<'py>(

@@ -10,7 +10,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyCapsule, PyType};
 use smallvec::SmallVec;
 
-use crate::error::OrRaise;
+use crate::error::{OrRaise, carry};
 use crate::foreign::Foreign;
 use crate::{dtype, report, signals};
 
@@ -68,16 +68,36 @@ pub fn empty<'py>(py: Python<'py>, layout: &Layout) -> PyResult<(Bound<'py, PyAn
     let arguments = (layout.shape(), dtype::to_numpy(py, layout.dtype())?);
     let values = EMPTY.import(py, "numpy", "empty")?.call1(arguments)?;
     let memory = import(&values)?;
-    if layout.bytes() >= WORTH_FAULTING_IN {
-        // SAFETY: the array is new and dense, and nobody else has it yet.
-        let bytes = unsafe { std::slice::from_raw_parts_mut(memory.address as _, layout.bytes()) };
+    // SAFETY: the array is new and dense, and nobody else has it yet.
+    unsafe { fault_in(py, &memory) };
+    Ok((values, memory))
+}
+
+/// Makes the pages of a large array resident, on several threads.
+///
+/// # Safety
+/// It is dense host memory that nobody else uses yet.
+pub unsafe fn fault_in(py: Python<'_>, memory: &Foreign) {
+    let len = memory.layout.bytes();
+    if len >= WORTH_FAULTING_IN {
+        // SAFETY: the caller vouches for it.
+        let bytes = unsafe { std::slice::from_raw_parts_mut(memory.address as _, len) };
         py.detach(|| pinflow::fault_in(bytes));
     }
-    Ok((values, memory))
 }
 
 /// Downloads `from` into host memory of the same shape.
 pub fn fetch(py: Python<'_>, from: &pinflow::Array, to: &Foreign) -> PyResult<Report> {
+    let check = || Python::attach(|py| signals::check(py).map_err(carry));
+    py.detach(|| fetch_in_slabs(from, to, check)).or_raise()
+}
+
+/// Like [`fetch`], without the GIL. It ends early once `check` fails.
+pub fn fetch_in_slabs(
+    from: &pinflow::Array,
+    to: &Foreign,
+    check: impl Fn() -> pinflow::Result<()>,
+) -> pinflow::Result<Report> {
     let records = to.layout.records();
     let record = to.layout.record();
     let step = (SLAB / record.bytes().max(1)).max(1);
@@ -85,14 +105,14 @@ pub fn fetch(py: Python<'_>, from: &pinflow::Array, to: &Foreign) -> PyResult<Re
     let mut total = None;
     loop {
         let end = records.min(first + step);
-        let view = to.view_mut(Some(first..end))?;
-        let report = py.detach(|| from.download_at(first * record.len(), view)).or_raise()?;
+        let view = to.view_mut(Some(first..end)).map_err(carry)?;
+        let report = from.download_at(first * record.len(), view)?;
         if end == records {
             return Ok(report::sum(total, report));
         }
         first = end;
         total = Some(report::sum(total, report));
-        signals::check(py)?;
+        check()?;
     }
 }
 

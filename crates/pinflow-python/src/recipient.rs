@@ -217,6 +217,18 @@ impl Recipient {
         Ok(object)
     }
 
+    /// Like `deliver`, where the current stream is still the one that `filled` was made in.
+    pub fn deliver_at_once<'py>(&self, py: Python<'py>, filled: NewArray) -> PyResult<Object<'py>> {
+        match filled {
+            NewArray::Theirs { array, object, stream: None | Some(stream::LEGACY) }
+                if self.allocates() == Some(Allocates::InAnyStream) =>
+            {
+                array.finish(py).map(|()| object.bind(py).clone())
+            }
+            other => self.deliver(py, other),
+        }
+    }
+
     /// The user's array with the contents of one of ours, ready for the current stream.
     pub fn pass<'py>(&self, py: Python<'py>, array: pinflow::Array) -> PyResult<Object<'py>> {
         if self.can_copy() {

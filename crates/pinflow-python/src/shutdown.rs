@@ -47,6 +47,11 @@ pub fn check() -> PyResult<()> {
     }
 }
 
+/// Whether the exit handlers have begun.
+pub fn has_begun() -> bool {
+    CLOSER.get().is_some()
+}
+
 /// Runs `work` with the GIL, on any thread, unless it is too late.
 pub fn attach<T>(work: impl FnOnce(Python<'_>) -> T) -> Option<T> {
     let _call = Call::begin().ok()?;

@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
-use pinflow::{Fill, Hints, Layout, Source};
+use pinflow::{Error, ErrorKind, Fill, Hints, Layout, Source};
 use pyo3::prelude::*;
 
 use crate::error::{OrRaise, carry};
@@ -58,7 +60,7 @@ impl Watch {
 
     /// `source`, failing once a signal handler raises.
     pub fn over<S: Source>(&self, source: S) -> impl Source {
-        Watched { source, watch: self }
+        checked(source, || self.check())
     }
 
     /// Fails once a signal handler raises.
@@ -71,18 +73,44 @@ impl Watch {
     }
 }
 
-struct Watched<'a, S> {
-    source: S,
-    watch: &'a Watch,
+/// Ends work on other threads.
+#[derive(Default)]
+pub struct Stop(AtomicBool);
+
+impl Stop {
+    pub fn request(&self) {
+        self.0.store(true, Relaxed);
+    }
+
+    pub fn check(&self) -> pinflow::Result<()> {
+        if self.0.load(Relaxed) { Err(cancelled()) } else { Ok(()) }
+    }
 }
 
-impl<S: Source> Source for Watched<'_, S> {
+pub fn cancelled() -> Error {
+    Error::new(ErrorKind::Cancelled, "the transfer was cancelled")
+}
+
+/// `source`, failing once `check` does.
+pub fn checked(
+    source: impl Source,
+    check: impl Fn() -> pinflow::Result<()> + Send + Sync,
+) -> impl Source {
+    Checked { source, check }
+}
+
+struct Checked<S, C> {
+    source: S,
+    check: C,
+}
+
+impl<S: Source, C: Fn() -> pinflow::Result<()> + Send + Sync> Source for Checked<S, C> {
     fn layout(&self) -> Layout {
         self.source.layout()
     }
 
     fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> pinflow::Result<()> {
-        self.watch.check()?;
+        (self.check)()?;
         self.source.fill_range(range, out)
     }
 

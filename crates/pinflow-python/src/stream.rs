@@ -81,7 +81,20 @@ impl Stream {
     /// The stream in which `framework` now works on a CUDA device, if it shows its streams.
     pub fn current(py: Python<'_>, place: &Place, framework: &Framework) -> PyResult<Option<Self>> {
         let Some(gpu) = place.gpu() else { return Ok(None) };
-        framework.current_stream(py, gpu)?.map(|handle| Self::lasting(place, handle)).transpose()
+        match framework.current_stream(py, gpu)? {
+            Some(0 | LEGACY) => Self::legacy(place).map(Some),
+            other => other.map(|handle| Self::lasting(place, handle)).transpose(),
+        }
+    }
+
+    /// CUDA's default stream, which is borrowed only once because every small upload asks for it.
+    fn legacy(place: &Place) -> PyResult<Self> {
+        static STREAMS: Mutex<Vec<Stream>> = Mutex::new(Vec::new());
+        let mut streams = lock(&STREAMS);
+        match streams.iter().find(|stream| *stream.queue.device() == place.device) {
+            Some(known) => Ok(known.clone()),
+            None => Ok(streams.push_mut(Self::lasting(place, LEGACY)?).clone()),
+        }
     }
 
     /// A stream that came as a bare number. A framework may destroy a stream with its object,

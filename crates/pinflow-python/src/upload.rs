@@ -45,10 +45,8 @@ pub fn upload<'py>(
     let py = array.py();
     let dtype = dtype::parse_optional(dtype)?;
     if let Some(out) = out {
-        if framework.is_some() {
-            return Err(PyValueError::new_err("out= is returned as it is, so give no framework="));
-        }
-        return upload_into(array, dtype, device, out, stream).map(|()| out.clone());
+        let target = target(out, device, stream, framework)?;
+        return upload_into(array, dtype, out, &target, stream).map(|()| out.clone());
     }
     let recipient = Recipient::of(py, device, framework)?;
     let named = stream.map(|stream| Stream::of(recipient.place, stream)).transpose()?;
@@ -58,6 +56,16 @@ pub fn upload<'py>(
         None => to_new(py, origin, &recipient, dtype)?,
         Some((named, owner)) => to_new_for_stream(origin, &recipient, dtype, named, owner)?,
     };
+    derive(&recipient, result, array)
+}
+
+/// Tells the framework that `result` is a copy of `array`, for gradients.
+pub fn derive<'py>(
+    recipient: &Recipient,
+    result: Object<'py>,
+    array: &Object<'py>,
+) -> PyResult<Object<'py>> {
+    let py = array.py();
     match recipient.framework {
         Some(framework) if !array.is_exact_instance(ndarray::class(py)?) => {
             framework.call(intern!(py, "derive"), (result, array))
@@ -88,7 +96,7 @@ pub fn to_new<'py>(
     let conversion = recipient.conversion(py, stored.dtype(), dtype)?;
     let mut new = recipient.new_array(py, &conversion.layout(&stored)?)?;
     write(py, origin, recipient.place, &mut new, conversion)?;
-    recipient.deliver(py, new)
+    recipient.deliver_at_once(py, new)
 }
 
 /// Like [`to_new`], for an array that is used in the `named` stream too, which `owner` keeps.
@@ -138,25 +146,39 @@ fn write(
     }
 }
 
-fn upload_into(
-    value: &Object<'_>,
-    dtype: Option<DType>,
-    device: Option<&Object<'_>>,
+/// The memory of an `out=`, which has to agree with the other arguments.
+pub fn target(
     out: &Object<'_>,
+    device: Option<&Object<'_>>,
     stream: Option<&Object<'_>>,
-) -> PyResult<()> {
-    let py = value.py();
+    framework: Option<&Object<'_>>,
+) -> PyResult<Foreign> {
+    let py = out.py();
+    if framework.is_some() {
+        return Err(PyValueError::new_err("out= is returned as it is, so give no framework="));
+    }
     let target = import(out, stream)?.ok_or_else(|| not_an_array("out", out))?;
-    let place = target.place(py)?;
-    let framework = Framework::owning(out)?;
     // Plain host memory is a device's array only where `host` is the device.
     if device.is_some() || (target.on.is_none() && !out.is_instance_of::<Array>()) {
-        let wanted = Place::of(py, device, framework)?;
+        let (place, wanted) = (target.place(py)?, Place::of(py, device, Framework::owning(out)?)?);
         if wanted != place {
             let message = format!("out is on {}, not on {}", place.name(), wanted.name());
             return Err(PyValueError::new_err(message));
         }
     }
+    Ok(target)
+}
+
+fn upload_into(
+    value: &Object<'_>,
+    dtype: Option<DType>,
+    out: &Object<'_>,
+    target: &Foreign,
+    stream: Option<&Object<'_>>,
+) -> PyResult<()> {
+    let py = value.py();
+    let place = target.place(py)?;
+    let framework = Framework::owning(out)?;
     let origin = Origin::of(value, stream)?;
     target.check_takes(&origin.layout(), dtype)?;
     let named = target.stream().filter(|_| stream.is_some());
@@ -166,7 +188,7 @@ fn upload_into(
     let is_tracked = framework.map_or(Ok(false), |it| it.tracks_writes_to(out, Some(value)))?;
     if is_tracked || !target.is_dense() {
         let spare = to_ours(py, origin, place, conversion)?;
-        return scatter(spare, value, out, &target, named, is_tracked);
+        return scatter(spare, value, out, target, named, is_tracked);
     }
     origin.memory().map_or(Ok(()), |memory| target.check_apart(memory))?;
     note_write(out)?;
@@ -175,7 +197,7 @@ fn upload_into(
         && let Some(mut landed) = recipient::landing(py, place, &target.layout)?
     {
         write(py, origin, place, &mut landed, conversion)?;
-        return recipient::copy_into(py, &landed, &target);
+        return recipient::copy_into(py, &landed, target);
     }
     let mut to = target.borrow(py)?;
     write(py, origin, place, &mut to, conversion)?;

@@ -1,5 +1,6 @@
 """map."""
 
+import contextlib
 import functools
 import warnings
 
@@ -294,3 +295,13 @@ def test_models_and_wrapped_functions_return_their_outputs(records, tmp_path):
     for step in [*steps, wrapper] if records else steps:
         pinflow.map(step, values, tmp_path / "sums.npy", chunk=4, framework="torch")
         np.testing.assert_array_equal(np.load(tmp_path / "sums.npy"), values.sum(1), strict=True)
+
+
+@pytest.mark.parametrize("mapped", [False, True])
+def test_an_mhd_output_replaces_no_inputs_raw_file(tmp_path, mapped):
+    values, header = ramp(4, 5), tmp_path / "b.mhd"
+    pinflow.save(header, values)
+    second = np.memmap(tmp_path / "b.raw", "f4", "r", shape=(4, 5)) if mapped else header
+    with contextlib.suppress(ValueError):
+        pinflow.map(lambda a, b: a, [values + 1, second], header)
+    np.testing.assert_array_equal(np.fromfile(tmp_path / "b.raw", "f4"), values.ravel())

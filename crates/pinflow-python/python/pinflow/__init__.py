@@ -7,7 +7,9 @@ import atexit
 import os
 
 from pinflow import _native
+from pinflow._background import Pending, start_download, start_upload
 from pinflow._feed import Feed
+from pinflow._load import load
 from pinflow._map import map
 from pinflow._native import (
     Array,
@@ -16,14 +18,15 @@ from pinflow._native import (
     devices,
     download,
     last_report,
-    load,
     pinned_empty,
     set_device_budget,
     set_pinned_budget,
     trim,
     upload,
 )
+from pinflow._offload import offload
 from pinflow._prefetch import prefetch
+from pinflow._save import save
 from pinflow._trace import trace
 
 __version__: str = _native.VERSION
@@ -31,6 +34,7 @@ __version__: str = _native.VERSION
 __all__ = [
     "Array",
     "Feed",
+    "Pending",
     "Report",
     "device_name",
     "devices",
@@ -38,10 +42,14 @@ __all__ = [
     "last_report",
     "load",
     "map",
+    "offload",
     "pinned_empty",
     "prefetch",
+    "save",
     "set_device_budget",
     "set_pinned_budget",
+    "start_download",
+    "start_upload",
     "trace",
     "trim",
     "upload",

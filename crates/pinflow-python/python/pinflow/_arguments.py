@@ -1,7 +1,9 @@
 """Checks of arguments that ``Feed``, ``map`` and ``prefetch`` share."""
 
 import operator
-from typing import Any
+from typing import Any, TypeGuard
+
+from pinflow._types import Path
 
 
 def whole_number(name: str, value: Any, least: int) -> int:
@@ -14,7 +16,7 @@ def whole_number(name: str, value: Any, least: int) -> int:
     return number
 
 
-def is_path(value: object) -> bool:
+def is_path(value: object) -> TypeGuard[Path]:
     return isinstance(value, str) or hasattr(value, "__fspath__")
 
 

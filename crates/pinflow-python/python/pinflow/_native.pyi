@@ -8,11 +8,13 @@ from pinflow._types import Device, DType, Framework, Path, Route, Stream
 __all__ = [
     "VERSION",
     "Array",
+    "Job",
     "Map",
     "Recording",
     "Report",
     "Runner",
     "Source",
+    "Writer",
     "check_indices",
     "check_route",
     "count_bytes",
@@ -25,11 +27,15 @@ __all__ = [
     "is_zero",
     "last_report",
     "load",
+    "may_convert",
     "overlap",
     "pinned_empty",
+    "registered",
     "set_device_budget",
     "set_pinned_budget",
     "shut_down",
+    "start_download",
+    "start_upload",
     "trim",
     "upload",
     "upload_filled",
@@ -130,19 +136,34 @@ def upload(
 ) -> Any: ...
 @overload
 def download(
-    x: Any, out: None = None, pinned: bool = False, *, dtype: DType = None, stream: Stream = None
+    x: Any,
+    out: None = None,
+    pinned: bool = False,
+    *,
+    dtype: DType = None,
+    stream: Stream = None,
+    framework: None = None,
 ) -> NDArray[Any]: ...
 @overload
 def download(
-    x: Any, out: _Out, pinned: bool = False, *, dtype: DType = None, stream: Stream = None
-) -> _Out: ...
-def load(
-    path: Path | list[Any],
-    dtype: DType = None,
-    device: Device = None,
+    x: Any,
+    out: None = None,
+    pinned: bool = False,
     *,
-    framework: Framework | None = None,
+    dtype: DType = None,
+    stream: Stream = None,
+    framework: Framework,
 ) -> Any: ...
+@overload
+def download(
+    x: Any,
+    out: _Out,
+    pinned: bool = False,
+    *,
+    dtype: DType = None,
+    stream: Stream = None,
+    framework: None = None,
+) -> _Out: ...
 def pinned_empty(
     shape: int | Sequence[int], dtype: DType = None, device: Device = None
 ) -> NDArray[Any]: ...
@@ -203,6 +224,7 @@ class Map:
     def __new__(
         cls,
         sources: Sequence[Source],
+        mapped_files: Sequence[str],
         outputs: Sequence[Any],
         device: Device,
         framework: Framework | None,
@@ -217,6 +239,35 @@ class Map:
         results: list[Any] | None,
     ) -> Report: ...
 
+@final
+class Job:
+    def done(self) -> bool: ...
+    def join(self) -> None: ...
+    def result(self) -> tuple[Any, Report | None]: ...
+    def cancel(self) -> Report | None: ...
+
+@final
+class Writer:
+    def __new__(cls, path: Path, shape: Sequence[int], dtype: DType, sync: bool) -> Writer: ...
+    def write(self, first: int, array: Any) -> Report: ...
+    def commit(self) -> None: ...
+    def close(self) -> None: ...
+
+def start_upload(
+    array: Any, dtype: DType, device: Device, out: Any, framework: Framework | None
+) -> Job: ...
+def start_download(
+    x: Any, out: Any, pinned: bool, dtype: DType, framework: Framework | None
+) -> Job: ...
+def load(
+    path: Path | list[Any],
+    dtype: DType,
+    device: Device,
+    framework: Framework | None,
+    select: Callable[[list[str]], list[bool]] | None,
+) -> Any: ...
+def may_convert(tensors: Sequence[tuple[str, DType]]) -> list[bool]: ...
+def registered(array: NDArray[Any], gpu: int) -> NDArray[Any]: ...
 def upload_filled(array: Any, device: Device, framework: Framework | None) -> Any: ...
 def count_records(sources: Sequence[Source]) -> int: ...
 def count_bytes(size: int | float | str) -> int: ...

@@ -18,6 +18,8 @@ class Library:
     #: When newly allocated memory is free of earlier work: behind a stream of our choice, behind
     #: the current stream, or once `allocate` has waited for all that the framework has queued.
     allocates: ClassVar[Literal["in any stream", "in the current stream", "after waiting"]]
+    #: The class of most of its arrays, which are then known without a call to `owns`.
+    array_class: ClassVar[type | None] = None
 
     # Devices and streams
 
@@ -69,6 +71,10 @@ class Library:
     def zeros(self, shape: Shape, dtype: str, gpu: int | None) -> Any:
         raise NotImplementedError
 
+    def on_host(self, shape: Shape, dtype: str, memory: Any) -> Any:
+        """A new array in host memory: over ``memory``, which is NumPy's bytes, unless that is None."""
+        raise ValueError(f'a download gives no {self.name} array: framework is "torch" or "numpy"')
+
     def use_in(self, array: Any, stream: int, owner: object = None) -> None:
         """Keeps the memory of a new array until ``stream``, which ``owner`` keeps, is past it."""
         raise NotImplementedError
@@ -110,6 +116,13 @@ class Library:
     def packed(self, array: Any) -> Any:
         """A copy in C order on the same GPU, or None."""
         return None
+
+    def by_value(self, array: Any, as_bytes: bool) -> Any:
+        """The array if its memory holds its values in C order, or else such a copy.
+
+        With ``as_bytes``, its elements have one byte each, and are given as ``uint8``.
+        """
+        raise NotImplementedError
 
     def assign(self, out: Any, array: Any, stream: int | None, source: object = None) -> None:
         """Copies a ``pinflow.Array``, which holds ``source``, into ``out``: in ``stream``, or else

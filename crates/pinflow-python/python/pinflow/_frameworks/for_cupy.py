@@ -74,6 +74,10 @@ class CuPy(Library):
         with array.device:
             return array.copy(order="C")
 
+    def by_value(self, array: Any, as_bytes: bool) -> Any:
+        dense = array if array.flags.c_contiguous else self.packed(array)
+        return dense.view("uint8") if as_bytes else dense
+
     def assign(self, out: Any, array: Any, stream: int | None, source: object = None) -> None:
         with out.device:
             chosen = cupy.cuda.get_current_stream() if stream is None else _foreign(stream)

@@ -37,6 +37,7 @@ class OutOfMemoryError(torch.cuda.OutOfMemoryError, MemoryError):  # type: ignor
 class Torch(Library):
     name = "torch"
     allocates = "in any stream"
+    array_class = torch.Tensor
 
     def takes(self, api: str) -> bool:
         return api == "host" or bool(torch.cuda.is_available())
@@ -69,7 +70,8 @@ class Torch(Library):
 
     def allocate(self, shape: Shape, dtype: str, gpu: int | None) -> tuple[Any, int]:
         try:
-            tensor = torch.empty(shape, dtype=getattr(torch, dtype), device=_device(gpu))
+            # By name, the shape is parsed in two thirds of the time.
+            tensor = torch.empty(size=shape, dtype=getattr(torch, dtype), device=_device(gpu))
         except RuntimeError as error:
             if isinstance(error, torch.cuda.OutOfMemoryError) or "t allocate memory" in str(error):
                 raise OutOfMemoryError(*error.args) from None
@@ -90,6 +92,11 @@ class Torch(Library):
 
     def zeros(self, shape: Shape, dtype: str, gpu: int | None) -> Any:
         return self.allocate(shape, dtype, gpu)[0].zero_()
+
+    def on_host(self, shape: Shape, dtype: str, memory: Any) -> Any:
+        if memory is None or not memory.size:
+            return self.allocate(shape, dtype, None)[0]
+        return torch.from_numpy(memory).view(getattr(torch, dtype)).view(shape)
 
     def use_in(self, array: Any, stream: int, owner: object = None) -> None:
         array.record_stream(_stream(stream, array.get_device()))
@@ -114,12 +121,20 @@ class Torch(Library):
         return isinstance(value, torch.Tensor)
 
     def export(self, array: Any) -> tuple[Any, bool]:
+        plain = array if type(array) is torch.Tensor else _with_memory(array)
         # Such a view's memory holds other values than the tensor does.
-        lazy = array.is_conj() or array.is_neg()
-        return to_dlpack(array.resolve_conj().resolve_neg() if lazy else array), lazy
+        if plain.is_conj() or plain.is_neg():
+            plain = plain.resolve_conj().resolve_neg()
+        return to_dlpack(plain), plain is not array
 
     def packed(self, array: Any) -> Any:
         return array.detach().contiguous()
+
+    def by_value(self, array: Any, as_bytes: bool) -> Any:
+        if array.layout != torch.strided or array.is_meta:
+            raise TypeError("a sparse or meta tensor cannot be saved")
+        values = _with_memory(array.detach()).resolve_conj().resolve_neg()
+        return (values.view(torch.uint8) if as_bytes else values).contiguous()
 
     def assign(self, out: Any, array: Any, stream: int | None, source: object = None) -> None:
         target = out if self.tracks_writes_to(out, source) else out.detach()
@@ -256,6 +271,11 @@ def _autocasting() -> list[str]:
     # Before PyTorch 2.4 these questions take no device type.
     kinds = ("cpu", "cuda") if hasattr(torch, "get_autocast_dtype") else ()
     return list(filter(torch.is_autocast_enabled, kinds))
+
+
+def _with_memory(tensor: Any) -> Any:
+    """The tensor, or for an offloaded one, its values on the host."""
+    return tensor.values_on_host() if hasattr(type(tensor), "values_on_host") else tensor
 
 
 def _is_plain_memory(tensor: Any) -> bool:

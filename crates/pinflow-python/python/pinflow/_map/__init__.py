@@ -51,7 +51,9 @@ def map(
     sources = Sources(nested, dtype).opened
     targets = _several(outputs)
     overlap.check(list(zip(leaves(nested), sources, strict=True)), targets)
-    job = _native.Map(sources, targets, device, framework, bool(sync))
+    job = _native.Map(
+        sources, overlap.mapped_files(leaves(nested)), targets, device, framework, bool(sync)
+    )
 
     if not targets:
         writes: bool | None = True

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,10 @@ def _mapped(array: Any) -> _Mapped | None:
     if isinstance(array, np.memmap) and array.filename and os.path.exists(array.filename):
         return _Mapped(array.filename, array.offset - array.ctypes.data)
     return None
+
+
+def mapped_files(inputs: Iterable[Any]) -> list[str]:
+    return [mapped.path for mapped in map(_mapped, inputs) if mapped]
 
 
 def check(inputs: list[tuple[Any, _native.Source]], outputs: tuple[Any, ...]) -> None:

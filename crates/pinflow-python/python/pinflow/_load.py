@@ -1,0 +1,124 @@
+"""``load``: files straight to the device."""
+
+import os
+import zipfile
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, TypeAlias
+
+from pinflow import _native, _nested
+from pinflow._arguments import is_path
+from pinflow._types import Device, DType, Framework, Path
+
+Keys: TypeAlias = Iterable[str] | Callable[[str], object] | None
+
+_PYTORCH_EXTENSIONS = (".pt", ".pth", ".ckpt")
+# What a zip file begins with, and the pickled magic number of PyTorch before 1.6.
+_PYTORCH_STARTS = (b"PK\x03\x04", b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46")
+
+
+def load(
+    path: Path | list[Any],
+    dtype: DType = None,
+    device: Device = None,
+    *,
+    framework: Framework | None = None,
+    keys: Keys = None,
+) -> Any:
+    """Read a file straight to the device. A folder or a list of files is joined into one array.
+
+    It takes .npy, TIFF, MRC and MetaImage. A safetensors file, index, folder or list of shards gives
+    a dict by name. PyTorch's files keep their nesting, and are read without running their code.
+
+    Args:
+        path: A file, a folder or a list of files.
+        dtype: Convert on the way. Among named tensors it converts only floats: indices, masks,
+            quantised weights and their scales stay.
+        device: As for `upload`.
+        framework: As for `upload`.
+        keys: The names to load, or a function that tells them. The others are not read.
+    """
+    if is_path(path) and _is_pytorch(os.fspath(path)):
+        return _load_pytorch(os.fspath(path), dtype, device, framework, keys)
+    select = None if keys is None else partial(_select, path, keys)
+    return _native.load(path, dtype, device, framework, select)
+
+
+def _select(path: object, keys: Keys, names: list[Any]) -> list[bool]:
+    """Whether each name is wanted."""
+    if callable(keys):
+        return [bool(keys(name)) for name in names]
+    wanted = {keys} if isinstance(keys, str) else set(names if keys is None else keys)
+    if missing := wanted.difference(names):
+        some = ", ".join(map(repr, names[:5])) + (", ..." if len(names) > 5 else "")
+        raise KeyError(f"{path} has no {sorted(missing, key=str)}; it has {some}")
+    return [name in wanted for name in names]
+
+
+def _is_pytorch(path: str) -> bool:
+    extension = os.path.splitext(path)[1].lower()
+    if not os.path.isfile(path) or extension not in (*_PYTORCH_EXTENSIONS, ".bin"):
+        return False
+    # Hugging Face names such files .bin, which is also what headerless data is called.
+    with open(path, "rb") as file:
+        return extension != ".bin" or file.read(8).startswith(_PYTORCH_STARTS)
+
+
+def _load_pytorch(
+    path: str, dtype: DType, device: Device, framework: Framework | None, keys: Keys
+) -> Any:
+    import torch
+
+    try:
+        stored = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    except (MemoryError, OSError):
+        raise
+    except Exception as error:
+        raise ValueError(
+            f"{path} is damaged, or holds more than tensors and plain values, which could be "
+            "loaded only by running its code"
+        ) from error
+    if keys is not None:
+        if not isinstance(stored, Mapping):
+            raise ValueError(f"keys= picks by name, but {path} holds a {type(stored).__name__}")
+        wanted = _select(path, keys, list(stored))
+        stored = {key: stored[key] for key, chosen in zip(stored, wanted, strict=True) if chosen}
+    converted = _convertible(stored) if dtype is not None else set()
+    # Tied weights are views of one storage, and stay one array.
+    uploaded: dict[object, Any] = {}
+    reports: list[_native.Report] = []
+
+    def upload(value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value
+        if value.layout != torch.strided or value.is_quantized or value.is_nested or value.is_meta:
+            raise ValueError(f"{path} holds a sparse, quantised, nested or meta tensor")
+        asked = dtype if id(value) in converted else None
+        view = value.shape, value.stride(), value.dtype, value.is_conj(), value.is_neg()
+        key = value.data_ptr(), view, id(value) in converted
+        if key not in uploaded:
+            uploaded[key] = _native.upload(value.detach(), asked, device, framework=framework)
+            reports.extend(filter(None, [_native.last_report()]))
+        return uploaded[key]
+
+    loaded = _nested.transform(upload, stored)
+    if reports:
+        sum(reports[1:], reports[0])._keep()
+    return loaded
+
+
+def _convertible(stored: Any) -> set[int]:
+    """The ids of the tensors that ``dtype=`` converts."""
+    import torch
+
+    if isinstance(stored, torch.Tensor):
+        return {id(stored)}
+    if isinstance(stored, list | tuple):
+        stored = dict(enumerate(stored))
+    if not isinstance(stored, Mapping):
+        return set()
+    named = [(str(name), part) for name, part in stored.items()]
+    tensors = [(name, part) for name, part in named if isinstance(part, torch.Tensor)]
+    verdicts = _native.may_convert([(name, tensor.dtype) for name, tensor in tensors])
+    own = {id(tensor) for (_, tensor), may in zip(tensors, verdicts, strict=True) if may}
+    return own.union(*(_convertible(part) for _, part in named if not torch.is_tensor(part)))

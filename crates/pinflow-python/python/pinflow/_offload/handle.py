@@ -1,0 +1,172 @@
+"""Turning a model's tensors into offloaded ones, and back.
+
+Each tensor changes in place, so ties, and references from outside the model, still hold.
+"""
+
+import itertools
+import weakref
+from typing import Any
+
+import torch
+
+from pinflow import _native
+from pinflow._offload import units
+from pinflow._offload.tensor import Offloaded, Place, untraced
+from pinflow._offload.window import Window
+
+
+class Offload:
+    """The handle of an offloaded model."""
+
+    def __init__(self, model: Any, device: str, keep: int) -> None:
+        if not isinstance(model, torch.nn.Module):
+            raise TypeError(f"offload takes a torch.nn.Module, not {type(model).__name__}")
+        for name, tensor in itertools.chain(model.named_parameters(), model.named_buffers()):
+            if reason := _refusal(tensor):
+                raise ValueError(f"cannot offload {name}: {reason}")
+        self._model = weakref.ref(model)
+        self._window = Window(device)
+        self._keep = keep
+        self._adopted: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        tensors = _tensors(model)
+        self._home = tensors[0].device if tensors else torch.device("cpu")
+        self._adopt(tensors + _views_among_attributes(model, tensors))
+        self._window.plan(self._units(tensors), keep)
+        self._hooks = [
+            model.register_forward_pre_hook(self._before_pass),
+            model._register_state_dict_hook(self._with_host_tensors),
+        ]
+
+    @property
+    def report(self) -> _native.Report:
+        """The fetches so far. Its ``bytes_read`` counts the weights that have been fetched."""
+        report: _native.Report = self._window.report
+        return report
+
+    def remove(self) -> None:
+        """Give the model back where it was, with every change that has been made to it."""
+        hooks, self._hooks = self._hooks, []
+        if not hooks:
+            return
+        for hook in hooks:
+            hook.remove()
+        self._window.plan([], 0)
+        model = self._model()
+        tensors = [*self._adopted.values(), *(_tensors(model) if model is not None else ())]
+        for tensor in tensors:
+            if self._owns(tensor):
+                _restore(tensor)
+            elif tensor.device == self._window.device != self._home and not _refusal(tensor):
+                tensor.data = tensor.data.to(self._home)
+
+    def __reduce__(self) -> Any:
+        raise RuntimeError(
+            "an offloaded model cannot be copied or pickled. Use its state_dict(), or call remove()"
+        )
+
+    def _owns(self, tensor: Any) -> bool:
+        return isinstance(tensor, Offloaded) and tensor._place.window is self._window
+
+    def _units(self, tensors: list[Any]) -> list[units.Unit]:
+        return list(dict.fromkeys(tensor._place.unit for tensor in tensors if self._owns(tensor)))
+
+    def _adopt(self, tensors: list[Any]) -> None:
+        homes = [tensor.device for tensor in tensors]
+        with torch.inference_mode(False):
+            for tensor in tensors:
+                if not tensor.is_cpu:
+                    with torch.inference_mode(tensor.is_inference()):
+                        tensor.data = tensor.data.cpu()
+            hosts = [tensor.detach() for tensor in tensors]
+            made = units.make(hosts, self._window.gpu)
+            for tensor, home, host, unit in zip(tensors, homes, hosts, made, strict=True):
+                _replace(tensor, Place(host, unit, self._window), home)
+                self._adopted[id(tensor)] = tensor
+
+    def _before_pass(self, model: Any, _: Any) -> None:
+        """Takes in the tensors that have come since the last pass, unless they are on a GPU."""
+        untraced(Offload._refresh)(self, model)
+
+    def _refresh(self, model: Any) -> None:
+        with self._window.lock:
+            tensors = _tensors(model)
+            if new := [
+                t for t in tensors if type(t) is not Offloaded and t.is_cpu and not _refusal(t)
+            ]:
+                self._adopt(new)
+            self._window.plan(self._units(tensors), self._keep)
+
+    def _with_host_tensors(self, _: Any, state: dict[str, Any], prefix: str, __: Any) -> None:
+        for name, tensor in state.items():
+            # With keep_vars, the model's own tensors are wanted.
+            if name.startswith(prefix) and self._owns(tensor) and id(tensor) not in self._adopted:
+                state[name] = tensor.values_on_host()
+        # An edit through their .data leaves no trace.
+        self._window.clear()
+
+
+def _tensors(model: Any) -> list[Any]:
+    """Its parameters and buffers, each once, in the order of their modules."""
+    own = ((*module._parameters.values(), *module._buffers.values()) for module in model.modules())
+    return list({id(t): t for tensors in own for t in tensors if t is not None}.values())
+
+
+def _views_among_attributes(model: Any, tensors: list[Any]) -> list[Any]:
+    """Tensors that the modules hold as plain attributes, and that share a weight's memory."""
+    storages = {units.storage_of(tensor) for tensor in tensors if tensor.is_cpu and tensor.numel()}
+    values = {id(value): value for module in model.modules() for value in vars(module).values()}
+    for tensor in tensors:
+        values.pop(id(tensor), None)
+    plain = (v for v in values.values() if isinstance(v, torch.Tensor) and not _refusal(v))
+    return [value for value in plain if value.is_cpu and units.storage_of(value) in storages]
+
+
+def _refusal(tensor: Any) -> str | None:
+    if isinstance(tensor, Offloaded):
+        return "it is offloaded already"
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+        return f"it is a {type(tensor).__name__}, not a plain tensor"
+    if tensor.is_meta:
+        return "it is on the meta device, and has no values. Load the weights first"
+    if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
+        return "it is sparse, quantised or nested"
+    return None
+
+
+def _exchange(first: Any, second: Any) -> None:
+    """Like ``torch.utils.swap_tensors``, which refuses a tensor that has views or weak references."""
+    first.__class__, second.__class__ = second.__class__, first.__class__
+    torch._C._swap_tensor_impl(first, second)
+
+
+def _replace(tensor: Any, place: Place, home: Any) -> None:
+    is_parameter = isinstance(tensor, torch.nn.Parameter)
+    other = Offloaded(place, tensor.is_floating_point() or tensor.is_complex())
+    del other._place
+    requires_grad = tensor.requires_grad
+    _exchange(tensor, other)
+    vars(tensor).update(_place=place, _original=(other, home), _is_param=is_parameter)
+    if tensor.requires_grad:
+        tensor.register_hook(_refuse_gradient)
+    tensor.requires_grad_(requires_grad)
+
+
+def _restore(tensor: Any) -> None:
+    host, unit, _ = tensor._place
+    unit.unregister()
+    original, home = vars(tensor).pop("_original", None) or (tensor._like(host), host.device)
+    if isinstance(original, torch.nn.Parameter):
+        original.requires_grad_(tensor.requires_grad)
+    _exchange(tensor, original)
+    # A graph from an earlier pass may still use that one.
+    original._place = vars(tensor).pop("_place")
+    vars(tensor).pop("_is_param", None)
+    if home != tensor.device:
+        tensor.data = tensor.data.to(home)
+
+
+def _refuse_gradient(_: Any) -> None:
+    raise RuntimeError(
+        "offloaded weights cannot be trained. Freeze them with requires_grad_(False), or call "
+        "remove() on the handle of offload first"
+    )
