@@ -44,7 +44,10 @@ impl Channel {
     /// Starts a transfer and returns at once.
     pub(crate) fn start(&mut self, request: Request<'_>) -> Result<Arc<Transfer>> {
         self.engine.driver().check()?;
-        self.transfers.retain(|transfer| !transfer.is_released() || transfer.error().is_some());
+        // They end in about their order, and a search of all would grow with the number pending.
+        let succeeded =
+            |oldest: &mut Arc<Transfer>| oldest.is_released() && oldest.error().is_none();
+        while self.transfers.pop_front_if(succeeded).is_some() {}
         let transfer = self.engine.start(request, &self.client)?;
         self.transfers.push_back(transfer.clone());
         Ok(transfer)
