@@ -290,6 +290,21 @@ def test_what_cannot_work_is_refused_and_changes_nothing():
     assert_same(model(x), twin(x))
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_scripted_layers_and_inference_tensors_are_right():
+    with torch.inference_mode():
+        model, twin, handle = twins(lambda: stack(2))
+        x = inputs()
+        assert_same(model(x), twin(x))
+    handle.remove()
+    scripted = torch.jit.script(stack(2))
+    scripted.load_state_dict(model.state_dict())
+    with pytest.raises(TypeError, match="Sequential"):
+        pinflow.offload(scripted)
+    pinflow.offload(wrapped := nn.Sequential(scripted))
+    assert_same([wrapped(x) for _ in range(3)], [twin(x)] * 3)
+
+
 def test_threads_share_a_model():
     model, twin, _ = twins()
     batches, results = inputs(4, 4, WIDTH), {}

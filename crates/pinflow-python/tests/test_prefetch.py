@@ -1,5 +1,6 @@
 """prefetch."""
 
+import collections
 import gc
 import itertools
 import threading
@@ -363,3 +364,11 @@ def test_an_error_that_was_read_ahead_keeps_no_batch_alive():
     del _
     gc.collect()
     assert not alive
+
+
+@pytest.mark.parametrize("kind", [collections.deque, collections.UserList])
+def test_arrays_in_other_sequences_are_moved(kind):
+    given = kind([ramp(3), "name"])
+    (batch,) = pinflow.prefetch([given])
+    assert type(batch) is kind and isinstance(batch[0], pinflow.Array) and batch[1] == "name"
+    assert isinstance(given[0], np.ndarray)

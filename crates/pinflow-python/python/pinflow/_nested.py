@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from collections import UserList, deque
 from collections.abc import Callable, Mapping, MutableMapping
 from types import SimpleNamespace
 from typing import Any
@@ -33,9 +34,10 @@ def transform(
         return clone
     if isinstance(value, Mapping):
         return {key: visit(part) for key, part in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | UserList | deque):
         listed = copy.copy(value)
-        listed[:] = map(visit, value)
+        for index, part in enumerate(value):
+            listed[index] = visit(part)
         return listed
     if isinstance(value, tuple):
         parts = list(map(visit, value))

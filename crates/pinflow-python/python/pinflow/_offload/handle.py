@@ -21,6 +21,8 @@ class Offload:
     def __init__(self, model: Any, device: str, keep: int) -> None:
         if not isinstance(model, torch.nn.Module):
             raise TypeError(f"offload takes a torch.nn.Module, not {type(model).__name__}")
+        if isinstance(model, torch.jit.ScriptModule):
+            raise TypeError("a ScriptModule takes no hooks: put it inside a torch.nn.Sequential")
         for name, tensor in itertools.chain(model.named_parameters(), model.named_buffers()):
             if reason := _refusal(tensor):
                 raise ValueError(f"cannot offload {name}: {reason}")
@@ -156,7 +158,8 @@ def _restore(tensor: Any) -> None:
     unit.unregister()
     original, home = vars(tensor).pop("_original", None) or (tensor._like(host), host.device)
     if isinstance(original, torch.nn.Parameter):
-        original.requires_grad_(tensor.requires_grad)
+        with torch.inference_mode(original.is_inference()):
+            original.requires_grad_(tensor.requires_grad)
     _exchange(tensor, original)
     # A graph from an earlier pass may still use that one.
     original._place = vars(tensor).pop("_place")
