@@ -21,9 +21,9 @@ const FAR_BEHIND: usize = 6;
 const SAMPLE: usize = 64 << 20;
 /// After this many samples with one thread more than wanted, that one goes too.
 const CALM_SAMPLES: u32 = 4;
-/// How much faster the other store must be.
-const MARGIN: f64 = 1.04;
-/// The most samples between trials of the other store. One at half speed then costs a percent or two.
+/// How much faster another method must be.
+const MARGIN: f64 = 1.03;
+/// The most samples between trials of another method. One at half speed then costs a percent or two.
 const LONGEST_REST: u32 = 128;
 
 /// What distinguishes transfers that may want different settings.
@@ -90,7 +90,7 @@ pub(crate) struct Tuner {
     calm_samples: u32,
     /// Whether neither the link nor the workers set the pace of the last sample.
     consumer_paced: bool,
-    stores: StoreSearch,
+    search: Search,
 }
 
 impl Tuner {
@@ -104,6 +104,8 @@ impl Tuner {
             _ => false,
         };
         let starts_low = workload.is_plain() && matches!(length, Length::Long | Length::Stream);
+        let may_spread =
+            direction == Direction::Up && length != Length::Medium && most_threads >= MANY_THREADS;
         Self {
             workload,
             clock: BusyClock::default(),
@@ -113,7 +115,10 @@ impl Tuner {
             most_threads,
             calm_samples: 0,
             consumer_paced: false,
-            stores: StoreSearch::new(if cached { Store::Cached } else { Store::Streaming }),
+            search: Search::new(
+                if cached { Method::Cached } else { Method::Streaming },
+                may_spread,
+            ),
         }
     }
 
@@ -131,8 +136,12 @@ impl Tuner {
             if demand.waiting_chunks < FAR_BEHIND { self.threads } else { self.most_threads };
         // A ring that is seldom full is rewritten while other cores still have it in their caches,
         // which doubles the cost of ordinary stores.
-        let bypass = self.consumer_paced && self.workload.in_memory;
-        (threads, if bypass { Store::Streaming } else { self.stores.current() })
+        match self.search.current() {
+            _ if self.consumer_paced && self.workload.in_memory => (threads, Store::Streaming),
+            Method::Streaming => (threads, Store::Streaming),
+            Method::Spread if !self.consumer_paced => (threads.max(MANY_THREADS), Store::Cached),
+            Method::Cached | Method::Spread => (threads, Store::Cached),
+        }
     }
 
     /// Notes that the workers have finished `bytes` more, in `cpu_time` all together.
@@ -156,7 +165,7 @@ impl Tuner {
             }
         }
         if !self.consumer_paced {
-            self.stores.observe(tally.bytes as f64 / moving);
+            self.search.observe(tally.bytes as f64 / moving);
         }
     }
 
@@ -191,36 +200,58 @@ impl Tuner {
     }
 }
 
-/// Tries the other store now and then, and changes over once that has won twice in a row. The longer
+/// What only a trial can choose between.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Method {
+    Streaming,
+    Cached,
+    /// Ordinary stores on more threads than the copy needs. On some CPUs the link then reads the
+    /// ring a few percent faster.
+    Spread,
+}
+
+/// Tries another method now and then, and changes over once that has won twice in a row. The longer
 /// the choice holds, the rarer the trials.
-struct StoreSearch {
-    best: Store,
+struct Search {
+    best: Method,
+    may_spread: bool,
     /// The latest rate of `best`, and the one before.
     rates: [f64; 2],
-    on_trial: bool,
+    trial: Option<Method>,
     won_once: bool,
-    /// Samples that do not count, because the ring still holds what the other store wrote.
+    lost_trials: u32,
+    /// Samples that do not count, because the ring still holds what another method wrote.
     settling: u32,
-    /// The samples between trials, and how many of them have passed.
-    rest: u32,
+    /// The samples since the last trial.
     rested: u32,
 }
 
-impl StoreSearch {
-    fn new(best: Store) -> Self {
+impl Search {
+    fn new(best: Method, may_spread: bool) -> Self {
         Self {
             best,
+            may_spread,
             rates: [0.0; 2],
-            on_trial: false,
+            trial: None,
             won_once: false,
+            lost_trials: 0,
             settling: 1,
-            rest: 3,
             rested: 0,
         }
     }
 
-    fn current(&self) -> Store {
-        if (self.best == Store::Cached) != self.on_trial { Store::Cached } else { Store::Streaming }
+    fn current(&self) -> Method {
+        self.trial.unwrap_or(self.best)
+    }
+
+    fn rival(&self) -> Method {
+        match self.best {
+            Method::Cached if self.may_spread && self.lost_trials.is_multiple_of(2) => {
+                Method::Spread
+            }
+            Method::Cached => Method::Streaming,
+            Method::Streaming | Method::Spread => Method::Cached,
+        }
     }
 
     fn observe(&mut self, rate: f64) {
@@ -229,28 +260,29 @@ impl StoreSearch {
             return;
         }
         let before = self.current();
-        if self.on_trial {
-            // Noise only ever slows a sample, so the better of two is the truer.
-            let won = rate > self.rates[0].max(self.rates[1]) * MARGIN;
-            if !won {
-                self.rest = (6 * self.rest).min(LONGEST_REST);
-            } else if self.won_once {
-                self.best = before;
+        if let Some(trial) = self.trial.take() {
+            // Fewer threads need only be as fast. Noise only ever slows a sample, so the better of
+            // two is the truer.
+            let margin = if self.best == Method::Spread { 1.0 / MARGIN.sqrt() } else { MARGIN };
+            let won = rate > self.rates[0].max(self.rates[1]) * margin;
+            if won && self.won_once {
+                self.best = trial;
                 self.rates = [rate; 2];
             }
+            self.lost_trials += u32::from(!won);
             self.won_once = won && !self.won_once;
-            self.on_trial = false;
             self.rested = 0;
         } else {
             self.rates = [rate, self.rates[0]];
             self.rested += 1;
-            self.on_trial = self.won_once || self.rested >= self.rest;
+            let rest = 3u32.saturating_pow(self.lost_trials + 1).min(LONGEST_REST);
+            self.trial = (self.won_once || self.rested >= rest).then(|| self.rival());
         }
-        self.settling = match self.current() {
-            store if store == before => 0,
-            Store::Streaming => 1,
-            // They are slow until the ring is back in the shared cache.
-            Store::Cached => 2,
+        self.settling = match (before, self.current()) {
+            (before, now) if before == now => 0,
+            // Ordinary stores are slow until the ring is back in the shared cache.
+            (Method::Streaming, _) => 2,
+            _ => 1,
         };
     }
 }
@@ -270,38 +302,55 @@ mod tests {
         two_way: false,
     };
 
-    /// Which of 2,000 samples use ordinary stores, when the first guess is streaming ones. `rate` is
-    /// told for how many samples the store has been the same.
-    fn cached_samples(rate: impl Fn(Store, usize, usize) -> f64) -> Vec<usize> {
-        let mut search = StoreSearch::new(Streaming);
+    /// The method of each of 2,000 samples. `rate` is also told the sample's number, and for how
+    /// many samples the method has been the same.
+    fn history(first: Method, rate: impl Fn(Method, usize, usize) -> f64) -> Vec<Method> {
+        let mut search = Search::new(first, true);
         let mut age = 0;
-        let is_cached = |&index: &usize| {
-            let store = search.current();
-            search.observe(rate(store, index, age));
-            age = if search.current() == store { age + 1 } else { 0 };
-            store == Cached
+        let sample = |index| {
+            let method = search.current();
+            search.observe(rate(method, index, age));
+            age = if search.current() == method { age + 1 } else { 0 };
+            method
         };
-        (0..2000).filter(is_cached).collect()
+        (0..2000).map(sample).collect()
+    }
+
+    fn count(history: &[Method], method: Method) -> usize {
+        history.iter().filter(|&&other| other == method).count()
     }
 
     #[test]
     fn ordinary_stores_win_if_they_are_faster_once_the_ring_is_warm_and_then_rarely_go() {
-        let cached = cached_samples(|store, _, age| match store {
-            Streaming => 40.0,
-            Cached if age < 2 => 25.0,
-            Cached => 50.0,
+        let history = history(Method::Streaming, |method, _, age| match method {
+            Method::Streaming => 40.0,
+            _ if age < 2 && method == Method::Cached => 25.0,
+            _ => 50.0,
         });
-        assert!(cached[0] == 4 && cached.len() > 1950, "{}", cached.len());
+        assert!(history[4] == Method::Cached && count(&history, Method::Cached) > 1940);
     }
 
     #[test]
     fn occasional_slow_samples_do_not_move_it_and_each_lost_trial_puts_the_next_further_off() {
-        let cached = cached_samples(|store, index, _| {
-            let rate = if store == Streaming { 50.0 } else { 45.0 };
+        let history = history(Method::Streaming, |method, index, _| {
+            let rate = if method == Method::Streaming { 50.0 } else { 45.0 };
             if index % 3 == 0 { rate / 2.0 } else { rate }
         });
-        assert_eq!([cached[0], cached[3], cached[6]], [4, 26, 138]);
-        assert!(cached.len() < 60);
+        let trials = Vec::from_iter(
+            (1..2000).filter(|&i| history[i - 1..=i] == [Method::Streaming, Method::Cached]),
+        );
+        assert!(trials[..3] == [4, 17, 48] && count(&history, Method::Cached) < 60, "{trials:?}");
+    }
+
+    #[test]
+    fn extra_threads_stay_only_while_they_make_the_link_faster() {
+        let history = history(Method::Cached, |method, index, _| match method {
+            Method::Streaming => 40.0,
+            Method::Cached if index < 1000 => 48.0,
+            _ => 52.0,
+        });
+        assert!(count(&history[..1000], Method::Spread) > 950);
+        assert!(count(&history[1200..], Method::Spread) < 10);
     }
 
     #[test]
@@ -313,7 +362,7 @@ mod tests {
             tuner.clock.begin(start);
             tuner.count(CHUNK, late, now);
             tuner.count(SAMPLE, late, now - late);
-            assert_eq!((tuner.stores.settling, tuner.threads), (1, ENOUGH_THREADS));
+            assert_eq!((tuner.search.settling, tuner.threads), (1, ENOUGH_THREADS));
         }
     }
 
