@@ -175,7 +175,8 @@ impl Tensors {
                 let [one, other] = [position, earlier].map(|at| tensors[at].1.files()[0].display());
                 let name = excerpt(name);
                 return Err(Error::invalid(format!(
-                    "{one} holds the tensor {name}, and so does {other}"
+                    "{one} holds the tensor {name}, and so does {other}. To join a series, pick one \
+                     tensor by name (--tensor)"
                 )));
             }
         }

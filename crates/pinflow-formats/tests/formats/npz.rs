@@ -127,6 +127,7 @@ fn a_folder_of_archives_is_a_series_and_one_beside_other_data_is_passed_over() {
     }
     let series = OpenOptions::new().tensor("x").open(folder.root()).unwrap();
     assert_holds(&series, &[4], &ramp(0, 4));
+    assert_fails(open(folder.root()), &["s9.npz", "--tensor"]);
     folder.ramp("scan.tif", &[2, 1, 1], 5);
     assert_holds(&open(folder.root()).unwrap(), &[2, 1, 1], &[5, 6]);
 }
