@@ -4,6 +4,7 @@
 //! that cannot be read, are an error: leaving one out could drop a plane. A headerless file among
 //! others may well be no plane, and earns a notice.
 
+mod dates;
 mod gaps;
 mod name;
 mod order;

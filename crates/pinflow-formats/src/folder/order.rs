@@ -9,7 +9,7 @@ use pinflow::{Error, Result};
 
 use super::gaps::{self, Row};
 use super::name::{self, Name, Sign, Value};
-use super::split;
+use super::{dates, split};
 use crate::dataset::{Dataset, Kind};
 use crate::format::Format;
 use crate::message::{file_name, first_few};
@@ -193,6 +193,14 @@ impl Keys {
                 }
                 _ => {}
             }
+        }
+        let rows =
+            Vec::from_iter(order.iter().map(|&at| (&entries[at].name, &self.values[at][..])));
+        if let Some(first) = dates::first_out_of_order(&rows) {
+            let [a, b] = [first, first + 1].map(|at| file_name(entries[order[at]].path));
+            return Err(format!(
+                "{a} and {b} may have dates that end with the year, and are then in another order"
+            ));
         }
         Ok(order)
     }
