@@ -26,6 +26,7 @@ impl Pipeline<'_> {
         mut step: impl FnMut(Step<'_>) -> Result<()>,
     ) -> Result<Report> {
         self.device.driver().check()?;
+        self.check_pulled()?;
         self.device.check_owns(feed.device(), "feed")?;
         if !self.inputs.is_empty() || self.chunk.is_some() {
             let message =

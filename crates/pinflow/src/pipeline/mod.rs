@@ -47,6 +47,9 @@ pub struct Pipeline<'a> {
     queue: Option<Queue>,
     inputs: Vec<Input<'a>>,
     outputs: Vec<Output<'a>>,
+    /// One record of each input that is pushed, and of the output that is taken. They come first.
+    pushed: Vec<Layout>,
+    result: Option<Layout>,
     chunk: Option<usize>,
     route: Option<Route>,
     /// The account of the feed that drives it, if one does.
@@ -72,10 +75,17 @@ pub struct Step<'s> {
 impl Device {
     /// A pipeline with no inputs or outputs yet.
     pub fn pipeline<'a>(&self) -> Pipeline<'a> {
-        let inputs = Vec::new();
-        let outputs = Vec::new();
-        let device = self.clone();
-        Pipeline { device, queue: None, inputs, outputs, chunk: None, route: None, job: None }
+        Pipeline {
+            device: self.clone(),
+            queue: None,
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            pushed: Vec::new(),
+            result: None,
+            chunk: None,
+            route: None,
+            job: None,
+        }
     }
 }
 
@@ -88,7 +98,7 @@ impl<'a> Pipeline<'a> {
 
     /// Adds an input that is converted to `dtype` on the way in.
     pub fn input_as(mut self, source: impl Source + 'a, dtype: DType) -> Self {
-        self.inputs.push(Input::Pulled(Box::new(source), dtype));
+        self.inputs.push(Input(Box::new(source), dtype));
         self
     }
 
@@ -105,8 +115,22 @@ impl<'a> Pipeline<'a> {
         self
     }
 
-    /// Sets the records in a chunk. By default a chunk is some megabytes, or less if the device's
-    /// memory budget asks for it.
+    /// Adds an input of which [`Frames::push_with`] gives one `record` with each frame, such as a
+    /// projection's matrix. The step gets the frames, then these inputs, then any others.
+    pub fn pushed(mut self, record: Layout) -> Self {
+        self.pushed.push(record);
+        self
+    }
+
+    /// Gives each pushed frame a result of layout `record`, for [`Frames::take`]. The results are
+    /// the step's first output.
+    pub fn result(mut self, record: Layout) -> Self {
+        self.result = Some(record);
+        self
+    }
+
+    /// Sets the records in a chunk. By default a chunk is one pushed frame, and otherwise some
+    /// megabytes, or less if the device's memory budget asks for it.
     pub fn chunk(mut self, records: usize) -> Self {
         self.chunk = Some(records);
         self
@@ -127,6 +151,7 @@ impl<'a> Pipeline<'a> {
 
     /// Runs `step` on every chunk, and returns when its work is done and the outputs are complete.
     pub fn run(self, mut step: impl FnMut(Step<'_>) -> Result<()>) -> Result<Report> {
+        self.check_pulled()?;
         if self.inputs.is_empty() && self.outputs.is_empty() {
             return Err(Error::invalid("a pipeline needs an input or an output"));
         }
@@ -157,8 +182,16 @@ impl<'a> Pipeline<'a> {
     }
 
     fn with_frames(mut self, frame: Layout) -> Self {
-        self.inputs.insert(0, Input::Pushed(frame));
+        self.pushed.insert(0, frame);
+        self.chunk.get_or_insert(1);
         self
+    }
+
+    fn check_pulled(&self) -> Result<()> {
+        if self.pushed.is_empty() && self.result.is_none() {
+            return Ok(());
+        }
+        Err(Error::invalid("pushed inputs and results need a pipeline that is started for frames"))
     }
 }
 
@@ -173,7 +206,7 @@ impl Pipeline<'static> {
     ///
     /// # let gpu = pinflow::Device::best()?;
     /// let mut latest = gpu.buffer::<f32>(4)?;
-    /// let mut frames = gpu.pipeline().chunk(1).start(Layout::new(DType::F32, &[4])?, |step| {
+    /// let mut frames = gpu.pipeline().start(Layout::new(DType::F32, &[4])?, |step| {
     ///     step.queue.copy(&step.inputs[0], &mut latest)
     /// })?;
     /// frames.push([1.0f64; 4])?;

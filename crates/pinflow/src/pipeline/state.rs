@@ -24,10 +24,7 @@ const CHUNK: usize = 32 << 20;
 /// Where the step works in host memory, a chunk that stays in the CPU's cache is better.
 const CHUNK_IN_PLACE: usize = 8 << 20;
 
-pub(super) enum Input<'a> {
-    Pulled(Box<dyn Source + 'a>, DType),
-    Pushed(Layout),
-}
+pub(super) struct Input<'a>(pub Box<dyn Source + 'a>, pub DType);
 
 pub(super) struct Output<'a>(pub Box<Destination<'a>>, pub DType);
 
@@ -35,7 +32,7 @@ pub(super) struct Output<'a>(pub Box<Destination<'a>>, pub DType);
 struct Side {
     /// One record on the device.
     record: Layout,
-    /// Absent for pushed frames.
+    /// Absent for what is pushed or taken.
     link: Option<(Channel, HostEnd)>,
 }
 
@@ -45,6 +42,10 @@ type Slot = Ahead<Vec<Array>>;
 pub(super) struct PipelineState {
     sides: Vec<Side>,
     input_count: usize,
+    /// One record of each input that is pushed, and of the output that is taken.
+    pub pushed: Vec<Layout>,
+    pub result: Option<Layout>,
+    in_place: bool,
     window: Window<Vec<Array>>,
     /// Slots that the step has finished with, and the downloads that drain them.
     stepped_slots: Vec<Slot>,
@@ -83,7 +84,13 @@ impl PipelineState {
         }
         let queue = queue.clone().map_or_else(|| device.queue(), Ok)?;
         device.check_owns(queue.device(), "queue")?;
-        let two_way = (pipeline.job.is_some() || !inputs.is_empty()) && !outputs.is_empty();
+        let input_count = pipeline.pushed.len() + inputs.len();
+        let two_way = (pipeline.job.is_some() || input_count > 0) && !outputs.is_empty();
+        if pipeline.result.is_some() && chunk != Some(1) && inputs.len() + outputs.len() > 0 {
+            let message = "taking a result can cut a chunk short, which inputs and outputs that \
+                           are given whole do not allow. Push them, or use chunks of one frame";
+            return Err(Error::invalid(message));
+        }
         let job = pipeline.job.clone().unwrap_or_else(|| Arc::new(Job::new()));
 
         let mut total = None;
@@ -101,18 +108,16 @@ impl PipelineState {
             let link = Some((Channel::open(device.engine(), client)?, end));
             Ok(Side { record: host.record().with_dtype(dtype)?, link })
         };
-        let mut sides = Vec::new();
-        for (index, input) in inputs.iter().enumerate() {
-            sides.push(match input {
-                Input::Pushed(frame) => Side { record: frame.clone(), link: None },
-                Input::Pulled(source, dtype) => {
-                    // SAFETY: the source outlives the channel, as the caller promises.
-                    let end = unsafe { HostEnd::source(&**source) };
-                    side(format!("input {index}"), source.layout(), *dtype, end)?
-                }
-            });
+        let unlinked = |record: &Layout| Side { record: record.clone(), link: None };
+        let mut sides: Vec<_> = pipeline.pushed.iter().map(unlinked).collect();
+        for Input(source, dtype) in inputs {
+            // SAFETY: the source outlives the channel, as the caller promises.
+            let end = unsafe { HostEnd::source(&**source) };
+            sides.push(side(format!("input {}", sides.len()), source.layout(), *dtype, end)?);
         }
-        for (index, Output(to, dtype)) in outputs.iter().enumerate() {
+        sides.extend(pipeline.result.iter().map(unlinked));
+        for Output(to, dtype) in outputs {
+            let index = sides.len() - input_count;
             // SAFETY: as for a source, and each chunk has records of its own.
             let end = unsafe { HostEnd::destination(to) };
             sides.push(side(format!("output {index}"), to.layout(), *dtype, end)?);
@@ -129,7 +134,10 @@ impl PipelineState {
             window: Window::new(device, job),
             stepped_slots: (0..depth).map(slot).collect::<Result<_>>()?,
             sides,
-            input_count: inputs.len(),
+            input_count,
+            pushed: pipeline.pushed.clone(),
+            result: pipeline.result.clone(),
+            in_place,
             chunk,
             total,
             started: 0,
@@ -191,29 +199,50 @@ impl PipelineState {
         Ok(())
     }
 
-    /// Copies `frame` into the next chunk, as its record number `position`.
-    pub(super) fn push(&mut self, position: usize, frame: &dyn Source) -> Result<()> {
+    /// Copies `records` into the next chunk of `input`, from its record number `position` on.
+    pub(super) fn push(
+        &mut self,
+        input: usize,
+        position: usize,
+        records: &dyn Source,
+    ) -> Result<()> {
         self.prefetch()?;
-        let array = &self.window.items[0].item[0];
-        // SAFETY: `run` returns only once the frame is no longer used.
-        let end = unsafe { HostEnd::source(frame) };
-        self.queue.device().engine().run(
-            array.request(end, position * end.len()),
-            &self.window.job,
-            Pace::Frames,
-        )
+        // SAFETY: `run` returns only once the records are no longer used.
+        let end = unsafe { HostEnd::source(records) };
+        let first = position * self.pushed[input].len();
+        let request = self.window.items[0].item[input].request(end, first);
+        self.queue.device().engine().run(request, &self.window.job, Pace::Frames)
     }
 
-    /// Fails unless a frame of this layout can be pushed as record `position` of the next chunk.
-    pub(super) fn check_frame(&self, position: usize, frame: &Layout) -> Result<()> {
-        let record = &self.sides[0].record;
-        frame.dtype().check_conversion(record.dtype())?;
-        let flat = frame.shape().len() == 1 || record.shape().len() <= 1;
-        if frame.len() != record.len() || !(flat || frame.shape() == record.shape()) {
-            return Err(Error::invalid(format!(
-                "the frame is {frame}, but the pipeline takes {record}"
-            )));
-        }
+    /// Room for one chunk of results, if there are any.
+    pub(super) fn allocate_results(&self) -> Result<Option<Array>> {
+        let allocate = |record: &Layout| {
+            Array::allocate(self.queue.device(), record.stacked(self.chunk)?, self.in_place)
+        };
+        self.result.as_ref().map(allocate).transpose()
+    }
+
+    /// Takes the last step's results out of their slot, and leaves `spare` there.
+    pub(super) fn swap_results(&mut self, spare: Array) -> Array {
+        let last = self.stepped_slots.len() - 1;
+        std::mem::replace(&mut self.stepped_slots[last].item[self.input_count], spare)
+    }
+
+    /// Copies record `position` of `results` to `to`.
+    pub(super) fn take(
+        &self,
+        results: &Array,
+        position: usize,
+        to: &Destination<'_>,
+    ) -> Result<()> {
+        // SAFETY: this is its only transfer, and `run` returns only once that has let go of it.
+        let end = unsafe { HostEnd::destination(to) };
+        let request = results.request(end, position * end.len());
+        self.queue.device().engine().run(request, &self.window.job, Pace::Blocking)
+    }
+
+    /// Fails unless the next chunk has a record number `position`.
+    pub(super) fn check_room(&self, position: usize) -> Result<()> {
         if position >= self.chunk_at(self.stepped).len() {
             let message =
                 format!("the pipeline has room for only {} frames", self.records + position);

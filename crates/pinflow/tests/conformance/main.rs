@@ -11,6 +11,7 @@ mod nvidia;
 mod ordering;
 mod pending;
 mod pipeline;
+mod pushing;
 mod shared;
 mod support;
 mod threads;
