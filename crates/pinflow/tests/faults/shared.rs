@@ -44,6 +44,7 @@ fn one_program_suits_every_kind_of_device() {
         (Profile::Jetson, Placement::HostMemory, 0),
         (Profile::OldJetson, Placement::Managed, 0),
         (Profile::Mali, Placement::AllocHostPtr, 0),
+        (Profile::MaliImport, Placement::ArmImport, 0),
     ] {
         on(profile, move |sim, gpu| {
             let (queue, increment) = (gpu.queue().unwrap(), Increment::new(gpu).unwrap());
@@ -122,6 +123,25 @@ fn pipelines_and_feeds_fill_the_kernels_buffer_where_memory_is_shared() {
             assert_eq!((batches, copied(sim), sim.stats().pins), (4, (0, 0), 0));
         });
     }
+}
+
+#[test]
+fn a_mali_that_imports_gives_one_address_and_no_copy() {
+    on(Profile::MaliImport, |sim, gpu| {
+        let queue = gpu.queue().unwrap();
+        let builder = gpu.shared_builder().capacity(800).zero_copy().lasting_address();
+        let mut x = builder.zeros::<u32>(0).unwrap();
+        let address = x.address().unwrap().as_ptr().cast_const();
+        for round in 0..8 {
+            x.extend(round * 100..round * 100 + 100).unwrap();
+            queue.submit(x.write(), |_, _| Ok(())).unwrap();
+            assert_ramp(x.host().unwrap(), 0);
+            assert_eq!(x.host().unwrap().as_ptr(), address);
+        }
+        assert_eq!(copied(sim), (0, 0));
+        let error = builder.adopt(ramp(801)).unwrap_err().to_string();
+        assert!(error.contains("imported host memory adopts only"), "{error}");
+    });
 }
 
 #[test]

@@ -21,6 +21,8 @@ pub enum Profile {
     /// A GPU that shares the host's memory, registers none, and maps a buffer at a new address
     /// each time. It has no SVM, and hides copies behind a buffer over host memory.
     Mali,
+    /// The same with `cl_arm_import_memory`, which gives whole host pages to the GPU.
+    MaliImport,
     /// A Jetson from Xavier on: it shares the host's memory, and the CPU caches what is pinned.
     Jetson,
     /// A Jetson Nano, TX1 or TX2: it shares the host's memory, registers none, and the CPU does not
@@ -30,8 +32,14 @@ pub enum Profile {
 
 impl Profile {
     /// Every profile.
-    pub const ALL: &[Self] =
-        &[Self::Discrete, Self::PinLimited, Self::Mali, Self::Jetson, Self::OldJetson];
+    pub const ALL: &[Self] = &[
+        Self::Discrete,
+        Self::PinLimited,
+        Self::Mali,
+        Self::MaliImport,
+        Self::Jetson,
+        Self::OldJetson,
+    ];
 
     pub(super) fn traits(self) -> Traits {
         let discrete = Traits {
@@ -42,6 +50,7 @@ impl Profile {
             shares_memory: false,
             caches_pinned: true,
             maps_buffers: false,
+            imports: false,
         };
         match self {
             Self::Discrete => discrete,
@@ -58,6 +67,9 @@ impl Profile {
                 maps_buffers: true,
                 ..discrete
             },
+            Self::MaliImport => {
+                Traits { name: "mali-import", imports: true, ..Self::Mali.traits() }
+            }
             Self::Jetson => Traits { name: "jetson", shares_memory: true, ..discrete },
             Self::OldJetson => Traits {
                 name: "old-jetson",
@@ -99,6 +111,7 @@ pub(super) struct Traits {
     pub caches_pinned: bool,
     /// Whether it shares memory in OpenCL's way, and not CUDA's.
     pub maps_buffers: bool,
+    pub imports: bool,
 }
 
 /// Everything that a simulation is built from.

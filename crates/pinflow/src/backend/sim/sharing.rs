@@ -21,10 +21,13 @@ impl Traits {
         let mapped = |placement| Offer { coherent: false, ..Offer::ideal(placement) };
         if self.maps_buffers {
             let adopts = Some(Alignment { start: PAGE, size: 64 });
-            return vec![
+            let pages = Some(Alignment { start: PAGE, size: PAGE });
+            let import = Offer { adopts: pages, ..Offer::ideal(Placement::ArmImport) };
+            let buffers = [
                 Offer { zero_copy: false, adopts, ..mapped(Placement::UseHostPtr) },
                 Offer { lasting_address: false, ..mapped(Placement::AllocHostPtr) },
             ];
+            return self.imports.then_some(import).into_iter().chain(buffers).collect();
         }
         let host = Offer {
             cached: self.caches_pinned,
@@ -58,7 +61,7 @@ impl Sharing for Gpu {
             ),
         };
         let memory = match &host {
-            Some(host) if placement == Placement::HostMemory => {
+            Some(host) if matches!(placement, Placement::HostMemory | Placement::ArmImport) => {
                 world.reach(host.address()..host.address() + bytes)?
             }
             _ => world.alloc(bytes, true)?,
