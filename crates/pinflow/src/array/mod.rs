@@ -17,7 +17,7 @@ pub use pending::{HostBuffer, HostBufferMut, Pending, TransferError};
 
 use crate::backend::{RawMemory, omits};
 use crate::memory::{Block, Mode};
-use crate::{Device, Element, Error, Layout, Queue, Result, Use};
+use crate::{Device, Error, Layout, Queue, Result, Use};
 
 /// Device memory with a [`Layout`].
 ///
@@ -112,8 +112,8 @@ impl Array {
         self.set_layout(layout)
     }
 
-    /// The same array as a [`Buffer`], if its elements are `T`.
-    pub fn typed<T: Element>(self) -> Result<Buffer<T>> {
+    /// The same array as a [`Buffer`], if its elements are `T`, or its bytes are whole structs `T`.
+    pub fn typed<T: bytemuck::Pod>(self) -> Result<Buffer<T>> {
         Buffer::new(self)
     }
 

@@ -60,13 +60,17 @@ impl Array {
 
     /// Downloads it into a new vector, converting the elements to `T`.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        self.device.driver().check()?;
         self.layout.dtype().check_conversion(T::DTYPE)?;
-        let mut values = bytemuck::try_zeroed_vec(self.len()).map_err(|()| {
+        self.to_vec_of(self.len())
+    }
+
+    pub(super) fn to_vec_of<T: bytemuck::Pod>(&self, len: usize) -> Result<Vec<T>> {
+        self.device.driver().check()?;
+        let mut values = bytemuck::try_zeroed_vec(len).map_err(|()| {
             Error::new(ErrorKind::OutOfMemory, format!("no host memory for {}", self.layout))
         })?;
         fault_in(bytemuck::cast_slice_mut(&mut values));
-        self.download(&mut values)?;
+        self.download(crate::ViewMut::of_pod(&mut values)?)?;
         Ok(values)
     }
 

@@ -13,6 +13,8 @@ mod fill;
 mod gather;
 mod hints;
 mod mover;
+#[cfg(feature = "ndarray")]
+mod ndarray;
 mod parallel;
 mod plane;
 mod scratch;

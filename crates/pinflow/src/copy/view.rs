@@ -34,6 +34,11 @@ impl<'a> View<'a> {
         Self::over(Strided::dense(values.as_ptr().cast_mut().cast(), Layout::of(values)))
     }
 
+    /// `values` of any plain type, such as your own struct, with the layout of [`Layout::of_pod`].
+    pub fn of_pod<T: bytemuck::Pod>(values: &'a [T]) -> Result<Self> {
+        Self::from_bytes(bytemuck::cast_slice(values), Layout::of_pod::<T>(values.len())?)
+    }
+
     /// `bytes` as an array of `layout` in C order. The sizes must be equal.
     pub fn from_bytes(bytes: &'a [u8], layout: Layout) -> Result<Self> {
         Strided::filling(std::ptr::from_ref(bytes).cast_mut(), layout).map(Self::over)

@@ -35,6 +35,12 @@ impl<'a> ViewMut<'a> {
         Self::over(Strided::dense(values.as_mut_ptr().cast(), layout))
     }
 
+    /// `values` of any plain type, such as your own struct, with the layout of [`Layout::of_pod`].
+    pub fn of_pod<T: bytemuck::Pod>(values: &'a mut [T]) -> Result<Self> {
+        let layout = Layout::of_pod::<T>(values.len())?;
+        Self::from_bytes(bytemuck::cast_slice_mut(values), layout)
+    }
+
     /// `bytes` as an array of `layout` in C order. The sizes must be equal.
     pub fn from_bytes(bytes: &'a mut [u8], layout: Layout) -> Result<Self> {
         Strided::filling(bytes, layout).map(Self::over)

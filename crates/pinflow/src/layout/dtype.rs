@@ -1,5 +1,6 @@
 //! Element types, and the Rust types that stand for them.
 
+use std::any::TypeId;
 use std::fmt;
 use std::str::FromStr;
 
@@ -135,16 +136,27 @@ mod sealed {
 }
 
 macro_rules! elements {
-    ($($rust:ty => $dtype:ident),*) => {$(
-        impl sealed::Sealed for $rust {}
+    ($($rust:ty => $dtype:ident),*) => {
+        $(impl sealed::Sealed for $rust {}
         impl Element for $rust {
             const DTYPE: DType = DType::$dtype;
+        })*
+
+        impl DType {
+            /// What the device holds for a `T`: the element that it is, or else its bytes.
+            pub(crate) fn holding<T: bytemuck::Pod>() -> Self {
+                const { assert!(size_of::<T>() > 0, "an array's type needs a size") };
+                $(if TypeId::of::<T>() == TypeId::of::<$rust>() { return Self::$dtype; })*
+                Self::U8
+            }
         }
-    )*};
+    };
 }
 
-elements!(u8 => U8, i8 => I8, u16 => U16, i16 => I16, u32 => U32, i32 => I32, u64 => U64, i64 => I64);
-elements!(f16 => F16, bf16 => BF16, f32 => F32, f64 => F64, [f32; 2] => C64, [f64; 2] => C128);
+elements!(
+    u8 => U8, i8 => I8, u16 => U16, i16 => I16, u32 => U32, i32 => I32, u64 => U64, i64 => I64,
+    f16 => F16, bf16 => BF16, f32 => F32, f64 => F64, [f32; 2] => C64, [f64; 2] => C128
+);
 
 #[cfg(test)]
 mod tests {

@@ -48,6 +48,14 @@ impl Layout {
         Self { dtype: T::DTYPE, shape: [values.len()][..].into() }
     }
 
+    /// The layout of `len` values of any plain type. One that is no [`Element`] is a record of bytes.
+    pub fn of_pod<T: bytemuck::Pod>(len: usize) -> Result<Self> {
+        match DType::holding::<T>() {
+            dtype if dtype.size() == size_of::<T>() => Self::new(dtype, &[len]),
+            bytes => Self::new(bytes, &[len, size_of::<T>()]),
+        }
+    }
+
     /// The element type.
     pub fn dtype(&self) -> DType {
         self.dtype

@@ -3,11 +3,13 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use bytemuck::Pod;
+
 use super::Shared;
 use super::policy::{self, PlacementRequest};
 use super::storage::Storage;
 use crate::backend::{HostMemory, Offer};
-use crate::{Device, Element, Error, ErrorKind, Layout, Placement, Result, TransferError};
+use crate::{DType, Device, Error, ErrorKind, Layout, Placement, Result, TransferError};
 
 /// The requirements of a [`Shared`] array. It gets them all, or an error that names what is missing.
 ///
@@ -28,7 +30,7 @@ pub struct SharedBuilder {
 
 impl Device {
     /// `len` zeros that both the CPU and this device use, in the placement that suits it best.
-    pub fn shared<T: Element>(&self, len: usize) -> Result<Shared<T>> {
+    pub fn shared<T: Pod>(&self, len: usize) -> Result<Shared<T>> {
         self.shared_builder().zeros(len)
     }
 
@@ -96,9 +98,9 @@ impl SharedBuilder {
     }
 
     /// An array of `len` zeros. As `Shared<u8>` it serves any type: it is aligned to 64 bytes or more.
-    pub fn zeros<T: Element>(&self, len: usize) -> Result<Shared<T>> {
+    pub fn zeros<T: Pod>(&self, len: usize) -> Result<Shared<T>> {
         let mut shared = self.place(len.max(self.capacity).max(1), None)?;
-        shared.storage.set_len(len)?;
+        shared.storage.set_len(Shared::<T>::stored(len))?;
         Ok(shared)
     }
 
@@ -107,7 +109,7 @@ impl SharedBuilder {
     /// Kernels work in that very memory if the device can adopt it. If not, it is the mirror of a
     /// copy on the device, and [`Shared::reason`] says why; or with [`zero_copy`](Self::zero_copy),
     /// the error does, and gives the vector back.
-    pub fn adopt<T: Element>(
+    pub fn adopt<T: Pod + Send + Sync>(
         &self,
         mut values: Vec<T>,
     ) -> Result<Shared<T>, TransferError<Vec<T>>> {
@@ -124,21 +126,22 @@ impl SharedBuilder {
     /// `first` points to `len` initialised elements. They stay allocated until the array has been
     /// dropped, or for ever if it is forgotten or [reports a leak](Device::leaked_bytes). Meanwhile
     /// they are used only as [`Shared::address`] allows.
-    pub unsafe fn adopt_raw<T: Element>(&self, first: *mut T, len: usize) -> Result<Shared<T>> {
-        let bytes = Layout::new(T::DTYPE, &[len])?.bytes();
+    pub unsafe fn adopt_raw<T: Pod>(&self, first: *mut T, len: usize) -> Result<Shared<T>> {
+        let bytes = Layout::of_pod::<T>(len)?.bytes();
         match NonNull::new(first).filter(|first| first.is_aligned()) {
             Some(first) => {
                 let bytes = NonNull::slice_from_raw_parts(first.cast(), bytes);
                 self.place_over(HostMemory { bytes, owner: None })
             }
             None if len == 0 => self.zeros(0),
-            None => {
-                Err(Error::invalid(format!("{first:p} is null, or not aligned for {}", T::DTYPE)))
-            }
+            None => Err(Error::invalid(format!(
+                "{first:p} is null, or not aligned for {}",
+                std::any::type_name::<T>()
+            ))),
         }
     }
 
-    fn place_over<T: Element>(&self, memory: HostMemory) -> Result<Shared<T>> {
+    fn place_over<T: Pod>(&self, memory: HostMemory) -> Result<Shared<T>> {
         match memory.bytes.len() / size_of::<T>() {
             0 => self.zeros(0),
             len if len < self.capacity => Err(Error::invalid(format!(
@@ -150,10 +153,13 @@ impl SharedBuilder {
         }
     }
 
-    fn place<T: Element>(&self, len: usize, adopted: Option<&HostMemory>) -> Result<Shared<T>> {
+    fn place<T: Pod>(&self, len: usize, adopted: Option<&HostMemory>) -> Result<Shared<T>> {
         let Self { device, request, .. } = self;
         device.driver().check()?;
-        let (layout, shares_memory) = (Layout::new(T::DTYPE, &[len])?, device.info().shares_memory);
+        let (layout, shares_memory) = (
+            Layout::new(DType::holding::<T>(), &[Shared::<T>::stored(len)])?,
+            device.info().shares_memory,
+        );
         let addresses = adopted.map(|memory| memory.address()..memory.address() + layout.bytes());
         let (mut passed, mut kind) = (Vec::new(), ErrorKind::Unsupported);
         let mut offers = device.offers();

@@ -3,16 +3,18 @@
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
+use bytemuck::Pod;
+
 use super::Shared;
 use crate::memory::Mode;
 use crate::platform::PAGE;
-use crate::{Element, Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// Growing and shrinking. After an error the array is as it was.
-impl<T: Element> Shared<T> {
+impl<T: Pod> Shared<T> {
     /// How many elements it can hold without moving.
     pub fn capacity(&self) -> usize {
-        self.storage.capacity()
+        self.storage.capacity() / Self::stored(1)
     }
 
     /// Makes room for `additional` more elements, doubling it if it has to move and memory allows.
@@ -32,7 +34,7 @@ impl<T: Element> Shared<T> {
         let mut slack = roomy.saturating_sub(needed);
         loop {
             // With no slack at all, each later push would move the whole array again.
-            match self.storage.grow(needed + slack) {
+            match self.storage.grow(Self::stored(needed + slack)) {
                 Err(error) if error.kind() == ErrorKind::OutOfMemory && slack > 0 => slack /= 2,
                 grown => return grown,
             }
@@ -78,15 +80,15 @@ impl<T: Element> Shared<T> {
     /// Drops the elements from position `len` on, and keeps their room.
     pub fn truncate(&mut self, len: usize) {
         // A shorter layout always fits.
-        drop(self.storage.set_len(len.min(self.len())));
+        drop(self.storage.set_len(Self::stored(len.min(self.len()))));
     }
 
     /// `count` new elements, which the caller writes at once.
     fn append(&mut self, count: usize) -> Result<&mut [MaybeUninit<T>]> {
         self.reserve(count)?;
         let len = self.len();
-        self.storage.set_len(len + count)?;
-        let lent = self.storage.lend(len..len + count, Mode::Overwrite);
+        self.storage.set_len(Self::stored(len + count))?;
+        let lent = self.storage.lend(self.resolve(len..), Mode::Overwrite);
         let (first, _) = lent.inspect_err(|_| self.truncate(len))?;
         // SAFETY: the storage has lent these elements for writing, while `self` is borrowed.
         Ok(unsafe { NonNull::slice_from_raw_parts(first.cast(), count).as_mut() })

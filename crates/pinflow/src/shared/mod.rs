@@ -18,13 +18,15 @@ use std::marker::PhantomData;
 use std::ops::{Bound, Range, RangeBounds};
 use std::ptr::NonNull;
 
+use bytemuck::Pod;
+
 pub use builder::SharedBuilder;
 use ledger::Side;
 use policy::PlacementRequest;
 use storage::Storage;
 
 use crate::memory::Mode;
-use crate::{Array, Device, Element, Error, Placement, Queue, Region, Result, Use};
+use crate::{Array, DType, Device, Error, Placement, Queue, Region, Result, Use};
 
 /// A growable array that both the CPU and kernels use.
 ///
@@ -44,8 +46,11 @@ use crate::{Array, Device, Element, Error, Placement, Queue, Region, Result, Use
 /// # Ok::<(), pinflow::Error>(())
 /// ```
 ///
+/// `T` is an [`Element`](crate::Element) or any other plain type, such as your own struct, with an
+/// alignment of at most 16. For those, a [`DevicePtr`](crate::DevicePtr)'s length counts bytes.
+///
 /// Unless it is [mirrored](Placement::Mirrored), dropping it waits for the kernels that use it.
-pub struct Shared<T: Element> {
+pub struct Shared<T: Pod> {
     storage: Storage,
     reason: String,
     may_move: bool,
@@ -54,15 +59,21 @@ pub struct Shared<T: Element> {
 }
 
 /// What it is.
-impl<T: Element> Shared<T> {
+impl<T: Pod> Shared<T> {
     fn new(storage: Storage, request: &PlacementRequest, reason: String) -> Self {
+        const { assert!(align_of::<T>() <= 16, "a shared array aligns to at most 16 bytes") };
         let (may_move, host_reads) = (!request.lasting_address, !request.host_writes_only);
         Self { storage, reason, may_move, host_reads, elements: PhantomData }
     }
 
+    /// How many elements of the storage hold `count` values of `T`. It saturates.
+    fn stored(count: usize) -> usize {
+        count.saturating_mul(size_of::<T>() / DType::holding::<T>().size())
+    }
+
     /// The number of elements.
     pub fn len(&self) -> usize {
-        self.storage.array().len()
+        self.storage.array().len() / Self::stored(1)
     }
 
     /// Whether there are no elements.
@@ -134,11 +145,12 @@ impl<T: Element> Shared<T> {
             Bound::Excluded(&before) => before.saturating_add(1),
             Bound::Unbounded => 0,
         };
-        match range.end_bound() {
-            Bound::Included(&last) => start..last.saturating_add(1),
-            Bound::Excluded(&end) => start..end,
-            Bound::Unbounded => start..self.len(),
-        }
+        let end = match range.end_bound() {
+            Bound::Included(&last) => last.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => self.len(),
+        };
+        Self::stored(start)..Self::stored(end)
     }
 }
 
@@ -146,7 +158,7 @@ impl<T: Element> Shared<T> {
 ///
 /// With a range, the pointer is still the whole array's, and the kernel keeps to that range. If the
 /// submission fails, only what it was to write loses its value.
-impl<T: Element> Shared<T> {
+impl<T: Pod> Shared<T> {
     /// Asks to read every element.
     pub fn read(&self) -> Use<'_> {
         self.read_range(..)
@@ -190,13 +202,15 @@ impl<T: Element> Shared<T> {
     }
 
     fn matching(&self, other: &Array) -> Result<Region> {
-        if (other.len(), other.layout().dtype()) != (self.len(), T::DTYPE) {
+        if (other.len(), other.layout().dtype())
+            != (Self::stored(self.len()), DType::holding::<T>())
+        {
             let (ours, theirs) = (self.storage.array().layout(), other.layout());
             return Err(Error::invalid(format!(
                 "cannot copy between {theirs} and a shared {ours}"
             )));
         }
-        Ok(Region::new(self.len()))
+        Ok(Region::new(other.len()))
     }
 
     fn device_use(&self, range: impl RangeBounds<usize>, mode: Mode) -> Use<'_> {
@@ -205,7 +219,7 @@ impl<T: Element> Shared<T> {
 }
 
 /// The host's access. Each call waits for the kernels and moves that it conflicts with.
-impl<T: Element> Shared<T> {
+impl<T: Pod> Shared<T> {
     /// Every element, to read.
     pub fn host(&mut self) -> Result<&[T]> {
         self.host_range(..)
@@ -248,16 +262,17 @@ impl<T: Element> Shared<T> {
             ));
         }
         let range = self.resolve(range);
-        let (first, blank) = self.storage.lend(range.clone(), mode)?;
+        let len = range.len() / Self::stored(1);
+        let (first, blank) = self.storage.lend(range, mode)?;
         if blank {
             // SAFETY: the storage has lent that many elements for writing.
-            unsafe { first.cast::<T>().write_bytes(0, range.len()) };
+            unsafe { first.cast::<T>().write_bytes(0, len) };
         }
-        Ok(NonNull::slice_from_raw_parts(first.cast(), range.len()))
+        Ok(NonNull::slice_from_raw_parts(first.cast(), len))
     }
 }
 
-impl<T: Element> fmt::Debug for Shared<T> {
+impl<T: Pod> fmt::Debug for Shared<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (layout, device) = (self.storage.array().layout(), self.device().info().id());
         write!(f, "Shared({layout} with {device}, in {})", self.placement())

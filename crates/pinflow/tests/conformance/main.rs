@@ -13,6 +13,7 @@ mod pending;
 mod pipeline;
 mod pushing;
 mod shared;
+mod structs;
 mod support;
 mod threads;
 mod transfers;
