@@ -61,18 +61,115 @@ typedef struct pinflow_registered pinflow_registered;
 // it, and only what is stale and needed moves. Where the device shares the host's memory, nothing.
 typedef struct pinflow_shared pinflow_shared;
 
+// Takes elements as they arrive: into a file, or by your function.
+typedef struct pinflow_sink pinflow_sink;
+
+// Elements that are read on demand: from files, or by your function.
+typedef struct pinflow_source pinflow_source;
+
 // The time in which you may launch kernels on some arrays.
 typedef struct pinflow_submission pinflow_submission;
 
 // A recording of a device's transfers and submissions, from any thread.
 typedef struct pinflow_trace pinflow_trace;
 
+// `PINFLOW_OK`, or what went wrong. Later releases may add values.
+typedef int32_t pinflow_status;
+
+// Writes the `count` elements from `first` on, counted in C order, to `elements`. It returns 0,
+// or anything else to end the job. It must not throw or `longjmp`.
+typedef int (*pinflow_read_fn)(size_t first, size_t count, void *elements, void *user);
+
 // An element type. Integers and floats convert to one another: floats round to nearest even, and
 // conversion to an integer truncates and saturates, NaN giving 0. Complex numbers are only copied.
 typedef uint32_t pinflow_dtype;
 
-// `PINFLOW_OK`, or what went wrong. Later releases may add values.
-typedef int32_t pinflow_status;
+// An array's element type and shape.
+typedef struct pinflow_layout {
+    // The element type.
+    pinflow_dtype dtype;
+    // The number of axes, from 1.
+    uint32_t rank;
+    // The length of each axis. The last varies fastest.
+    size_t shape[PINFLOW_MAX_RANK];
+} pinflow_layout;
+
+// What a source's or a sink's function stands for, and how it is called. A range may begin and
+// end anywhere, also inside a record.
+typedef struct pinflow_callback_options {
+    // Set it to `sizeof(pinflow_callback_options)`.
+    size_t struct_size;
+    // The array's type and shape.
+    struct pinflow_layout layout;
+    // Whether many threads may call the function at once, with ranges in any order. Otherwise a
+    // job makes one call at a time, in its own order, though not always on your thread.
+    bool parallel;
+    // Passed on to the function.
+    void *user;
+    // Unless NULL, it gets `user` once the handle and every job have let go, on any thread. It
+    // is not called if the handle could not be made.
+    void (*release)(void *user);
+} pinflow_callback_options;
+
+// Takes the `count` elements from `first` on out of `elements`, and returns as a
+// `pinflow_read_fn` does. The ranges of one job never overlap.
+typedef int (*pinflow_write_fn)(size_t first, size_t count, const void *elements, void *user);
+
+// Host memory to read: pageable or pinned, with any alignment. The last axis varies fastest, and
+// a *record* is a slice along the first, such as one image of a stack.
+typedef struct pinflow_view {
+    // The first element.
+    const void *data;
+    // The element type.
+    pinflow_dtype dtype;
+    // The number of axes, from 1.
+    uint32_t rank;
+    // The length of each axis.
+    size_t shape[PINFLOW_MAX_RANK];
+    // The bytes between neighbours along each axis, which may be negative. Zero leaves no gap, so
+    // a pitched image needs only `strides[0]`.
+    ptrdiff_t strides[PINFLOW_MAX_RANK];
+    // In the place of `data`, for records that were allocated one by one: the address of each.
+    // The table itself is read only during the call that is given the view.
+    const void *const *records;
+} pinflow_view;
+
+// Host memory to write, described as in `pinflow_view`. Gaps between elements are left untouched.
+typedef struct pinflow_view_mut {
+    // The first element.
+    void *data;
+    // The element type.
+    pinflow_dtype dtype;
+    // The number of axes, from 1.
+    uint32_t rank;
+    // The length of each axis.
+    size_t shape[PINFLOW_MAX_RANK];
+    // The bytes between neighbours along each axis. Zero leaves no gap.
+    ptrdiff_t strides[PINFLOW_MAX_RANK];
+} pinflow_view_mut;
+
+// What the files' own headers do not say.
+typedef struct pinflow_open_options {
+    // Set it to `sizeof(pinflow_open_options)`.
+    size_t struct_size;
+    // The tensor to read of a safetensors file or set that holds several.
+    const char *tensor;
+    // Unless NULL, each file is headerless, and holds such an array of little-endian elements.
+    const struct pinflow_layout *raw;
+    // The byte at which that array starts.
+    size_t raw_offset;
+} pinflow_open_options;
+
+// How a file is written.
+typedef struct pinflow_create_options {
+    // Set it to `sizeof(pinflow_create_options)`.
+    size_t struct_size;
+    // Whether the commit skips waiting for the disk. A power cut soon after can then lose both
+    // the file and the one that it replaced.
+    bool no_sync;
+    // Unless NULL, the files that the job reads, whose spacing and origin are kept.
+    const struct pinflow_source *like;
+} pinflow_create_options;
 
 // A device's budgets.
 typedef struct pinflow_device_options {
@@ -110,25 +207,6 @@ typedef struct pinflow_device_info {
     size_t bytes_downloaded;
 } pinflow_device_info;
 
-// Host memory to read: pageable or pinned, with any alignment. The last axis varies fastest, and
-// a *record* is a slice along the first, such as one image of a stack.
-typedef struct pinflow_view {
-    // The first element.
-    const void *data;
-    // The element type.
-    pinflow_dtype dtype;
-    // The number of axes, from 1.
-    uint32_t rank;
-    // The length of each axis.
-    size_t shape[PINFLOW_MAX_RANK];
-    // The bytes between neighbours along each axis, which may be negative. Zero leaves no gap, so
-    // a pitched image needs only `strides[0]`.
-    ptrdiff_t strides[PINFLOW_MAX_RANK];
-    // In the place of `data`, for records that were allocated one by one: the address of each.
-    // The table itself is read only during the call that is given the view.
-    const void *const *records;
-} pinflow_view;
-
 // What a transfer or a longer job did.
 typedef struct pinflow_report {
     // Set it to `sizeof(pinflow_report)`.
@@ -160,20 +238,6 @@ typedef struct pinflow_report {
     // What would help against the bottleneck.
     char advice[128];
 } pinflow_report;
-
-// Host memory to write, described as in `pinflow_view`. Gaps between elements are left untouched.
-typedef struct pinflow_view_mut {
-    // The first element.
-    void *data;
-    // The element type.
-    pinflow_dtype dtype;
-    // The number of axes, from 1.
-    uint32_t rank;
-    // The length of each axis.
-    size_t shape[PINFLOW_MAX_RANK];
-    // The bytes between neighbours along each axis. Zero leaves no gap.
-    ptrdiff_t strides[PINFLOW_MAX_RANK];
-} pinflow_view_mut;
 
 // What a shared array must be. It gets all of this, or an error that names what is missing.
 typedef struct pinflow_shared_options {
@@ -252,6 +316,14 @@ typedef uint32_t pinflow_order;
 // How a feed's records reach the device. Where a route cannot be taken, they are staged.
 typedef size_t pinflow_route;
 
+// A place in a feed's order, to save with a checkpoint and to resume from.
+typedef struct pinflow_position {
+    // The epoch, from zero.
+    size_t epoch;
+    // How many visits of that epoch come before it, in this rank's share.
+    size_t offset;
+} pinflow_position;
+
 // What a feed gives, and in which order.
 typedef struct pinflow_feed_options {
     // Set it to `sizeof(pinflow_feed_options)`.
@@ -285,6 +357,11 @@ typedef struct pinflow_feed_options {
     size_t world_size;
     // The route. The feed pins its inputs only with `PINFLOW_ROUTE_REGISTERED`.
     pinflow_route route;
+    // How many consecutive records `PINFLOW_SHUFFLED` keeps together, so that they are one read
+    // of a slow disk: by default one.
+    size_t block;
+    // Where to start. What comes before is skipped without being read.
+    struct pinflow_position resume;
 } pinflow_feed_options;
 
 // One input's or output's part of a chunk, on the device, with no gaps.
@@ -303,11 +380,11 @@ typedef struct pinflow_step {
     void *stream;
     // The same, for a submission of other arrays that the kernels use.
     const struct pinflow_queue *queue;
-    // The inputs, which the step may change. Pushed frames come first.
+    // The inputs, which the step may change. Pushed frames come first, then what is pushed with them.
     const struct pinflow_device_ptr *inputs;
     // How many inputs there are.
     size_t input_count;
-    // The outputs, which the step overwrites.
+    // The outputs, which the step overwrites. The results of pushed frames come first.
     const struct pinflow_device_ptr *outputs;
     // How many outputs there are.
     size_t output_count;
@@ -331,6 +408,14 @@ typedef struct pinflow_output {
     pinflow_dtype dtype;
 } pinflow_output;
 
+// What goes with each pushed frame, or comes back for it, as the device holds it.
+typedef struct pinflow_record {
+    // The element type.
+    pinflow_dtype dtype;
+    // The number of elements.
+    size_t len;
+} pinflow_record;
+
 // A pipeline. All inputs and outputs have the same number of records, and no output overlaps
 // another or an input.
 typedef struct pinflow_pipeline_options {
@@ -348,10 +433,16 @@ typedef struct pinflow_pipeline_options {
     const struct pinflow_output *outputs;
     // How many outputs there are.
     size_t output_count;
-    // The records in a chunk. By default, some megabytes of them.
+    // The records in a chunk. By default one pushed frame, and otherwise some megabytes.
     size_t chunk;
     // The step's queue. By default, a new one.
     const struct pinflow_queue *queue;
+    // What `pinflow_frames_push_with` gives with each frame, such as a projection's matrix.
+    const struct pinflow_record *pushed;
+    // How many of those there are.
+    size_t pushed_count;
+    // Unless NULL, the result of each pushed frame, for `pinflow_frames_take`.
+    const struct pinflow_record *result;
 } pinflow_pipeline_options;
 
 // Status: the call succeeded.
@@ -384,7 +475,7 @@ typedef struct pinflow_pipeline_options {
 // Status: the job was stopped before it finished.
 #define PINFLOW_CANCELLED 9
 
-// Status: your step reported a failure.
+// Status: your step, source or sink reported a failure.
 #define PINFLOW_CALLBACK 10
 
 // Status: a host view, an open submission, a transfer or another thread has the handle.
@@ -393,7 +484,7 @@ typedef struct pinflow_pipeline_options {
 // Status: a fault in pinflow itself.
 #define PINFLOW_INTERNAL 12
 
-// Status: a file could not be written, or the system refused a thread.
+// Status: a file could not be read or written, or the system refused a thread.
 #define PINFLOW_IO 13
 
 // Element type: `uint8_t`. It also serves for `bool`, 8-bit floats and the bytes of any struct.
@@ -483,6 +574,55 @@ const char *pinflow_error_message(void);
 
 // The library's release, such as "0.1.0".
 const char *pinflow_version(void);
+
+// Makes a source whose elements come from `function`.
+pinflow_status pinflow_source_from_function(pinflow_read_fn function,
+                                            const struct pinflow_callback_options *options,
+                                            struct pinflow_source **out);
+
+// Makes a sink whose elements go to `function`. It needs no commit.
+pinflow_status pinflow_sink_from_function(pinflow_write_fn function,
+                                          const struct pinflow_callback_options *options,
+                                          struct pinflow_sink **out);
+
+// For a source, a sink or a step that fails: `return pinflow_fail("why");` puts that text into
+// the job's error. It returns `PINFLOW_CALLBACK`.
+pinflow_status pinflow_fail(const char *message);
+
+// Gives a view that stands for the source in any call, for as long as the handle lives. Its type,
+// rank and shape are the source's. Change none of its fields, and do not read through `data`.
+pinflow_status pinflow_source_view(const struct pinflow_source *source, struct pinflow_view *view);
+
+// Lines to show to the user, on what the files hold that is not read, or is read as a guess.
+// Never NULL, usually empty, and valid as long as the handle.
+const char *pinflow_source_notices(const struct pinflow_source *source);
+
+// Destroys the handle. A feed or a pipeline that was given the source goes on with it.
+void pinflow_source_destroy(struct pinflow_source *source);
+
+// Gives a view that stands for the sink, as `pinflow_source_view` does for a source.
+pinflow_status pinflow_sink_view(const struct pinflow_sink *sink, struct pinflow_view_mut *view);
+
+// Ends the sink, once no job has it. A file takes its name now, or fails if it is incomplete.
+// The handle must still be destroyed.
+pinflow_status pinflow_sink_commit(struct pinflow_sink *sink);
+
+// Destroys the handle. A file that was not committed is removed, and an earlier one stays.
+void pinflow_sink_destroy(struct pinflow_sink *sink);
+
+// Opens `count` files or folders as one array: .npy, safetensors, TIFF, MRC, MetaImage or
+// headerless. Single images are stacked, and stacks are joined. `options` may be NULL.
+pinflow_status pinflow_source_open(const char *const *paths,
+                                   size_t count,
+                                   const struct pinflow_open_options *options,
+                                   struct pinflow_source **out);
+
+// Starts a file in the format of its extension: .npy, .tif, .tiff, .mha, .mhd, .raw or .bin. It
+// appears, whole, at `pinflow_sink_commit`. `options` may be NULL.
+pinflow_status pinflow_sink_create(const char *name,
+                                   const struct pinflow_layout *layout,
+                                   const struct pinflow_create_options *options,
+                                   struct pinflow_sink **out);
 
 // The type's name, such as "float32", or "unknown". It is never freed.
 const char *pinflow_dtype_name(pinflow_dtype dtype);
@@ -609,6 +749,12 @@ pinflow_status pinflow_array_download_at(const struct pinflow_array *array,
                                          size_t pitch,
                                          const struct pinflow_view_mut *to,
                                          struct pinflow_report *report);
+
+// Replaces the contents by those of `from`, which has the same type and length. The copy runs on
+// the device, in `queue`, and the call does not wait for it.
+pinflow_status pinflow_array_copy_from(struct pinflow_array *array,
+                                       const struct pinflow_queue *queue,
+                                       const struct pinflow_array *from);
 
 // Waits for every transfer and kernel that uses the array. Only timing needs it.
 pinflow_status pinflow_array_wait(const struct pinflow_array *array);
@@ -744,6 +890,10 @@ pinflow_status pinflow_feed_next(struct pinflow_feed *feed,
 // index refuses the whole request.
 pinflow_status pinflow_feed_request(struct pinflow_feed *feed, const size_t *indices, size_t count);
 
+// Tells where the next batch starts, or after an error the one that failed.
+pinflow_status pinflow_feed_position(const struct pinflow_feed *feed,
+                                     struct pinflow_position *position);
+
 // Tells what the feed has done so far. The bytes include those of batches on their way.
 pinflow_status pinflow_feed_report(const struct pinflow_feed *feed, struct pinflow_report *report);
 
@@ -771,8 +921,25 @@ pinflow_status pinflow_pipeline_start(const struct pinflow_device *device,
 // A frame of the wrong size is refused, and the pipeline goes on. A failed step ends it.
 pinflow_status pinflow_frames_push(struct pinflow_frames *frames, const struct pinflow_view *frame);
 
-// Runs the step on the frames that are left, and waits for its work and the outputs. The handle
-// must still be destroyed. `report` may be NULL.
+// Like `pinflow_frames_push`, with one view for each of the options' `pushed`. If one of them is
+// refused, all are.
+pinflow_status pinflow_frames_push_with(struct pinflow_frames *frames,
+                                        const struct pinflow_view *frame,
+                                        const struct pinflow_view *others,
+                                        size_t count);
+
+// Copies the oldest result that is not yet taken to `to`, converting it, and sets `taken`.
+//
+// With `wait`, it runs the step if that frame's chunk is not full, and waits for the step's work.
+// `taken` is then false only if every result has been taken. Without, it is also false while the
+// result is not ready. Results stay in device memory until they are taken.
+pinflow_status pinflow_frames_take(struct pinflow_frames *frames,
+                                   const struct pinflow_view_mut *to,
+                                   bool wait,
+                                   bool *taken);
+
+// Runs the step on the frames that are left, and waits for its work and the outputs. It fails
+// if a result was not taken. The handle must still be destroyed. `report` may be NULL.
 pinflow_status pinflow_frames_finish(struct pinflow_frames *frames, struct pinflow_report *report);
 
 // Cancels what is not yet done, and returns once your memory is no longer used.
@@ -781,7 +948,7 @@ void pinflow_frames_destroy(struct pinflow_frames *frames);
 // Starts to record. A device has one trace at a time.
 pinflow_status pinflow_trace_start(const struct pinflow_device *device, struct pinflow_trace **out);
 
-// Ends the recording, and writes it to `path`, which is UTF-8, as JSON that ui.perfetto.dev opens.
+// Ends the recording, and writes it to `path` as JSON that ui.perfetto.dev opens.
 // If the file cannot be made, the recording goes on. The handle must still be destroyed.
 pinflow_status pinflow_trace_write(const struct pinflow_trace *trace, const char *path);
 

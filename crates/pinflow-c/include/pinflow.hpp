@@ -8,6 +8,7 @@
 #include "pinflow/allocators.hpp"
 #include "pinflow/buffer.hpp"
 #include "pinflow/device.hpp"
+#include "pinflow/ends.hpp"
 #include "pinflow/feed.hpp"
 #include "pinflow/pipeline.hpp"
 #include "pinflow/shared.hpp"

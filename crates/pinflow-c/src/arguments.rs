@@ -1,7 +1,8 @@
 //! Reading C's arguments and writing its results. Null and a wrong size are errors here.
 
-use std::ffi::c_char;
+use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
+use std::path::Path;
 
 use crate::status::{Failure, PINFLOW_UNSUPPORTED, Result, call, pinflow_status};
 
@@ -36,6 +37,19 @@ pub(crate) unsafe fn list<'a, T>(first: *const T, len: usize, name: &str) -> Res
     }
     // SAFETY: the caller vouches for the values, and their size fits.
     Ok(unsafe { std::slice::from_raw_parts(first, len) })
+}
+
+/// # Safety
+/// `text` is null, or a C string that stays unchanged for `'a`.
+pub(crate) unsafe fn path<'a>(text: *const c_char) -> Result<&'a Path> {
+    required(std::ptr::NonNull::new(text.cast_mut()), "path")?;
+    // SAFETY: the caller vouches for the text.
+    let text = unsafe { CStr::from_ptr(text) };
+    #[cfg(unix)]
+    let text = <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(text.to_bytes());
+    #[cfg(not(unix))]
+    let text = text.to_str().map_err(|_| Failure::invalid("the path is not UTF-8"))?;
+    Ok(Path::new(text))
 }
 
 /// A struct that starts with `struct_size`, and to whose end later releases add fields.

@@ -3,11 +3,12 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use pinflow::{Array, Layout, Region, Report, Source, Step, ViewMut};
+use pinflow::{Array, Destination, Layout, Region, Report, Source, Step};
 
 use crate::arguments::{create, required, write_result};
 use crate::device::pinflow_device;
 use crate::guarded::{Guarded, Writer};
+use crate::queue::pinflow_queue;
 use crate::report::pinflow_report;
 use crate::status::{Failure, PINFLOW_OUT_OF_RANGE, Result, call, destroy, pinflow_status};
 use crate::view::{decode, pinflow_dtype, pinflow_view, pinflow_view_mut};
@@ -127,6 +128,23 @@ pub unsafe extern "C" fn pinflow_array_download_at(
     })
 }
 
+/// Replaces the contents by those of `from`, which has the same type and length. The copy runs on
+/// the device, in `queue`, and the call does not wait for it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pinflow_array_copy_from(
+    array: *mut pinflow_array,
+    queue: Option<&pinflow_queue>,
+    from: Option<&pinflow_array>,
+) -> pinflow_status {
+    // SAFETY: the handle is null or live.
+    let array = unsafe { array.as_ref() };
+    call(|| {
+        let from = required(from, "from")?.0.read()?;
+        let mut array = required(array, "array")?.0.write(Writer::Call)?;
+        Ok(required(queue, "queue")?.queue.copy(&from, &mut array)?)
+    })
+}
+
 /// Waits for every transfer and kernel that uses the array. Only timing needs it.
 #[unsafe(no_mangle)]
 pub extern "C" fn pinflow_array_wait(array: Option<&pinflow_array>) -> pinflow_status {
@@ -193,7 +211,7 @@ fn upload_at(array: &mut Array, first: usize, pitch: usize, from: impl Source) -
     })?)
 }
 
-fn download_at(array: &Array, first: usize, pitch: usize, to: ViewMut<'_>) -> Result<Report> {
+fn download_at(array: &Array, first: usize, pitch: usize, to: Destination<'_>) -> Result<Report> {
     let Some(rows) = Rows::new(array, first, pitch, &to.layout())? else {
         return Ok(array.download_at(first, to)?);
     };

@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 use std::ptr::{NonNull, null, null_mut};
 
-use pinflow::{Batch, Error, Feed, Order, Route};
+use pinflow::{Batch, Error, Feed, Order, Position, Route};
 
 use crate::arguments::{Versioned, chosen, create, list, read_options, required, write_result};
 use crate::array::pinflow_array;
@@ -73,6 +73,15 @@ impl Drop for Running {
     }
 }
 
+/// A place in a feed's order, to save with a checkpoint and to resume from.
+#[repr(C)]
+pub struct pinflow_position {
+    /// The epoch, from zero.
+    pub epoch: usize,
+    /// How many visits of that epoch come before it, in this rank's share.
+    pub offset: usize,
+}
+
 /// What a feed gives, and in which order.
 #[repr(C)]
 pub struct pinflow_feed_options {
@@ -107,6 +116,11 @@ pub struct pinflow_feed_options {
     pub world_size: usize,
     /// The route. The feed pins its inputs only with `PINFLOW_ROUTE_REGISTERED`.
     pub route: pinflow_route,
+    /// How many consecutive records `PINFLOW_SHUFFLED` keeps together, so that they are one read
+    /// of a slow disk: by default one.
+    pub block: usize,
+    /// Where to start. What comes before is skipped without being read.
+    pub resume: pinflow_position,
 }
 
 // SAFETY: zero suits each field, and the last has eight bytes.
@@ -121,16 +135,20 @@ impl pinflow_feed_options {
     unsafe fn order(&self) -> Result<Order> {
         // SAFETY: the caller's promise is passed on.
         let indices = unsafe { list(self.indices, self.index_count, "indices") }?;
+        if self.block > 1 && self.order != PINFLOW_SHUFFLED {
+            return Err(Failure::invalid("`block` needs the order PINFLOW_SHUFFLED"));
+        }
         let order = match self.order {
             PINFLOW_LISTED => Order::listed(indices),
             _ if !indices.is_empty() => {
                 return Err(Failure::invalid("`indices` need the order PINFLOW_LISTED"));
             }
             PINFLOW_SEQUENTIAL => Order::sequential(),
-            PINFLOW_SHUFFLED => Order::shuffled(self.seed),
+            PINFLOW_SHUFFLED => Order::shuffled_blocks(self.seed, self.block.max(1)),
             PINFLOW_REQUESTED => Order::requested(),
             other => return Err(Failure::invalid(format!("{other} is not an order"))),
         };
+        let order = order.resume(Position { epoch: self.resume.epoch, offset: self.resume.offset });
         Ok(order.epochs(self.epochs.max(1)).shard(self.rank, self.world_size.max(1)))
     }
 
@@ -234,6 +252,20 @@ pub unsafe extern "C" fn pinflow_feed_request(
         let mut running = required(feed, "feed")?.0.write(Writer::Call)?;
         // SAFETY: the caller vouches for the list.
         Ok(running.feed()?.request(unsafe { list(indices, count, "indices") }?)?)
+    })
+}
+
+/// Tells where the next batch starts, or after an error the one that failed.
+#[unsafe(no_mangle)]
+pub extern "C" fn pinflow_feed_position(
+    feed: Option<&pinflow_feed>,
+    position: Option<&mut MaybeUninit<pinflow_position>>,
+) -> pinflow_status {
+    call(|| {
+        let mut running = required(feed, "feed")?.0.write(Writer::Call)?;
+        let Position { epoch, offset } = Feed::position(running.feed()?);
+        required(position, "position")?.write(pinflow_position { epoch, offset });
+        Ok(())
     })
 }
 

@@ -11,6 +11,9 @@ mod arguments;
 mod guarded;
 mod status;
 
+mod callbacks;
+mod ends;
+mod files;
 mod view;
 
 mod device;

@@ -3,16 +3,16 @@
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 
-use pinflow::{Array, DevicePtr, Error, ErrorKind, Frames, Layout, Pipeline, Step};
+use pinflow::{Array, DevicePtr, Error, ErrorKind, Frames, Layout, Pipeline, Source, Step};
 
-use crate::arguments::{Versioned, chosen, create, read_options, required, write_result};
+use crate::arguments::{Versioned, chosen, create, list, read_options, required, write_result};
 use crate::device::pinflow_device;
 use crate::guarded::{Guarded, Writer};
 use crate::queue::{admit_cpu, pinflow_queue};
 use crate::report::pinflow_report;
 use crate::status::{Failure, Result, call, destroy, pinflow_status, watching};
 use crate::view::{decode, destinations, encode, sources};
-use crate::view::{pinflow_dtype, pinflow_input, pinflow_output, pinflow_view};
+use crate::view::{pinflow_dtype, pinflow_input, pinflow_output, pinflow_view, pinflow_view_mut};
 
 /// One input's or output's part of a chunk, on the device, with no gaps.
 #[repr(C)]
@@ -32,11 +32,11 @@ pub struct pinflow_step {
     pub stream: *mut c_void,
     /// The same, for a submission of other arrays that the kernels use.
     pub queue: *const pinflow_queue,
-    /// The inputs, which the step may change. Pushed frames come first.
+    /// The inputs, which the step may change. Pushed frames come first, then what is pushed with them.
     pub inputs: *const pinflow_device_ptr,
     /// How many inputs there are.
     pub input_count: usize,
-    /// The outputs, which the step overwrites.
+    /// The outputs, which the step overwrites. The results of pushed frames come first.
     pub outputs: *const pinflow_device_ptr,
     /// How many outputs there are.
     pub output_count: usize,
@@ -52,6 +52,21 @@ pub struct pinflow_step {
 /// the thread that called pinflow, once a chunk and in order. It must not throw or `longjmp`.
 pub type pinflow_step_fn =
     Option<unsafe extern "C" fn(step: *const pinflow_step, user: *mut c_void) -> c_int>;
+
+/// What goes with each pushed frame, or comes back for it, as the device holds it.
+#[repr(C)]
+pub struct pinflow_record {
+    /// The element type.
+    pub dtype: pinflow_dtype,
+    /// The number of elements.
+    pub len: usize,
+}
+
+impl pinflow_record {
+    fn layout(&self) -> Result<Layout> {
+        Ok(Layout::new(decode(self.dtype)?, &[self.len])?)
+    }
+}
 
 /// A pipeline. All inputs and outputs have the same number of records, and no output overlaps
 /// another or an input.
@@ -71,10 +86,16 @@ pub struct pinflow_pipeline_options {
     pub outputs: *const pinflow_output,
     /// How many outputs there are.
     pub output_count: usize,
-    /// The records in a chunk. By default, some megabytes of them.
+    /// The records in a chunk. By default one pushed frame, and otherwise some megabytes.
     pub chunk: usize,
     /// The step's queue. By default, a new one.
     pub queue: *const pinflow_queue,
+    /// What `pinflow_frames_push_with` gives with each frame, such as a projection's matrix.
+    pub pushed: *const pinflow_record,
+    /// How many of those there are.
+    pub pushed_count: usize,
+    /// Unless NULL, the result of each pushed frame, for `pinflow_frames_take`.
+    pub result: *const pinflow_record,
 }
 
 // SAFETY: it holds only numbers and nullable pointers, of eight bytes each.
@@ -153,6 +174,12 @@ unsafe fn build(
         for (destination, dtype) in destinations(options.outputs, options.output_count)? {
             pipeline = pipeline.output_as(destination, dtype);
         }
+        for record in list(options.pushed, options.pushed_count, "pushed")? {
+            pipeline = pipeline.pushed(record.layout()?);
+        }
+        if let Some(record) = options.result.as_ref() {
+            pipeline = pipeline.result(record.layout()?);
+        }
         if let Some(queue) = options.queue.as_ref() {
             pipeline = pipeline.queue(&queue.queue);
         }
@@ -193,7 +220,7 @@ pub unsafe extern "C" fn pinflow_pipeline_start(
     create(out, || {
         // SAFETY: the caller keeps the memory until it has finished or destroyed the result.
         let (pipeline, callback) = unsafe { build(device, options) }?;
-        let frame = Layout::new(decode(dtype)?, &[len])?;
+        let frame = pinflow_record { dtype, len }.layout()?;
         let frames = pipeline.start(frame, move |step| callback.run(step))?;
         Ok(pinflow_frames(Guarded::new("pipeline", Some(frames))))
     })
@@ -208,18 +235,60 @@ pub unsafe extern "C" fn pinflow_frames_push(
     frames: *mut pinflow_frames,
     frame: Option<&pinflow_view>,
 ) -> pinflow_status {
+    // SAFETY: the terms are the same.
+    unsafe { pinflow_frames_push_with(frames, frame, std::ptr::null(), 0) }
+}
+
+/// Like `pinflow_frames_push`, with one view for each of the options' `pushed`. If one of them is
+/// refused, all are.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pinflow_frames_push_with(
+    frames: *mut pinflow_frames,
+    frame: Option<&pinflow_view>,
+    others: *const pinflow_view,
+    count: usize,
+) -> pinflow_status {
     // SAFETY: the handle is null or live.
     let frames = unsafe { frames.as_ref() };
     call(|| {
         let mut frames = required(frames, "frames")?.0.write(Writer::Call)?;
         // SAFETY: the caller vouches for the memory during the call.
-        let frame = unsafe { required(frame, "frame")?.source() }?;
-        Ok(frames.as_mut().ok_or_else(finished)?.push(frame)?)
+        let (frame, others) = unsafe {
+            let others = list(others, count, "others")?.iter().map(|other| other.source());
+            (required(frame, "frame")?.source()?, others.collect::<Result<Vec<_>>>()?)
+        };
+        let others: Vec<&dyn Source> = others.iter().map(|other| &**other).collect();
+        Ok(frames.as_mut().ok_or_else(finished)?.push_with(frame, &others)?)
     })
 }
 
-/// Runs the step on the frames that are left, and waits for its work and the outputs. The handle
-/// must still be destroyed. `report` may be NULL.
+/// Copies the oldest result that is not yet taken to `to`, converting it, and sets `taken`.
+///
+/// With `wait`, it runs the step if that frame's chunk is not full, and waits for the step's work.
+/// `taken` is then false only if every result has been taken. Without, it is also false while the
+/// result is not ready. Results stay in device memory until they are taken.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pinflow_frames_take(
+    frames: *mut pinflow_frames,
+    to: Option<&pinflow_view_mut>,
+    wait: bool,
+    taken: Option<&mut MaybeUninit<bool>>,
+) -> pinflow_status {
+    // SAFETY: the handle is null or live.
+    let frames = unsafe { frames.as_ref() };
+    call(|| {
+        let taken = required(taken, "taken")?.write(false);
+        let mut frames = required(frames, "frames")?.0.write(Writer::Call)?;
+        let frames = frames.as_mut().ok_or_else(finished)?;
+        // SAFETY: the caller vouches for the memory during the call.
+        let to = unsafe { required(to, "to")?.destination() }?;
+        *taken = if wait { frames.take(to) } else { frames.try_take(to) }?;
+        Ok(())
+    })
+}
+
+/// Runs the step on the frames that are left, and waits for its work and the outputs. It fails
+/// if a result was not taken. The handle must still be destroyed. `report` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pinflow_frames_finish(
     frames: *mut pinflow_frames,

@@ -29,13 +29,13 @@ pub const PINFLOW_DEVICE_LOST: pinflow_status = 7;
 pub const PINFLOW_POISONED: pinflow_status = 8;
 /// Status: the job was stopped before it finished.
 pub const PINFLOW_CANCELLED: pinflow_status = 9;
-/// Status: your step reported a failure.
+/// Status: your step, source or sink reported a failure.
 pub const PINFLOW_CALLBACK: pinflow_status = 10;
 /// Status: a host view, an open submission, a transfer or another thread has the handle.
 pub const PINFLOW_BUSY: pinflow_status = 11;
 /// Status: a fault in pinflow itself.
 pub const PINFLOW_INTERNAL: pinflow_status = 12;
-/// Status: a file could not be written, or the system refused a thread.
+/// Status: a file could not be read or written, or the system refused a thread.
 pub const PINFLOW_IO: pinflow_status = 13;
 
 pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;

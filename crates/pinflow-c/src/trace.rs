@@ -1,8 +1,7 @@
 //! A timeline of a device's work.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::c_char;
 use std::mem::MaybeUninit;
-use std::ptr::NonNull;
 
 use pinflow::Trace;
 use pinflow_formats::CreateOptions;
@@ -27,7 +26,7 @@ pub extern "C" fn pinflow_trace_start(
     })
 }
 
-/// Ends the recording, and writes it to `path`, which is UTF-8, as JSON that ui.perfetto.dev opens.
+/// Ends the recording, and writes it to `path` as JSON that ui.perfetto.dev opens.
 /// If the file cannot be made, the recording goes on. The handle must still be destroyed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pinflow_trace_write(
@@ -36,10 +35,8 @@ pub unsafe extern "C" fn pinflow_trace_write(
 ) -> pinflow_status {
     call(|| {
         let mut trace = required(trace, "trace")?.0.write(Writer::Call)?;
-        required(NonNull::new(path.cast_mut()), "path")?;
         // SAFETY: the caller vouches for the string.
-        let path = unsafe { CStr::from_ptr(path) }.to_str();
-        let path = path.map_err(|_| Failure::invalid("`path` is not UTF-8"))?;
+        let path = unsafe { crate::arguments::path(path) }?;
         let options = CreateOptions::new();
         options.check(path)?;
         let recording = trace.take().ok_or_else(|| Failure::invalid("the trace has ended"))?;

@@ -2,9 +2,10 @@
 
 use std::ffi::{CStr, c_char, c_void};
 
-use pinflow::{Concat, DType, Layout, Source, View, ViewMut};
+use pinflow::{Concat, DType, Destination, Layout, Source, View, ViewMut};
 
-use crate::arguments::list;
+use crate::arguments::{list, required};
+use crate::ends::{pinflow_sink, pinflow_source};
 use crate::status::{Failure, Result};
 
 /// An element type. Integers and floats convert to one another: floats round to nearest even, and
@@ -76,6 +77,23 @@ pub(crate) fn encode(dtype: DType) -> pinflow_dtype {
     DTYPES.iter().find(|known| known.1 == dtype).map_or(0, |known| known.0)
 }
 
+/// An array's element type and shape.
+#[repr(C)]
+pub struct pinflow_layout {
+    /// The element type.
+    pub dtype: pinflow_dtype,
+    /// The number of axes, from 1.
+    pub rank: u32,
+    /// The length of each axis. The last varies fastest.
+    pub shape: [usize; PINFLOW_MAX_RANK],
+}
+
+impl pinflow_layout {
+    pub(crate) fn decode(&self) -> Result<Layout> {
+        Ok(geometry(self.dtype, self.rank, &self.shape, Strides::default())?.0)
+    }
+}
+
 /// Host memory to read: pageable or pinned, with any alignment. The last axis varies fastest, and
 /// a *record* is a slice along the first, such as one image of a stack.
 #[repr(C)]
@@ -131,6 +149,9 @@ pub struct pinflow_output {
 
 type Strides = [isize; PINFLOW_MAX_RANK];
 
+/// No memory has this stride. It marks a view whose `data` is the handle of a source or a sink.
+pub(crate) const HANDLE_STRIDES: Strides = [isize::MIN, 0, 0, 0, 0, 0];
+
 /// The layout, and the strides with their zeros filled in.
 fn geometry(
     dtype: pinflow_dtype,
@@ -168,6 +189,11 @@ impl pinflow_view {
     /// The memory is as described, and stays unchanged while the result lives.
     pub(crate) unsafe fn source(&self) -> Result<Box<dyn Source>> {
         let (layout, strides) = geometry(self.dtype, self.rank, &self.shape, self.strides)?;
+        if self.strides == HANDLE_STRIDES {
+            // SAFETY: the view was made from a handle, which the caller keeps alive.
+            return required(unsafe { self.data.cast::<pinflow_source>().as_ref() }, "source")?
+                .open(&layout);
+        }
         let strides = &strides[..self.rank as usize];
         let view = |data, layout: Layout, strides| -> Result<View<'static>> {
             // SAFETY: the caller vouches for the memory.
@@ -192,11 +218,16 @@ impl pinflow_view {
 impl pinflow_view_mut {
     /// # Safety
     /// The memory is as described, and nothing else uses it while the result lives.
-    pub(crate) unsafe fn destination(&self) -> Result<ViewMut<'static>> {
+    pub(crate) unsafe fn destination(&self) -> Result<Destination<'static>> {
         let (layout, strides) = geometry(self.dtype, self.rank, &self.shape, self.strides)?;
+        if self.strides == HANDLE_STRIDES {
+            // SAFETY: the view was made from a handle, which the caller keeps alive.
+            return required(unsafe { self.data.cast::<pinflow_sink>().as_ref() }, "sink")?
+                .open(&layout);
+        }
         let (first, strides) = (start(self.data, &layout)?, &strides[..self.rank as usize]);
         // SAFETY: the caller vouches for the memory.
-        Ok(unsafe { ViewMut::from_raw(first, layout, strides) }?)
+        Ok(unsafe { ViewMut::from_raw(first, layout, strides) }?.into())
     }
 }
 
@@ -223,7 +254,7 @@ pub(crate) unsafe fn sources(
 pub(crate) unsafe fn destinations(
     outputs: *const pinflow_output,
     count: usize,
-) -> Result<Vec<(ViewMut<'static>, DType)>> {
+) -> Result<Vec<(Destination<'static>, DType)>> {
     // SAFETY: the caller's promise is passed on.
     unsafe {
         each(list(outputs, count, "outputs")?, "output", |pinflow_output { view, dtype }| {

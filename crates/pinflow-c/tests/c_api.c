@@ -136,7 +136,8 @@ static void the_structs_that_have_no_version_keep_their_size(void) {
     CHECK(sizeof(pinflow_view) == 120 && sizeof(pinflow_view_mut) == 112);
     CHECK(sizeof(pinflow_input) == 128 && sizeof(pinflow_output) == 120);
     CHECK(sizeof(pinflow_use) == 40 && sizeof(pinflow_range) == 16);
-    CHECK(sizeof(pinflow_device_ptr) == 24);
+    CHECK(sizeof(pinflow_device_ptr) == 24 && sizeof(pinflow_record) == 16);
+    CHECK(sizeof(pinflow_layout) == 56 && sizeof(pinflow_position) == 16);
 }
 
 static void a_view_that_makes_no_sense_is_refused(void) {
@@ -270,6 +271,49 @@ static void a_failed_step_ends_its_pipeline_and_names_the_cause(void) {
     pinflow_frames_destroy(frames);
 }
 
+static int count_to_six(size_t first, size_t count, void *elements, void *user) {
+    (void)user;
+    if (first + count > 6) return pinflow_fail("only six are known");
+    for (size_t i = 0; i < count; ++i) ((double *)elements)[i] = (double)(first + i);
+    return 0;
+}
+
+static void count_release(void *user) { ++*(int *)user; }
+
+static void a_function_is_a_source_until_its_last_user_has_let_go(void) {
+    int released = 0;
+    const pinflow_callback_options callback = {.struct_size = sizeof callback,
+                                               .layout = {PINFLOW_F64, 2, {2, 4}},
+                                               .user = &released,
+                                               .release = count_release};
+    pinflow_source *source;
+    pinflow_input input = {.dtype = PINFLOW_I32};
+    pinflow_feed_options options = {
+        .struct_size = sizeof options, .inputs = &input, .input_count = 1};
+    pinflow_feed *feed;
+    pinflow_array *batch;
+    size_t records;
+    NO_HANDLE(pinflow_source_from_function(NULL, &callback, &source));
+    NO_HANDLE(pinflow_source_from_function(count_to_six, NULL, &source));
+    NO_HANDLE(pinflow_source_open(NULL, 1, NULL, &source));
+    NO_HANDLE(pinflow_source_view(NULL, &input.view));
+    NO_HANDLE(pinflow_sink_commit(NULL));
+    OK(pinflow_source_from_function(count_to_six, &callback, &source));
+    OK(pinflow_source_view(source, &input.view));
+    ++input.view.shape[0];
+    INVALID(pinflow_feed_start(gpu, &options, &feed), "was changed");
+    --input.view.shape[0];
+    OK(pinflow_feed_start(gpu, &options, &feed));
+    pinflow_source_destroy(source);
+    OK(pinflow_feed_next(feed, &batch, 1, &records, NULL));
+    OK(pinflow_array_download(batch, &to, NULL));
+    pinflow_array_destroy(batch);
+    CHECK(back[0] == 0 && back[3] == 3 && released == 0);
+    FAILS(pinflow_feed_next(feed, &batch, 1, &records, NULL), PINFLOW_CALLBACK, "only six");
+    pinflow_feed_destroy(feed);
+    CHECK(released == 1);
+}
+
 static void a_feed_refuses_a_wrong_order_and_a_wrong_count_of_arrays(void) {
     const size_t visits[] = {3, 4};
     const pinflow_input input = {.view = all};
@@ -351,6 +395,7 @@ int main(void) {
     RUN(handles_may_be_destroyed_in_any_order);
     RUN(a_pinned_buffer_of_each_type_has_one_transfer_at_a_time);
     RUN(a_failed_step_ends_its_pipeline_and_names_the_cause);
+    RUN(a_function_is_a_source_until_its_last_user_has_let_go);
     RUN(a_feed_refuses_a_wrong_order_and_a_wrong_count_of_arrays);
     RUN(on_host_a_submission_gives_memory_that_is_ready);
     RUN(pinned_memory_stays_within_its_budget);

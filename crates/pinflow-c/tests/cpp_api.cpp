@@ -1,6 +1,7 @@
 // The C++ interface, inside a program that has its own context. One translation unit, because the
 // headers take longer to compile than the tests.
 #include "borrowing.hpp"
+#include "ends.hpp"
 #include "exit.hpp"
 #include "jobs.hpp"
 #include "sharing.hpp"
@@ -13,7 +14,7 @@ constexpr bool move_only = ((std::is_nothrow_move_constructible_v<T> &&
 static_assert(move_only<pinflow::Device, pinflow::Queue, pinflow::Event, pinflow::Buffer<int>,
                         pinflow::Pinned<int>, pinflow::Pending<int>, pinflow::Registered,
                         pinflow::Shared<int>, pinflow::HostView<int>, pinflow::Feed<int>,
-                        pinflow::Frames, pinflow::Trace>);
+                        pinflow::Frames, pinflow::Source, pinflow::Sink, pinflow::Trace>);
 static_assert(!std::is_constructible_v<pinflow::ViewMut, const Values &>);
 static_assert(!std::is_constructible_v<pinflow::View, Values>, "a temporary would dangle");
 

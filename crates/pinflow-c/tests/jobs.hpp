@@ -77,6 +77,31 @@ TEST(pushed_frames_may_be_refilled_at_once_and_a_wrong_one_is_only_refused) {
     CHECK(frames.finish().records == count && output == expected);
 }
 
+TEST(each_result_comes_from_its_frame_and_what_was_pushed_with_it) {
+    constexpr size_t size = 12;
+    auto frames =
+        pinflow::Pipeline(gpu).pushed<uint32_t>(size).result<uint32_t>(size).start<uint32_t>(
+            size, [&](const pinflow::Step &next) {
+                const auto out = next.output<uint32_t>();
+                CHECK(next.records() == 1);
+                program.copy(native(next.stream()), native(next.input<uint32_t>(0)), native(out),
+                             size);
+                adding()(next.stream(), next.input<uint32_t>(1), out);
+            });
+    Values result(size);
+    CHECK(!frames.try_take(result));
+    for (uint32_t i = 0; i < 9; ++i) {
+        const Values frame = pattern(size, i);
+        const std::vector<double> matrix(size, 100.0 * i);
+        FAILS(PINFLOW_INVALID_INPUT, "1 other records, not 0", frames.push(frame));
+        FAILS(PINFLOW_INVALID_INPUT, "not 2", frames.push(frame, {matrix, matrix}));
+        frames.push(frame, matrix);
+        CHECK(i == 0 || (frames.take(result) && result == pattern(size, 101 * (i - 1))));
+    }
+    CHECK(frames.take(result) && result == pattern(size, 808) && !frames.take(result));
+    CHECK(frames.finish().records == 9);
+}
+
 TEST(an_exception_in_a_pushed_step_ends_the_pipeline) {
     const Values frame(100);
     auto frames =
@@ -167,6 +192,28 @@ TEST(a_feed_gives_what_is_requested_and_its_batches_outlive_it_and_its_input) {
     }
     CHECK(kept.size() == 2 && download(kept[0].get()) == Values{12, 12});
     CHECK(download(kept[1].get()) == Values{10});
+}
+
+TEST(a_feed_resumes_a_block_shuffle_where_another_left_off) {
+    const Values values = pattern(24, 1);
+    pinflow::FeedOptions options;
+    options.order = pinflow::Order::shuffled_blocks(3, 4);
+    options.epochs = 2;
+    const auto visits = [&](size_t most) {
+        std::vector<size_t> indices;
+        pinflow::Feed<uint32_t> feed(gpu, values, options);
+        for (const auto &batch : feed) {
+            indices.push_back(batch.indices[0]);
+            if (indices.size() == most) break;
+        }
+        return std::pair(indices, feed.position());
+    };
+    const auto whole = visits(SIZE_MAX).first;
+    CHECK(whole.size() == 48 && !std::is_sorted(whole.begin(), whole.begin() + 24));
+    for (size_t i = 0; i < whole.size(); ++i) CHECK(whole[i] / 4 == whole[i / 4 * 4] / 4);
+    options.resume = visits(30).second;
+    CHECK(options.resume.epoch == 1 && options.resume.offset == 6);
+    CHECK(visits(SIZE_MAX).first == std::vector<size_t>(whole.begin() + 30, whole.end()));
 }
 
 TEST(shards_of_a_feed_are_disjoint_and_equally_long) {

@@ -113,3 +113,13 @@ TEST(threads_that_share_a_buffer_get_whole_contents_or_an_error) {
     other.join();
     CHECK(wrong == 0);
 }
+
+TEST(a_copy_on_the_device_takes_the_values_of_that_moment) {
+    const Values first = pattern(large, 1), second = pattern(large, 2);
+    auto from = upload(first);
+    pinflow::Buffer<uint32_t> to(gpu, large), shorter(gpu, large - 1);
+    to.copy_from(queue, from);
+    from.upload(second);
+    FAILS(PINFLOW_INVALID_INPUT, "cannot copy", shorter.copy_from(queue, from));
+    CHECK(download(to) == first);
+}

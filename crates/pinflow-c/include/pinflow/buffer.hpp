@@ -48,6 +48,12 @@ public:
         return detail::ask<Report>(pinflow_array_download_at, handle(), first, pitch, &to.raw());
     }
 
+    /// Replaces the contents by those of a buffer of the same size. The copy runs on the device, in
+    /// `queue`, and the call does not wait for it.
+    void copy_from(const Queue &queue, const Buffer &from) {
+        detail::check(pinflow_array_copy_from(handle(), queue.handle(), from.handle()));
+    }
+
     /// Starts an upload, and returns at once. If it throws, `from` is still yours.
     template <class U> [[nodiscard]] Pending<U> start_upload(Pinned<U> &&from) {
         detail::check(pinflow_array_start_upload(handle(), from.handle_.get()));

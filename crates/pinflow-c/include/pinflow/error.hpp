@@ -43,6 +43,8 @@ struct Destroy {
     void operator()(pinflow_feed *handle) const noexcept { pinflow_feed_destroy(handle); }
     void operator()(pinflow_frames *handle) const noexcept { pinflow_frames_destroy(handle); }
     void operator()(pinflow_trace *handle) const noexcept { pinflow_trace_destroy(handle); }
+    void operator()(pinflow_source *handle) const noexcept { pinflow_source_destroy(handle); }
+    void operator()(pinflow_sink *handle) const noexcept { pinflow_sink_destroy(handle); }
     /// Only an exception leaves a submission open.
     void operator()(pinflow_submission *it) const noexcept { pinflow_submission_end(it, false); }
 };

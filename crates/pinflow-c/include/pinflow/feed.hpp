@@ -14,6 +14,12 @@ public:
     static Order sequential() { return Order(PINFLOW_SEQUENTIAL); }
     /// Every record once, in another order each epoch, which depends only on `seed`.
     static Order shuffled(uint64_t seed) { return Order(PINFLOW_SHUFFLED, seed); }
+    /// Like `shuffled`, but runs of `block` records stay together, as one read of a slow disk.
+    static Order shuffled_blocks(uint64_t seed, size_t block) {
+        Order order = shuffled(seed);
+        order.block_ = block;
+        return order;
+    }
     /// Exactly these records, which may repeat.
     static Order listed(std::vector<size_t> indices) {
         return Order(PINFLOW_LISTED, 0, std::move(indices));
@@ -28,6 +34,7 @@ private:
 
     pinflow_order kind_;
     uint64_t seed_;
+    size_t block_ = 0;
     std::vector<size_t> indices_;
 };
 
@@ -39,6 +46,9 @@ enum class Route : pinflow_route {
     registered = PINFLOW_ROUTE_REGISTERED,
     in_place = PINFLOW_ROUTE_IN_PLACE,
 };
+
+/// A place in a feed's order, to save with a checkpoint and to resume from.
+using Position = pinflow_position;
 
 /// A feed's settings, as in pinflow_feed_options. Zero is each number's default.
 struct FeedOptions {
@@ -52,6 +62,7 @@ struct FeedOptions {
     size_t rank = 0;
     size_t world_size = 0;
     Route route = Route::automatic;
+    Position resume{};
 };
 
 /// Some records on the device. It is yours to keep, change, or destroy right after a launch.
@@ -98,6 +109,8 @@ public:
         raw.rank = options.rank;
         raw.world_size = options.world_size;
         raw.route = static_cast<pinflow_route>(options.route);
+        raw.block = options.order.block_;
+        raw.resume = options.resume;
         handle_ = detail::make<pinflow_feed>(pinflow_feed_start, device.handle(), &raw);
     }
 
@@ -107,6 +120,13 @@ public:
     /// Asks a feed of Order::requested for these records next, and sets them on their way.
     void request(const std::vector<size_t> &indices) {
         detail::check(pinflow_feed_request(handle(), indices.data(), indices.size()));
+    }
+
+    /// Where the batch after the last one given starts, for FeedOptions::resume.
+    Position position() const {
+        Position position{};
+        detail::check(pinflow_feed_position(handle(), &position));
+        return position;
     }
 
     /// What it has done so far.

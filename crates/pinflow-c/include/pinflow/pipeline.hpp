@@ -2,6 +2,7 @@
 #pragma once
 
 #include <exception>
+#include <optional>
 #include <vector>
 
 #include "device.hpp"
@@ -17,12 +18,13 @@ public:
     /// The queue to launch on.
     Stream stream() const noexcept { return Stream(raw_->stream); }
 
-    /// The chunk of an input, which the step may change. Pushed frames come first.
+    /// The chunk of an input, which the step may change. Pushed frames come first, then
+    /// what is pushed with them.
     template <class T> DevicePtr<T> input(size_t index = 0) const {
         return pick<T>(raw_->inputs, raw_->input_count, index, "input ");
     }
 
-    /// The chunk of an output, which the step overwrites.
+    /// The chunk of an output, which the step overwrites. The results of pushed frames come first.
     template <class T> DevicePtr<T> output(size_t index = 0) const {
         return pick<T>(raw_->outputs, raw_->output_count, index, "output ");
     }
@@ -124,8 +126,26 @@ public:
     /// Sends one frame, converting it on the way, and runs the step if that fills a chunk. The
     /// frame is free to change as soon as this returns.
     void push(const View &frame) { check(pinflow_frames_push(handle_.get(), &frame.raw())); }
+    /// The same, with the record that Pipeline::pushed announced, such as a projection's matrix.
+    void push(const View &frame, const View &other) {
+        check(pinflow_frames_push_with(handle_.get(), &frame.raw(), &other.raw(), 1));
+    }
+    /// The same, with a record for each call of Pipeline::pushed.
+    void push(const View &frame, std::initializer_list<View> others) {
+        std::vector<pinflow_view> views;
+        for (const View &other : others) views.push_back(other.raw());
+        check(pinflow_frames_push_with(handle_.get(), &frame.raw(), views.data(), views.size()));
+    }
 
-    /// Runs the step on the frames that are left, and waits for its work and the outputs.
+    /// Waits for the oldest result that is not yet taken, and copies it to `to`, converting it. It
+    /// gives false if all are taken. If that frame's chunk is not full, the step runs on what it
+    /// has.
+    [[nodiscard]] bool take(const ViewMut &to) { return take(to, true); }
+    /// Like `take`, but gives false instead of waiting for the step's work.
+    [[nodiscard]] bool try_take(const ViewMut &to) { return take(to, false); }
+
+    /// Runs the step on the frames that are left, and waits for its work and the outputs. It throws
+    /// if a result was not taken.
     Report finish() {
         auto report = detail::blank<Report>();
         check(pinflow_frames_finish(handle_.get(), &report));
@@ -136,6 +156,12 @@ private:
     friend class Pipeline;
     Frames(std::unique_ptr<detail::Callback> step, detail::Owner<pinflow_frames> handle) noexcept
         : step_(std::move(step)), handle_(std::move(handle)) {}
+
+    bool take(const ViewMut &to, bool wait) {
+        bool taken = false;
+        check(pinflow_frames_take(handle_.get(), &to.raw(), wait, &taken));
+        return taken;
+    }
 
     void check(pinflow_status status) { step_ ? step_->check(status) : detail::check(status); }
 
@@ -168,7 +194,20 @@ public:
         return add(outputs_, to, detail::dtype<T>());
     }
 
-    /// Sets the records in a chunk. By default a chunk is some megabytes.
+    /// Adds an input of which Frames::push gives `size` elements with each frame. They are `T` on
+    /// the device.
+    template <class T> Pipeline &pushed(size_t size) {
+        pushed_.push_back({detail::dtype<T>(), size});
+        return *this;
+    }
+
+    /// Gives each pushed frame a result of `size` elements, for Frames::take.
+    template <class T> Pipeline &result(size_t size) {
+        result_ = pinflow_record{detail::dtype<T>(), size};
+        return *this;
+    }
+
+    /// Sets the records in a chunk: by default one pushed frame, and otherwise some megabytes.
     Pipeline &chunk(size_t records) noexcept {
         options_.chunk = records;
         return *this;
@@ -217,12 +256,17 @@ private:
         raw.input_count = inputs_.size();
         raw.outputs = outputs_.data();
         raw.output_count = outputs_.size();
+        raw.pushed = pushed_.data();
+        raw.pushed_count = pushed_.size();
+        raw.result = result_ ? &*result_ : nullptr;
         return raw;
     }
 
     const pinflow_device *device_;
     std::vector<pinflow_input> inputs_;
     std::vector<pinflow_output> outputs_;
+    std::vector<pinflow_record> pushed_;
+    std::optional<pinflow_record> result_;
     pinflow_pipeline_options options_ = detail::blank<pinflow_pipeline_options>();
 };
 

@@ -60,6 +60,9 @@ public:
     template <class Container, class = IfContiguous<Container>>
     ViewOf(Container &all) : ViewOf(std::data(all), {std::size(all)}) {}
 
+    /// A view that the C interface has made.
+    explicit ViewOf(const Raw &raw) noexcept : raw_(raw) {}
+
     /// The same elements under a shape, which must hold exactly as many.
     Self shaped(Shape shape) const {
         check_rank(shape);
@@ -83,6 +86,9 @@ public:
     Self strided(std::initializer_list<ptrdiff_t> strides) const {
         if (strides.size() > raw_.rank) {
             throw Error(PINFLOW_INVALID_INPUT, "the view has fewer axes than strides");
+        }
+        if (raw_.strides[0] == PTRDIFF_MIN) {
+            throw Error(PINFLOW_INVALID_INPUT, "the view of a source or a sink takes no strides");
         }
         Self view = static_cast<const Self &>(*this);
         std::copy(strides.begin(), strides.end(), view.raw_.strides);
