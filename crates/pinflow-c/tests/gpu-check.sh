@@ -23,7 +23,7 @@ for project in examples tests; do
     ctest --test-dir "$work/$project" --parallel 4 --timeout 60 --output-on-failure --no-tests=error
 done
 PINFLOW_DEVICE=opencl "$work/tests/c_api" >/dev/null
-for example in random_access refill overwrite_cuda; do
+for example in {random_access,overwrite,projections,refill}_cuda; do
     timeout 60 compute-sanitizer --error-exitcode 1 --leak-check full "$work/examples/$example"
 done
 echo "All checks passed."
