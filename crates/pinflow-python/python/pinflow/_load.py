@@ -27,8 +27,9 @@ def load(
 ) -> Any:
     """Read a file straight to the device. A folder or a list of files is joined into one array.
 
-    It takes .npy, TIFF, MRC and MetaImage. A safetensors file, index, folder or list of shards gives
-    a dict by name. PyTorch's files keep their nesting, and are read without running their code.
+    It takes .npy, TIFF, MRC and MetaImage. An .npz file gives a dict by name, as does a safetensors
+    file, index, folder or list of shards. PyTorch's files keep their nesting, and are read without
+    running their code.
 
     Args:
         path: A file, a folder or a list of files.
