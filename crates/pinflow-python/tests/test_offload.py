@@ -271,11 +271,13 @@ def test_a_compiled_model_is_right():
     assert_same(torch.compile(model, backend="eager")(x), twin(x))
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_what_cannot_work_is_refused_and_changes_nothing():
     model, twin, _ = twins()
     for action, text in [
         (lambda: pinflow.offload(model), "0.weight: it is offloaded already"),
         (lambda: pinflow.offload(stack().to("meta")), "meta device"),
+        (lambda: pinflow.offload(nn.Sequential(torch.jit.script(stack(1)))), "TorchScript"),
         (lambda: pinflow.offload(model.state_dict()), "torch.nn.Module"),
         (lambda: pinflow.offload(stack(), keep="much"), "much"),
         (lambda: pinflow.upload(twin[0].bias, out=model[1].bias), "read-only|not on"),
@@ -290,19 +292,13 @@ def test_what_cannot_work_is_refused_and_changes_nothing():
     assert_same(model(x), twin(x))
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_scripted_layers_and_inference_tensors_are_right():
+def test_inference_tensors_are_offloaded_and_given_back():
     with torch.inference_mode():
         model, twin, handle = twins(lambda: stack(2))
         x = inputs()
         assert_same(model(x), twin(x))
     handle.remove()
-    scripted = torch.jit.script(stack(2))
-    scripted.load_state_dict(model.state_dict())
-    with pytest.raises(TypeError, match="Sequential"):
-        pinflow.offload(scripted)
-    pinflow.offload(wrapped := nn.Sequential(scripted))
-    assert_same([wrapped(x) for _ in range(3)], [twin(x)] * 3)
+    assert_same(model.state_dict(), twin.state_dict())
 
 
 def test_threads_share_a_model():

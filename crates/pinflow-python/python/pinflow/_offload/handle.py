@@ -21,8 +21,8 @@ class Offload:
     def __init__(self, model: Any, device: str, keep: int) -> None:
         if not isinstance(model, torch.nn.Module):
             raise TypeError(f"offload takes a torch.nn.Module, not {type(model).__name__}")
-        if isinstance(model, torch.jit.ScriptModule):
-            raise TypeError("a ScriptModule takes no hooks: put it inside a torch.nn.Sequential")
+        if any(isinstance(module, torch.jit.ScriptModule) for module in model.modules()):
+            raise TypeError("cannot offload TorchScript, whose weights are held outside Python")
         for name, tensor in itertools.chain(model.named_parameters(), model.named_buffers()):
             if reason := _refusal(tensor):
                 raise ValueError(f"cannot offload {name}: {reason}")
