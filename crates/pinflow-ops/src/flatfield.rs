@@ -28,8 +28,8 @@ impl<'a> Flatfield<'a> {
         flat: &'a dyn Source,
         log: bool,
     ) -> Result<Self> {
-        check(&dark.layout(), record).map_err(|error| error.context("the dark"))?;
-        check(&flat.layout(), record).map_err(|error| error.context("the flat"))?;
+        check_calibration(&dark.layout(), record).map_err(|error| error.context("the dark"))?;
+        check_calibration(&flat.layout(), record).map_err(|error| error.context("the flat"))?;
         let dtype = record.dtype();
         let real = real_for(dtype);
         let kernel = MAP.kernel(device, "flatfield", real, host::flatfield(dtype))?;
@@ -82,7 +82,8 @@ impl<'a> Flatfield<'a> {
     }
 }
 
-fn check(stack: &Layout, record: &Layout) -> Result<()> {
+/// Fails unless a dark or flat of layout `stack` suits an input whose records are like `record`.
+pub fn check_calibration(stack: &Layout, record: &Layout) -> Result<()> {
     stack.dtype().check_conversion(DType::F32)?;
     let is_stack = stack.records() > 0 && stack.record().shape() == record.shape();
     if is_stack || stack.shape() == record.shape() {

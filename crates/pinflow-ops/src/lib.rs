@@ -30,6 +30,7 @@ mod scale;
 mod job;
 mod op;
 
+pub use flatfield::check_calibration;
 pub use job::Job;
 pub use op::{ChunkFn, Op};
 

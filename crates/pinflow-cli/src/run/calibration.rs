@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use pinflow::{Concat, DType, Error, Layout, Result, Source};
 use pinflow_formats::{Dataset, Format, OpenOptions};
+use pinflow_ops::check_calibration;
 
 use crate::common::counted;
 
@@ -71,7 +72,7 @@ impl Reader<'_> {
         if paths.len() > 1
             && [0, paths.len()].contains(&headerless)
             && let Ok(all) = self.options(headerless > 0).open_all(paths)
-            && self.check(&all.layout()).is_ok()
+            && check_calibration(&all.layout(), &self.frame).is_ok()
             && all.layout().shape() != self.frame.shape()
         {
             return Ok(vec![all]);
@@ -80,7 +81,7 @@ impl Reader<'_> {
         for path in paths {
             self.check_has_a_type(flag, path)?;
             let part = self.options(self.is_headerless(path)).open(path)?;
-            match self.check(&part.layout()) {
+            match check_calibration(&part.layout(), &self.frame) {
                 Ok(()) => parts.push(part),
                 // Arrays are joined along their first axis, which may be one of the frame's own.
                 Err(_) if path.is_dir() && part.format() == Format::Npy => {
@@ -124,19 +125,6 @@ impl Reader<'_> {
     fn options(&self, headerless: bool) -> OpenOptions {
         let options = OpenOptions::new();
         if headerless { options.raw_records(self.frame.clone()) } else { options }
-    }
-
-    fn check(&self, layout: &Layout) -> Result<()> {
-        let frame = &self.frame;
-        layout.dtype().check_conversion(DType::F32)?;
-        let is_stack = layout.records() > 0 && layout.record().shape() == frame.shape();
-        if is_stack || layout.shape() == frame.shape() {
-            return Ok(());
-        }
-        Err(Error::invalid(format!(
-            "it is {layout}, but must have the shape of one record of the input ({frame}), or be a \
-             stack of those"
-        )))
     }
 
     fn join(&self, parts: Vec<Dataset>) -> Result<Frames> {
