@@ -9,7 +9,6 @@ use pyo3::prelude::*;
 use crate::download::Request;
 use crate::error::OrRaise;
 use crate::foreign::{Borrowed, Foreign};
-use crate::framework::Framework;
 use crate::import::note_write;
 use crate::input::{Input, Origin};
 use crate::job::{Check, Job, Start, Work};
@@ -74,9 +73,7 @@ fn check_direct<'py>(
     out: &Object<'py>,
     target: &Foreign,
 ) -> PyResult<()> {
-    let is_tracked =
-        Framework::owning(out)?.map_or(Ok(false), |it| it.tracks_writes_to(out, Some(array)))?;
-    if is_tracked || !target.is_dense() {
+    if upload::is_tracked(out, array)? || !target.is_dense() {
         return Err(PyValueError::new_err(
             "start_upload needs an out that is contiguous and that no gradient passes through. Use upload",
         ));

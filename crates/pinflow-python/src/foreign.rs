@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use crate::error::OrRaise;
 use crate::place::Place;
 use crate::stream::Stream;
-use crate::{dtype, framework, signals};
+use crate::{dtype, signals};
 
 /// What keeps memory allocated.
 pub type Owner = Arc<dyn Send + Sync>;
@@ -178,19 +178,15 @@ impl Foreign {
         place: &Place,
         named: Option<&Stream>,
     ) -> PyResult<()> {
-        let current = self.streams_that_may_copy(py, place)?;
-        let named = named.filter(|_| self.is_pinned_for(place));
-        current.iter().chain(named).try_for_each(|stream| stream.wait(py))
+        if !self.is_pinned_for(place) {
+            return Ok(());
+        }
+        Stream::all_current(py, place)?.iter().chain(named).try_for_each(|stream| stream.wait(py))
     }
 
     /// The current streams of `place`, if this is host memory that a copy in them may still use.
     pub fn streams_that_may_copy(&self, py: Python<'_>, place: &Place) -> PyResult<Vec<Stream>> {
-        if !self.is_pinned_for(place) {
-            return Ok(Vec::new());
-        }
-        let current = framework::all(py)?.call_method1("current_streams", (place.gpu(),))?;
-        let handles: Vec<usize> = current.extract()?;
-        handles.into_iter().map(|handle| Stream::lasting(place, handle)).collect()
+        if self.is_pinned_for(place) { Stream::all_current(py, place) } else { Ok(Vec::new()) }
     }
 
     fn is_pinned_for(&self, place: &Place) -> bool {

@@ -37,23 +37,14 @@ impl Stream {
     /// This thread's own queue.
     pub fn own(place: &'static Place) -> pinflow::Result<Self> {
         thread_local!(static OWN: RefCell<Vec<Stream>> = const { RefCell::new(Vec::new()) });
-        OWN.with_borrow_mut(|own| {
-            if let Some(known) = own.iter().find(|own| *own.queue.device() == place.device) {
-                return Ok(known.clone());
-            }
-            Ok(own.push_mut(Self::new(place)?).clone())
-        })
+        OWN.with_borrow_mut(|own| cached(own, place, || Self::new(place)))
     }
 
     /// A stream that lasts for ever and gets no work, so that what a framework allocates in it is
     /// free at once.
     pub fn for_allocating(place: &'static Place) -> pinflow::Result<Self> {
         static STREAMS: Mutex<Vec<Stream>> = Mutex::new(Vec::new());
-        let mut streams = lock(&STREAMS);
-        match streams.iter().find(|stream| *stream.queue.device() == place.device) {
-            Some(known) => Ok(known.clone()),
-            None => Ok(streams.push_mut(Self::new(place)?).clone()),
-        }
+        cached(&mut lock(&STREAMS), place, || Self::new(place))
     }
 
     fn new(place: &Place) -> pinflow::Result<Self> {
@@ -87,14 +78,17 @@ impl Stream {
         }
     }
 
+    /// The current stream of each framework that uses CUDA.
+    pub fn all_current(py: Python<'_>, place: &Place) -> PyResult<Vec<Self>> {
+        let current = framework::all(py)?.call_method1("current_streams", (place.gpu(),))?;
+        let handles: Vec<usize> = current.extract()?;
+        handles.into_iter().map(|handle| Self::lasting(place, handle)).collect()
+    }
+
     /// CUDA's default stream, which is borrowed only once because every small upload asks for it.
     fn legacy(place: &Place) -> PyResult<Self> {
         static STREAMS: Mutex<Vec<Stream>> = Mutex::new(Vec::new());
-        let mut streams = lock(&STREAMS);
-        match streams.iter().find(|stream| *stream.queue.device() == place.device) {
-            Some(known) => Ok(known.clone()),
-            None => Ok(streams.push_mut(Self::lasting(place, LEGACY)?).clone()),
-        }
+        cached(&mut lock(&STREAMS), place, || Self::lasting(place, LEGACY))
     }
 
     /// A stream that came as a bare number. A framework may destroy a stream with its object,
@@ -165,6 +159,18 @@ pub fn is_any_capturing(py: Python<'_>, place: &Place) -> PyResult<bool> {
     let known = framework::all(py)?.call_method1("streams_that_may_capture", (place.gpu(),))?;
     let known: Vec<usize> = known.extract()?;
     Ok(known.into_iter().any(|handle| Stream::lasting(place, handle).is_err()))
+}
+
+/// The stream of `place` among `streams`, which gain one from `make` if they have none.
+fn cached<E>(
+    streams: &mut Vec<Stream>,
+    place: &Place,
+    make: impl FnOnce() -> Result<Stream, E>,
+) -> Result<Stream, E> {
+    match streams.iter().find(|stream| *stream.queue.device() == place.device) {
+        Some(known) => Ok(known.clone()),
+        None => Ok(streams.push_mut(make()?).clone()),
+    }
 }
 
 fn handle(number: &Bound<'_, PyAny>) -> PyResult<usize> {

@@ -169,6 +169,11 @@ pub fn target(
     Ok(target)
 }
 
+/// Whether gradients would be wrong unless the library of `out` itself wrote `source` to it.
+pub fn is_tracked<'py>(out: &Object<'py>, source: &Object<'py>) -> PyResult<bool> {
+    Framework::owning(out)?.map_or(Ok(false), |it| it.tracks_writes_to(out, Some(source)))
+}
+
 fn upload_into(
     value: &Object<'_>,
     dtype: Option<DType>,
@@ -178,14 +183,13 @@ fn upload_into(
 ) -> PyResult<()> {
     let py = value.py();
     let place = target.place(py)?;
-    let framework = Framework::owning(out)?;
     let origin = Origin::of(value, stream)?;
     target.check_takes(&origin.layout(), dtype)?;
     let named = target.stream().filter(|_| stream.is_some());
     origin.wait_until_filled(py, place, named)?;
     let conversion = Conversion::to(target.layout.dtype());
 
-    let is_tracked = framework.map_or(Ok(false), |it| it.tracks_writes_to(out, Some(value)))?;
+    let is_tracked = is_tracked(out, value)?;
     if is_tracked || !target.is_dense() {
         let spare = to_ours(py, origin, place, conversion)?;
         return scatter(spare, value, out, target, named, is_tracked);

@@ -10,7 +10,7 @@ from pinflow import _native, _nested
 from pinflow._arguments import is_path
 from pinflow._types import Device, DType, Framework, Path
 
-Keys: TypeAlias = Iterable[str] | Callable[[str], object] | None
+Keys: TypeAlias = Iterable[str] | Callable[[str], object]
 
 _PYTORCH_EXTENSIONS = (".pt", ".pth", ".ckpt")
 # What a zip file begins with, and the pickled magic number of PyTorch before 1.6.
@@ -23,7 +23,7 @@ def load(
     device: Device = None,
     *,
     framework: Framework | None = None,
-    keys: Keys = None,
+    keys: Keys | None = None,
 ) -> Any:
     """Read a file straight to the device. A folder or a list of files is joined into one array.
 
@@ -49,7 +49,7 @@ def _select(path: object, keys: Keys, names: list[Any]) -> list[bool]:
     """Whether each name is wanted."""
     if callable(keys):
         return [bool(keys(name)) for name in names]
-    wanted = {keys} if isinstance(keys, str) else set(names if keys is None else keys)
+    wanted = {keys} if isinstance(keys, str) else set(keys)
     if missing := wanted.difference(names):
         some = ", ".join(map(repr, names[:5])) + (", ..." if len(names) > 5 else "")
         raise KeyError(f"{path} has no {sorted(missing, key=str)}; it has {some}")
@@ -66,7 +66,7 @@ def _is_pytorch(path: str) -> bool:
 
 
 def _load_pytorch(
-    path: str, dtype: DType, device: Device, framework: Framework | None, keys: Keys
+    path: str, dtype: DType, device: Device, framework: Framework | None, keys: Keys | None
 ) -> Any:
     import torch
 
