@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds the examples and tests against an installed pinflow, and runs them on an NVIDIA GPU, on
 # CUDA and on OpenCL. Needs nvcc, compute-sanitizer, CMake 3.24 and OpenCL's headers, but no cargo.
+# It is the group `c` of scripts/gpu-check.sh.
 # Usage: gpu-check.sh PREFIX
 set -euo pipefail
 prefix=$(realpath "${1:?usage: $0 PREFIX}")

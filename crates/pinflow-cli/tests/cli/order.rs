@@ -112,7 +112,7 @@ fn an_order_that_is_larger_than_memory_is_refused() {
     ] {
         let output = std::process::Command::new("sh")
             .args(["-c", &format!("ulimit -v 200000; {script}")])
-            .arg(assert_cmd::cargo::cargo_bin!("pinflow"))
+            .arg(assert_cmd::cargo::cargo_bin("pinflow"))
             .current_dir(folder.path(""))
             .output()
             .unwrap();

@@ -74,7 +74,7 @@ fn every_file_is_synced_before_it_takes_its_name_and_its_folder_after() {
     let calls = |line: &str| {
         let mut command = Command::new("strace");
         command.args(["-f", "-o", "calls", "-e", "trace=fsync,fdatasync,/^rename"]);
-        command.arg(assert_cmd::cargo::cargo_bin!("pinflow")).args(line.split(' '));
+        command.arg(assert_cmd::cargo::cargo_bin("pinflow")).args(line.split(' '));
         command.current_dir(folder.path("")).env("PINFLOW_DEVICE", "host");
         assert!(command.output().unwrap().status.success(), "{line}");
         let log = std::fs::read_to_string(folder.path("calls")).unwrap();

@@ -41,7 +41,7 @@ impl Folder {
 
     /// `pinflow` with the words of `line`.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(assert_cmd::cargo::cargo_bin!("pinflow"));
+        let mut command = Command::new(assert_cmd::cargo::cargo_bin("pinflow"));
         command.args(line.split_whitespace()).current_dir(&self.0).env("PINFLOW_DEVICE", device());
         command
     }
