@@ -233,7 +233,7 @@ def test_a_kept_iterator_leaves_the_cache_and_the_report_working_and_can_go_on()
     assert list(joined([first, *kept])) == list(NUMBERS)
 
 
-def test_a_loop_keeps_the_cache_after_a_look_from_inside_it():
+def test_a_loop_keeps_the_cache_after_a_peek_from_inside_it():
     feed, kept = Feed(NUMBERS, 10, cache="1MiB"), []
     list(feed)
     for number, _ in enumerate(feed):
@@ -325,6 +325,7 @@ MISTAKES = [
     (lambda: Feed({"a": NUMBERS}, 2, dtype={"b": "f4"}), ValueError, "'b'"),
     (lambda: Feed(NUMBERS), TypeError, "batch_size should be a whole number, not None"),
     (lambda: list(Feed(NUMBERS, order=[1, 2])), TypeError, "without a batch_size"),
+    (lambda: list(Feed(NUMBERS, batch_sampler=[[1], [], [2]])), ValueError, "empty batch"),
     (lambda: Feed(NUMBERS, 2, route="fast"), ValueError, "fast"),
     (lambda: Feed(NUMBERS, 2, framework="keras"), ValueError, "keras"),
     (lambda: Feed(NUMBERS, 2, shard=4), TypeError, "rank="),

@@ -83,6 +83,13 @@ def test_a_batch_sampler_s_batches_are_dealt_out_and_split_to_come_out_even(beco
     assert all(any(set(ours) <= set(theirs) for theirs in batches) for ours in flat(found))
 
 
+def test_len_counts_batches_that_are_too_small_to_split(become):
+    data = pytest.importorskip("torch").utils.data
+    for batches in [[0], [1, 2], [3]], data.BatchSampler(range(4), 1, False):
+        found = shares(5, become, lambda given=batches: Feed(NUMBERS, order=given, shard=True))
+        assert found == [[[0]], [[1]], [[2]], [[3]], []]
+
+
 def test_a_batch_sampler_over_a_distributed_sampler_needs_nothing_more(become):
     data = pytest.importorskip("torch").utils.data
     become(1, 2)
@@ -92,30 +99,32 @@ def test_a_batch_sampler_over_a_distributed_sampler_needs_nothing_more(become):
     assert (values_of(feed), sampler.sampler.epoch) == (list(sampler), 2)
 
 
-@pytest.mark.parametrize("looks", [1, 2, 4])
+@pytest.mark.parametrize("peeks", [1, 2, 4])
 @pytest.mark.parametrize("keep", [False, True])
-def test_looks_on_one_rank_give_new_batches_and_keep_the_ranks_in_step(looks, keep, become):
+def test_peeks_on_one_rank_give_new_batches_and_keep_the_ranks_in_step(peeks, keep, become):
     become(0, 2)
     feed, twin, kept = *(Feed(NUMBERS, 10, shuffle=True) for _ in range(2)), []
     seen = []
-    for _ in range(looks):
-        kept = [*kept[: keep * looks], iter(feed)]
+    for _ in range(peeks):
+        kept = [*kept[: keep * peeks], iter(feed)]
         seen.append(tuple(pinflow.download(next(kept[-1]))))
-    assert len(set(seen)) == looks
+    assert len(set(seen)) == peeks
     ours, theirs = values_of(feed), values_of(twin)
     assert sorted(ours) == sorted(theirs) and list(map(len, ours)) == list(map(len, theirs))
     assert values_of(feed) == values_of(twin)
 
 
-def test_ranks_that_split_nothing_see_the_same_batches_after_a_look(become):
+@pytest.mark.parametrize("peeks", [1, 3])
+def test_ranks_that_split_nothing_get_new_peeks_and_then_the_same_batches(peeks, become):
     become(0, 2)
     feed, twin = (Feed(NUMBERS, 10, shuffle=True, shard=False) for _ in range(2))
-    next(iter(feed))
+    seen = [next(iter(feed)) for _ in range(peeks)]
+    assert len(set(joined(seen))) == 10 * peeks
     assert values_of(feed) == values_of(twin)
 
 
 @pytest.mark.parametrize("world_size", [1, 2])
-def test_looks_go_on_giving_new_batches_past_the_end_of_an_epoch(world_size, become):
+def test_peeks_go_on_giving_new_batches_past_the_end_of_an_epoch(world_size, become):
     become(0, world_size)
     feed = Feed(NUMBERS, 10, shuffle=True)
     assert len({tuple(pinflow.download(next(iter(feed)))) for _ in range(30)}) == 30
@@ -194,7 +203,7 @@ def test_the_default_device(name, library, gpus, local_rank, chosen):
 
 
 @pytest.mark.parametrize("sets_epoch", [False, True])
-def test_a_look_leaves_ranks_that_split_a_seeded_sampler_in_step(sets_epoch):
+def test_a_peek_leaves_ranks_that_split_a_seeded_sampler_in_step(sets_epoch):
     torch = pytest.importorskip("torch")
     records = np.arange(24)
 
@@ -209,8 +218,8 @@ def test_a_look_leaves_ranks_that_split_a_seeded_sampler_in_step(sets_epoch):
         for feed in feeds if sets_epoch else ():
             feed.set_epoch(epoch)
         assert sorted(np.concatenate([joined(feed) for feed in feeds])) == list(records)
-    looks = [tuple(joined([next(iter(feeds[0]))])) for _ in range(9)]
-    assert len(set(looks)) == 9
+    peeks = [tuple(joined([next(iter(feeds[0]))])) for _ in range(9)]
+    assert len(set(peeks)) == 9
 
 
 def test_a_child_that_is_handed_a_feed_takes_its_own_rank():

@@ -79,7 +79,7 @@ def test_set_epoch_keeps_a_loaded_position_only_in_its_own_epoch():
         assert len(joined(feed)) == records
 
 
-def test_a_look_after_loading_leaves_the_position_as_it_is():
+def test_a_peek_after_loading_leaves_the_position_as_it_is():
     feed, twin = (Feed(NUMBERS, 3, shuffle=True) for _ in range(2))
     for each in feed, twin:
         each.load_state_dict(after(2))
@@ -87,7 +87,7 @@ def test_a_look_after_loading_leaves_the_position_as_it_is():
     assert values_of(feed) == values_of(twin)
 
 
-def test_a_look_inside_a_loop_leaves_the_state_that_of_the_loop():
+def test_a_peek_inside_a_loop_leaves_the_state_that_of_the_loop():
     feed = Feed(NUMBERS, 3, shuffle=True)
     loop = iter(feed)
     list(itertools.islice(loop, 3))
@@ -95,7 +95,53 @@ def test_a_look_inside_a_loop_leaves_the_state_that_of_the_loop():
     assert (feed.state_dict()["epoch"], feed.state_dict()["position"]) == (0, 9)
 
 
-def test_a_rank_that_looked_resumes_without_losing_the_batch_that_it_passed_over(become):
+INNER_LOOPS = {
+    "whole": list,
+    "broken off": lambda feed: list(itertools.islice(feed, 3)),
+    "peek": lambda feed: next(iter(feed)),
+}
+
+
+@pytest.mark.parametrize("inner", INNER_LOOPS.values(), ids=INNER_LOOPS)
+@pytest.mark.parametrize("at", [1, 3])
+def test_a_state_after_an_inner_loop_resumes_the_outer_one(inner, at):
+    feed, resumed = (Feed(NUMBERS, 3, shuffle=True) for _ in range(2))
+    outer = []
+    for number, batch in enumerate(feed, 1):
+        outer += values_of([batch])
+        if number == at:
+            inner(feed)
+            resumed.load_state_dict(feed.state_dict())
+    assert values_of(resumed) == outer[at:]
+    assert values_of(resumed) == values_of(feed)
+
+
+def test_a_loop_inside_a_resumed_loop_gets_a_whole_epoch():
+    feed = Feed(NUMBERS, 3, shuffle=True)
+    feed.load_state_dict(after(2))
+    assert [len(joined(feed)) for _ in feed] == [23] * 6
+
+
+def test_a_kept_iterator_is_not_taken_for_an_outer_loop_until_it_goes_on():
+    feed = Feed(NUMBERS, 3, shuffle=True)
+    kept = iter(feed)
+    next(kept), list(feed)
+    assert (feed.state_dict()["epoch"], feed.state_dict()["position"]) == (2, 0)
+    next(kept), list(feed)
+    assert (feed.state_dict()["epoch"], feed.state_dict()["position"]) == (0, 6)
+
+
+def test_a_state_that_could_mean_either_of_two_loops_is_refused():
+    feed = Feed(NUMBERS, 3, shuffle=True)
+    kept = iter(feed)
+    next(kept), next(kept), list(feed)
+    with pytest.raises(RuntimeError, match="still open"):
+        feed.state_dict()
+    del kept
+    assert (feed.state_dict()["epoch"], feed.state_dict()["position"]) == (2, 0)
+
+
+def test_a_rank_that_peeked_resumes_without_losing_the_batch_that_it_passed_over(become):
     become(0, 2)
     first, second = (Feed(NUMBERS, 2, shuffle=True) for _ in range(2))
     for _ in range(3):
@@ -115,6 +161,51 @@ def test_one_rank_s_state_serves_other_ranks_and_batch_sizes():
         feed.load_state_dict(saved)
         rest.extend(joined(feed))
     assert sorted(rest) == sorted(whole[12:21])
+
+
+@pytest.mark.parametrize("in_batches", [False, True])
+def test_a_state_inside_a_split_batch_loses_no_record_on_other_ranks(in_batches):
+    def ranks(world_size, batch_size, records):
+        order = {"batch_size": batch_size}
+        if in_batches:
+            order = {"batch_sampler": np.split(NUMBERS[:records], range(4, records, 4))}
+        return [
+            Feed(NUMBERS[:records], **order, rank=rank, world_size=world_size)
+            for rank in range(world_size)
+        ]
+
+    for (world_size, records), taken in itertools.product([(2, 17), (3, 13), (4, 18)], [1, 2]):
+        before = ranks(world_size, 4, records)
+        seen = [joined(itertools.islice(feed, taken)) for feed in before]
+        for layout in (1, 4), (2, 2), (3, 1), (world_size, 4):
+            rest = []
+            for feed in ranks(*layout, records):
+                feed.load_state_dict(before[0].state_dict())
+                rest += itertools.chain(*values_of(feed))
+            assert {*np.concatenate(seen), *rest} == set(range(records))
+        assert len(np.concatenate(seen)) + len(rest) == records
+
+
+def test_ranks_finish_the_epoch_that_one_process_drew():
+    def make(**ranks):
+        return Feed(NUMBERS, 3, data().RandomSampler(NUMBERS), **ranks)
+
+    alone = make()
+    seen = list(joined(itertools.islice(alone, 2)))
+    for rank in range(2):
+        feed = make(rank=rank, world_size=2)
+        feed.load_state_dict(alone.state_dict())
+        seen.extend(joined(feed))
+    assert sorted(seen) == list(NUMBERS)
+
+
+def test_a_block_shuffle_is_not_resumed_on_another_number_of_ranks():
+    feed = Feed(NUMBERS, 3, shuffle_block=4)
+    feed.load_state_dict(after(2, shuffle_block=4, rank=0, world_size=2))
+    with pytest.raises(ValueError, match=r"Resume on 2, or call set_epoch\(1\)"):
+        list(feed)
+    feed.set_epoch(1)
+    assert sorted(joined(feed)) == list(NUMBERS)
 
 
 @pytest.mark.parametrize("in_batches", [False, True])

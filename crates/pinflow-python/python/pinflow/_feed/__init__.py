@@ -1,6 +1,7 @@
 """``Feed``: epochs, samplers, shards and nesting, around the native runner."""
 
 import inspect
+import sys
 import weakref
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -9,8 +10,9 @@ import numpy as np
 
 from pinflow import _frameworks, _native
 from pinflow._arguments import whole_number
-from pinflow._feed import sampling, trainers
-from pinflow._feed.progress import Order, Progress
+from pinflow._feed import callers, sampling, trainers
+from pinflow._feed.order import Order
+from pinflow._feed.progress import Progress
 from pinflow._feed.ranks import Ranks
 from pinflow._feed.runners import Runners, Settings
 from pinflow._sources import Sources, leaves
@@ -45,7 +47,7 @@ class Feed:
         framework: ``"torch"``, ``"cupy"``, ``"jax"`` or ``"numpy"``, to get that library's arrays.
         shard: Whether several ranks split the records between them. They do with ``shuffle`` or
             ``rank``, and a ``DistributedSampler`` does it itself. Any other feed has to be told.
-        batch_sampler: Lists of indices, each of which is one batch.
+        batch_sampler: Lists of indices, each of which is one batch. None may be empty.
         shuffle_block: Shuffle blocks of this many consecutive records, and then the records within
             a window of blocks. With the records in a chunk of a compressed store, each chunk is
             decoded once an epoch. It implies ``shuffle``, unless that is False.
@@ -101,7 +103,7 @@ class Feed:
         if self.batch_size and isinstance(order, Sequence | np.ndarray):
             _native.check_indices(sampling.indices(order), records)
         self._progress = Progress(
-            Order(records, order, self.batch_size, self.drop_last, ranks, blocks),
+            Order(records, order, self.batch_size, self.drop_last, ranks, bool(shuffle), blocks),
             whole_number("seed", seed, 0) if shuffle else None,
         )
         settings = Settings(
@@ -143,7 +145,10 @@ class Feed:
         self._progress.set_epoch(whole_number("epoch", epoch, 0))
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the latest loop has got to, as plain numbers and lists. Any rank's serves all."""
+        """The position of the loop that is running, or else of the last one, as numbers and lists.
+
+        One rank's state can be loaded on every rank.
+        """
         return self._progress.save()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -173,7 +178,7 @@ class Feed:
         return trainers.BatchSampler(self._progress)
 
     def __len__(self) -> int:
-        return self._progress.count_batches()
+        return self._progress.order.count_batches()
 
     def __iter__(self) -> Iterator[Any]:
         # As in zip(feed, feed), two loops that are made before either starts get an epoch each.
@@ -185,17 +190,18 @@ class Feed:
 
     def _loop(self, beside: "weakref.ref[Any] | None") -> Generator[Any, None, None]:
         progress = self._progress
-        turn = progress.begin(after_looks=beside is not None and beside() is not None)
-        batches = self._runners.batches(turn.epoch)
-        exhausted = False
+        use = callers.use_by(sys._getframe().f_back)
+        loop = progress.begin(use, is_beside_another=beside is not None and beside() is not None)
+        batches = self._runners.batches(loop.epoch)
+        is_exhausted = False
         try:
-            for taken, arrays in enumerate(batches, 1):
-                progress.note_batch(turn, taken)
+            for arrays in batches:
+                progress.note_batch(loop)
                 yield self._sources.nest(arrays)
-            exhausted = True
+            is_exhausted = True
         finally:
             batches.close()
-            progress.note_end(turn, exhausted)
+            progress.note_end(loop, is_exhausted)
 
 
 def _blocks(block: int | None, window: int) -> Blocks:

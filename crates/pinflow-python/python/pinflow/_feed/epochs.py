@@ -1,4 +1,4 @@
-"""One rank's way through one epoch, which can be started on a runner from wherever it has got to.
+"""One rank's position in one epoch. A runner can be started from that position at any time.
 
 A position counts the entries of the order that all ranks together have taken. So it is the same on
 every rank, and still has a meaning with another batch size or number of ranks.
@@ -62,15 +62,16 @@ class WholeSet:
     def full_batches(self) -> int:
         return (self._end - self._offset) // self._size
 
-    def lead_with(self, batch: int) -> None:
-        """Gives a later full batch first, and the first in its place."""
+    def start_with(self, batch: int) -> None:
+        """Swaps the next batch with a later full one."""
         if 0 < batch < self.full_batches and self.swapped is None:
             self.swapped = self._offset, self._offset + batch * self._size
 
     def start(self, runner: _native.Runner) -> int:
         """Starts the next batches, and tells how many to take before starting again."""
         first, second = self.swapped or (-1, -1)
-        offset, end = self._offset, second if self._offset < second else self._end
+        offset = self._offset
+        end = second if offset < second else self._end
         if offset in (first, second):
             offset = first + second - offset
             end = offset + self._size
@@ -92,17 +93,22 @@ class Sampled:
     def __init__(self, order: Iterable[Any], batching: Batching, position: int) -> None:
         self._batching = batching
         self._parts = _parts(order, batching)
-        self._part = Batches(np.zeros(0, int), np.zeros(0, int))
+        self._part = Batches(np.zeros(0, int), np.zeros(0, int), {})
         self._taken = position // batching.step
         #: The next batch, counted from the start of the present part.
         self._at = self._taken
-        #: All that a sampler drew, if that was one part.
+        #: Every entry that a sampler drew, if they fitted in one part.
         self.drawn: list[Any] | None = None
         self.is_over = False
 
     @property
     def position(self) -> int:
         return self._taken * self._batching.step
+
+    @property
+    def postponed(self) -> int:
+        """How far before `position` the first entry lies that some rank has not taken."""
+        return self._part.postponed.get(self._at, 0)
 
     def _reach_batch(self) -> bool:
         while self._at >= len(self._part.ends) and not self.is_over:
@@ -116,9 +122,9 @@ class Sampled:
         """Starts the next batches, and tells how many to take before starting again."""
         if not self._reach_batch():
             return 0
-        rest = self._part.after(self._at)
-        runner.visit(*rest)
-        return len(rest.ends)
+        indices, ends = self._part.after(self._at)
+        runner.visit(indices, ends)
+        return len(ends)
 
     def advance(self) -> None:
         self._at += 1
@@ -126,7 +132,7 @@ class Sampled:
 
     def batches(self) -> Iterator[list[int]]:
         while self._reach_batch():
-            indices, ends = self._part
+            indices, ends, _ = self._part
             yield indices[ends[self._at - 1] if self._at else 0 : ends[self._at]].tolist()
             self.advance()
 

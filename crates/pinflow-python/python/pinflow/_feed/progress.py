@@ -1,68 +1,24 @@
-"""A feed's order over the epochs: which one each loop takes, and where a saved run goes on.
+"""Which epoch each loop over a feed takes, and where a saved run continues.
 
-A loop ends its epoch when it takes a second batch, or finds no more. One that stops after a single
-batch is a *look*. For a process on its own, a look uses up an epoch all the same. Among several it
-does not, since the others may not have looked. The next loop then leads with another batch of the
-same epoch, so that looks still give new batches.
+A loop uses up its epoch when it takes a second batch, or finds no more. A loop that stops after one
+batch is a *peek*. In a single process, a peek uses up an epoch too. Among several ranks it does not,
+because the other ranks may not have peeked. The next loop then starts with another batch of the same
+epoch, so that repeated peeks give new batches.
 """
 
 import dataclasses
-from collections.abc import Iterator, Sequence, Sized
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from pinflow._feed import cutting, sampling
-from pinflow._feed.epochs import Batching, Epoch, Sampled, WholeSet
-from pinflow._feed.ranks import WHOLE, Ranks
+from pinflow._feed.callers import Use
+from pinflow._feed.epochs import Epoch, Sampled, WholeSet
+from pinflow._feed.order import Order
+from pinflow._feed.ranks import WHOLE
 from pinflow._feed.state import State
-from pinflow._types import Blocks
 
 
-@dataclasses.dataclass(frozen=True)
-class Order:
-    records: int
-    #: None for the whole set.
-    entries: Any
-    #: None where the entries are batches.
-    batch_size: int | None
-    drop_last: bool
-    ranks: Ranks
-    blocks: Blocks
-
-    def batching(self) -> Batching:
-        return Batching(self.batch_size, self.drop_last, self.ranks.share())
-
-    @property
-    def sampler_epoch(self) -> int | None:
-        epochs = (getattr(sampler, "epoch", None) for sampler in sampling.samplers_in(self.entries))
-        return next((epoch for epoch in epochs if isinstance(epoch, int)), None)
-
-    @property
-    def usual_batch_size(self) -> int | None:
-        """The feed's batch size, or its batch sampler's if that tells it."""
-        size = self.batch_size or getattr(self.entries, "batch_size", None)
-        return size if isinstance(size, int) else None
-
-    @property
-    def is_drawn_in_step(self) -> bool:
-        """Whether ranks split what a random sampler draws, so that none may draw it once more."""
-        samplers = sampling.samplers_in(self.entries)
-        is_random = any(hasattr(sampler, "generator") for sampler in samplers)
-        has_epochs = any(hasattr(sampler, "set_epoch") for sampler in samplers)
-        return is_random and not has_epochs and self.ranks.share() != WHOLE
-
-    def as_lists(self, drawn: list[Any]) -> list[Any]:
-        if self.batch_size is None:
-            return [sampling.indices(batch).tolist() for batch in drawn]
-        return list(sampling.indices(drawn).tolist())
-
-    def tell_samplers(self, epoch: int) -> None:
-        for sampler in sampling.samplers_in(self.entries):
-            if hasattr(sampler, "set_epoch"):
-                sampler.set_epoch(epoch)
-
-
-class _Drawn:
-    """A sampler that draws what another once drew."""
+class _Replay:
+    """A sampler that repeats what another sampler drew earlier."""
 
     def __init__(self, entries: list[Any]) -> None:
         self._entries = entries
@@ -74,14 +30,21 @@ class _Drawn:
         return iter(self._entries)
 
 
-class Turn(NamedTuple):
-    """What a loop was given."""
+@dataclasses.dataclass(eq=False)
+class Loop:
+    """One iteration over the feed."""
 
     epoch: Epoch
     number: int
     sampler_epoch: int | None
-    #: How often the feed had been told where to go on, which overrides what older loops do.
+    use: Use
+    #: `Progress._resets` when the loop began. After a later reset, it no longer uses up an epoch.
     resets: int
+    #: Whether it is known to go on after a loop that runs inside it.
+    encloses: bool
+    #: Whether another loop has run since its last batch.
+    is_paused: bool = False
+    taken: int = 0
 
 
 class Progress:
@@ -89,79 +52,77 @@ class Progress:
         self.order = order
         self._seed = seed
         self._next = State()
-        self._looks = 0
+        #: The peeks at the next epoch, and how many of them were spelled ``next(iter(feed))``.
+        self._peeks = 0
+        self._spelled_peeks = 0
+        #: The calls of `set_epoch` and `load`.
         self._resets = 0
-        #: The loop that a saved state goes on from, and whether it has taken more than a look.
-        self._latest: Turn | None = None
-        self._latest_is_running = False
-        #: The epoch of an order that can be read only once, with what was read ahead.
+        #: The loops that have taken a batch and have not ended, in the order of their last batches.
+        self._open: list[Loop] = []
+        #: The loop whose position is saved. Without one, `_next` is saved.
+        self._latest: Loop | None = None
+        #: The epoch of an order that can be read only once, with the entries that were read ahead.
         self._unfinished: Sampled | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_latest": None, "_latest_is_running": False, "_unfinished": None}
+        return {**vars(self), "_open": [], "_latest": None, "_unfinished": None}
 
     @property
-    def _looks_use_epochs(self) -> bool:
+    def _peeks_use_epochs(self) -> bool:
         return not (self._next.position or self.order.ranks.has_peers)
 
     @property
     def next_epoch(self) -> int:
-        return self._next.epoch + (self._looks if self._looks_use_epochs else 0)
-
-    def count_batches(self) -> int:
-        order = self.order
-        if not isinstance(order.entries, Sized | None):
-            raise TypeError("the feed has no length, because its order has none")
-        share = order.ranks.share()
-        visits = order.records if order.entries is None else len(order.entries)
-        if order.batch_size is None:
-            whole, rest = divmod(visits, share.world_size)
-            return whole + (rest > 0 and not order.drop_last)
-        if self._seed is not None:
-            visits -= visits % share.world_size
-        return cutting.count_batches(visits, order.batch_size, order.drop_last, share)
-
-    def count_records(self) -> int:
-        """The records of this rank's share, before a short batch is dropped."""
-        order = self.order
-        if order.batch_size is None or not isinstance(order.entries, Sized | None):
-            raise TypeError("the number of records is not known before the order is read")
-        rank, world_size = order.ranks.share()
-        visits = order.records if order.entries is None else len(order.entries)
-        is_even = self._seed is not None or order.drop_last
-        return visits // world_size if is_even else len(range(rank, visits, world_size))
+        return self._next.epoch + (self._peeks if self._peeks_use_epochs else 0)
 
     def _go_to(self, state: State) -> None:
         self._next = state
-        self._looks = 0
+        self._peeks = 0
+        self._spelled_peeks = 0
+
+    def _go_past(self, number: int) -> None:
+        self._go_to(State(epoch=max(number + 1, self._next.later_epoch or 0)))
 
     def _reset(self, state: State) -> None:
         self._go_to(state)
         self._resets += 1
+        self._open = [loop for loop in self._open if loop.encloses]
         self._latest = None
 
     def set_epoch(self, number: int) -> None:
         self._reset(self._next if self._next.epoch == number else State(epoch=number))
-        self.order.tell_samplers(number)
+        self.order.set_sampler_epoch(number)
 
     def plan(self) -> Epoch:
-        """The next loop's epoch, were there no looks."""
-        order, start = self.order, self._next
+        """The next loop's epoch, without regard to peeks."""
+        order = self.order
+        start = self._next
         batching = order.batching()
         if start.position and start.sampler_epoch != order.sampler_epoch:
             start = State(epoch=start.epoch)
-        is_mine = start.rank in (None, order.ranks.own_rank)
-        if order.entries is None and (self._seed is not None or batching.share == WHOLE):
+        world_size = batching.share.world_size
+        has_same_ranks = start.world_size in (None, world_size)
+        is_cut_alike = has_same_ranks and start.batch_size == order.usual_batch_size
+        is_own_state = start.rank in (None, order.ranks.own_rank)
+        position = start.position if is_cut_alike else start.position - start.postponed
+        if order.entries is None and (order.is_shuffled or batching.share == WHOLE):
+            if position and order.blocks and not has_same_ranks:
+                raise ValueError(
+                    f"the state is from inside an epoch on {start.world_size} ranks. With "
+                    f"shuffle_block, {world_size} ranks cannot finish that epoch. Resume on "
+                    f"{start.world_size}, or call set_epoch({start.epoch + 1}) to start the next"
+                )
             epoch = WholeSet(
-                order.records, batching, self._seed, order.blocks, start.epoch, start.position
+                order.records, batching, self._seed, order.blocks, start.epoch, position
             )
-            if start.swapped and is_mine and start.batch_size == order.batch_size:
+            if start.swapped and is_own_state and is_cut_alike:
                 epoch.swapped = start.swapped[0], start.swapped[1]
             return epoch
         entries = range(order.records) if order.entries is None else order.entries
-        position = start.position // order.ranks.replicas
-        if start.drawn is not None and is_mine:
-            return Sampled(_Drawn(start.drawn), batching, position)
+        position //= order.ranks.replicas
+        # Ranks that split an order all need the same one, whichever rank drew it.
+        if start.drawn is not None and (is_own_state or world_size > 1):
+            return Sampled(_Replay(start.drawn), batching, position)
         if start.in_batches and start.batch_size and order.usual_batch_size:
             position = position * start.batch_size // order.usual_batch_size
         if not isinstance(entries, Iterator):
@@ -170,73 +131,86 @@ class Progress:
             self._unfinished = Sampled(entries, batching, position)
         return self._unfinished
 
-    def begin(self, after_looks: bool) -> Turn:
-        """``after_looks`` says that what seem to be looks are loops that have only just begun."""
-        if self._looks and (after_looks or self._looks_use_epochs):
-            self._go_to(State(epoch=self._next.epoch + self._looks))
-        epoch = self._plan_after_looks() if self._looks else self.plan()
+    def begin(self, use: Use, is_beside_another: bool) -> Loop:
+        """``is_beside_another`` says that the last peek is a loop that runs in step with this one."""
+        if self._peeks and (is_beside_another or self._peeks_use_epochs):
+            self._go_past(self._next.epoch + self._peeks - 1)
+        # A loop inside a resumed loop gets a whole epoch, not the same rest.
+        if self._next.position and self._peeks and any(loop.encloses for loop in self._open):
+            self._go_past(self._next.epoch)
+        epoch = self._plan_after_peeks(use) if self._peeks else self.plan()
         if epoch is None:
-            self._go_to(State(epoch=self._next.epoch + 1))
+            self._go_past(self._next.epoch)
             epoch = self.plan()
-        return Turn(epoch, self._next.epoch, self.order.sampler_epoch, self._resets)
+        number = self._next.epoch
+        return Loop(epoch, number, self.order.sampler_epoch, use, self._resets, use is Use.FOR)
 
-    def _plan_after_looks(self) -> Epoch | None:
-        """A shuffled epoch leads with a batch that no look has had. None if there is none left."""
-        epoch, start = self.plan(), self._next
-        if isinstance(epoch, WholeSet) and self._seed is not None:
-            # Ranks that split nothing must see the same batches in the same order after one look.
-            lead = self._looks - (self.order.ranks.share() == WHOLE)
-            epoch.lead_with(lead)
-            return epoch if lead < max(epoch.full_batches, 2) else None
+    def _plan_after_peeks(self, use: Use) -> Epoch | None:
+        """A shuffled epoch that starts with a batch that no peek has had. None if none is left."""
+        epoch = self.plan()
+        start = self._next
+        if isinstance(epoch, WholeSet) and self.order.is_shuffled:
+            first_batch = self._peeks
+            if use is not Use.PEEK and self.order.ranks.share() == WHOLE:
+                # Ranks that split nothing must all see the same batches in the same order.
+                first_batch -= max(self._spelled_peeks, 1)
+            epoch.start_with(first_batch)
+            return epoch if first_batch < max(epoch.full_batches, 2) else None
         if start.drawn is None or start.position:
             return epoch
-        batching, drawn = self.order.batching(), start.drawn.copy()
+        batching = self.order.batching()
+        drawn = start.drawn.copy()
         first = slice(batching.step)
-        later = slice(self._looks * batching.step, (self._looks + 1) * batching.step)
+        later = slice(self._peeks * batching.step, (self._peeks + 1) * batching.step)
         if later.stop > len(drawn):
-            return epoch if self._looks == 1 else None
+            return epoch if self._peeks == 1 else None
         drawn[first], drawn[later] = drawn[later], drawn[first]
-        return Sampled(_Drawn(drawn), batching, 0)
+        return Sampled(_Replay(drawn), batching, 0)
 
-    def note_batch(self, turn: Turn, taken: int) -> None:
-        """Is told each time that a loop has taken one more batch."""
-        if turn.resets != self._resets:
-            return
-        if taken > 1:
-            self.end_epoch(turn)
-        elif self._next.epoch == turn.number:
-            self._looks += 1
-            drawn = turn.epoch.drawn if isinstance(turn.epoch, Sampled) else None
-            if drawn and self._next.drawn is None and self.order.is_drawn_in_step:
-                self._next.drawn = drawn
-        if taken > 1 or self._latest is None or not self._latest_is_running:
-            self._latest = turn
-            self._latest_is_running = taken > 1
+    def note_batch(self, loop: Loop) -> None:
+        """Records that ``loop`` has taken one more batch."""
+        loop.taken += 1
+        loop.encloses |= loop.is_paused
+        loop.is_paused = False
+        others = [other for other in self._open if other is not loop]
+        self._open = [*others, loop]
+        if loop.taken > 1:
+            self._use_up_epoch(loop)
+        elif self._next.epoch == loop.number:
+            self._count_peek(loop)
+        # What may be a peek does not displace a loop that is under way.
+        may_be_peek = loop.taken == 1 and loop.use is not Use.FOR
+        if not (may_be_peek and self._latest in others and self._latest.taken > 1):
+            self._latest = loop
+            for other in others:
+                other.is_paused = True
 
-    def end_epoch(self, turn: Turn) -> None:
-        if turn.resets == self._resets and self._next.epoch <= turn.number:
-            self._go_to(State(epoch=turn.number + 1))
+    def _count_peek(self, loop: Loop) -> None:
+        self._peeks += 1
+        self._spelled_peeks += loop.use is Use.PEEK
+        drawn = loop.epoch.drawn if isinstance(loop.epoch, Sampled) else None
+        if drawn and self._next.drawn is None and self.order.is_drawn_in_step:
+            self._next.drawn = drawn
 
-    def note_end(self, turn: Turn, exhausted: bool) -> None:
-        if exhausted:
-            self.end_epoch(turn)
-        if self._latest is turn:
-            self._latest = None if exhausted else turn
-            self._latest_is_running = False
+    def _use_up_epoch(self, loop: Loop) -> None:
+        if loop.resets == self._resets and self._next.epoch <= loop.number:
+            self._go_past(loop.number)
+
+    def note_end(self, loop: Loop, is_exhausted: bool) -> None:
+        """Records that ``loop`` has given its last batch, or has been dropped."""
+        if is_exhausted:
+            self._use_up_epoch(loop)
+        self._open = [other for other in self._open if other is not loop]
+        if self._latest is loop:
+            enclosing = next((other for other in reversed(self._open) if other.encloses), None)
+            self._latest = enclosing or (None if is_exhausted else loop)
 
     def save(self) -> dict[str, Any]:
-        order, turn = self.order, self._latest
+        self._check_position_is_known()
+        order = self.order
         state = dataclasses.replace(self._next, epoch=self.next_epoch)
-        if turn is not None:
-            position = turn.epoch.position * order.ranks.replicas
-            state = State(turn.number, position, sampler_epoch=turn.sampler_epoch)
-            state.batch_size = order.usual_batch_size
-            if isinstance(turn.epoch, WholeSet):
-                state.swapped = turn.epoch.swapped and list(turn.epoch.swapped)
-                state.rank = order.ranks.own_rank
-            elif turn.epoch.drawn is not None and turn.sampler_epoch is None:
-                state.drawn = turn.epoch.drawn
-                state.rank = order.ranks.own_rank if order.ranks.share() == WHOLE else None
+        if self._latest is not None:
+            state = self._position_of(self._latest)
         state.drawn = state.drawn and order.as_lists(state.drawn)
         state.seed = self._seed
         state.blocks = order.blocks and list(order.blocks)
@@ -244,10 +218,41 @@ class Progress:
         state.in_batches = order.batch_size is None
         return state.saved()
 
+    def _check_position_is_known(self) -> None:
+        if self._latest in self._open:
+            return
+        if any(loop.is_paused and loop.taken > 1 and not loop.encloses for loop in self._open):
+            raise RuntimeError(
+                "an iterator over this feed is still open, and another loop has run since its last "
+                "batch, so the feed cannot tell which of the two to resume. Delete the iterator if "
+                "it is no longer used. Otherwise give the inner loop a Feed of its own"
+            )
+
+    def _position_of(self, loop: Loop) -> State:
+        order = self.order
+        epoch = loop.epoch
+        share = order.ranks.share()
+        state = State(loop.number, epoch.position * order.ranks.replicas)
+        state.sampler_epoch = loop.sampler_epoch
+        state.batch_size = order.usual_batch_size
+        state.world_size = share.world_size
+        later_epoch = max(self.next_epoch, self._next.later_epoch or 0)
+        state.later_epoch = later_epoch if later_epoch > loop.number + 1 else None
+        if isinstance(epoch, WholeSet):
+            state.swapped = epoch.swapped and list(epoch.swapped)
+            state.rank = order.ranks.own_rank
+            return state
+        state.postponed = epoch.postponed
+        if epoch.drawn is not None and loop.sampler_epoch is None:
+            state.drawn = epoch.drawn
+            state.rank = order.ranks.own_rank if share == WHOLE else None
+        return state
+
     def load(self, saved: object) -> None:
-        order, state = self.order, State.loaded(saved)
-        theirs = _described(state.records, state.seed, state.blocks, state.in_batches)
-        ours = _described(order.records, self._seed, order.blocks, order.batch_size is None)
+        order = self.order
+        state = State.loaded(saved)
+        theirs = _describe(state.records, state.seed, state.blocks, state.in_batches)
+        ours = _describe(order.records, self._seed, order.blocks, order.batch_size is None)
         if state.position and theirs != ours:
             raise ValueError(
                 f"the state is from inside an epoch over {theirs}, but this feed has {ours}. To "
@@ -258,10 +263,10 @@ class Progress:
         self._reset(state)
         self._unfinished = None
         if state.sampler_epoch is not None:
-            order.tell_samplers(state.sampler_epoch)
+            order.set_sampler_epoch(state.sampler_epoch)
 
 
-def _described(
+def _describe(
     records: int, seed: int | None, blocks: Sequence[int] | None, in_batches: bool
 ) -> str:
     how = "shuffled" if seed is not None else "by a batch sampler" if in_batches else "unshuffled"

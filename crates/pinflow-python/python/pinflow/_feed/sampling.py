@@ -29,6 +29,16 @@ def yields_batches(order: object) -> bool:
     return hasattr(order, "batch_size") and hasattr(order, "sampler")
 
 
+def count_records(batches: Any) -> int | None:
+    """The records in all batches of a batch sampler, if that can be told without drawing them."""
+    if is_fixed(batches):
+        return sum(map(len, batches))
+    sampler = getattr(batches, "sampler", None)
+    if not (isinstance(sampler, Sized) and isinstance(getattr(batches, "batch_size", None), int)):
+        return None
+    return int(min(len(sampler), len(batches) * batches.batch_size))
+
+
 def samplers_in(order: object) -> list[Any]:
     """A sampler, and those that it wraps."""
     found: list[Any] = []
@@ -41,7 +51,8 @@ def samplers_in(order: object) -> list[Any]:
 def parts(entries: Iterable[Any], step: int, order: object) -> Iterator[tuple[list[Any], bool]]:
     """The ``entries`` of ``order`` in parts, each with whether it is the last.
 
-    All but the last hold a multiple of ``step``. The last holds at least that many if there are.
+    Each part but the last holds a multiple of ``step`` entries. The last holds at least ``step``,
+    unless the whole order is shorter.
     """
     count = min(step * max(_BATCHES_AHEAD, _claimed_length(order) // step + 1), sys.maxsize - step)
     rest = iter(entries)

@@ -31,7 +31,7 @@ class BatchSampler:
         self.drop_last = progress.order.drop_last
 
     def __len__(self) -> int:
-        return self._progress.count_batches()
+        return self._progress.order.count_batches()
 
     def __iter__(self) -> Iterator[list[int]]:
         return map(_Batch, self._progress.plan().batches())
@@ -47,7 +47,7 @@ class Sampler:
         self._progress = progress
 
     def __len__(self) -> int:
-        return self._progress.count_records()
+        return self._progress.order.count_records()
 
     def __iter__(self) -> Iterator[int]:
         return (index for batch in self._progress.plan().batches() for index in batch)
