@@ -69,6 +69,7 @@ def test_a_mapping_of_the_loaders_own_is_left_as_it_was():
     assert list(joined(batch["x"] for batch in pinflow.prefetch(loader()))) == [0, 1, 2, 3, 4]
 
 
+@pytest.mark.filterwarnings("error:prefetch")
 def test_a_data_loader_with_workers_gives_tensors_on_the_device_every_epoch():
     torch = pytest.importorskip("torch")
     values = torch.from_numpy(ramp(50, 6))
@@ -89,7 +90,7 @@ def test_a_loader_may_reuse_its_buffer():
             buffer[:] = number
             yield buffer
 
-    assert (joined(pinflow.prefetch(loader())) == np.arange(20)[:, None]).all()
+    assert (joined(pinflow.prefetch(loader(), depth=2)) == np.arange(20)[:, None]).all()
 
 
 def test_the_loader_s_error_arrives_after_the_batches_before_it():
@@ -207,9 +208,9 @@ def test_the_loader_runs_in_the_consumer_s_modes():
     def loader():
         yield torch.is_grad_enabled(), torch.is_autocast_enabled("cpu")
 
-    assert list(pinflow.prefetch(loader())) == [(True, False)]
+    assert list(pinflow.prefetch(loader(), depth=2)) == [(True, False)]
     with torch.no_grad(), torch.autocast("cpu"):
-        assert list(pinflow.prefetch(loader())) == [(False, True)]
+        assert list(pinflow.prefetch(loader(), depth=2)) == [(False, True)]
 
 
 @pytest.mark.parametrize("kind", [iter, lambda rows: (row for row in rows)])
@@ -218,8 +219,49 @@ def test_an_iterator_loses_no_batch_at_a_break(kind, anew):
     rows = kind(list(np.arange(9)[:, None]))
     batches, taken = pinflow.prefetch(rows, depth=3), []
     for count in 1, 2, 1, 99:
-        taken += values_of(itertools.islice(pinflow.prefetch(rows) if anew else batches, count))
+        taken += values_of(
+            itertools.islice(pinflow.prefetch(rows, depth=2) if anew else batches, count)
+        )
     assert taken == [[number] for number in range(9)]
+
+
+class Stream:
+    """It is its own iterator, and does not rewind."""
+
+    def __init__(self, rows):
+        self.rows = iter(rows)
+        self.loops = 0
+
+    def __iter__(self):
+        self.loops += 1
+        return self
+
+    def __next__(self):
+        return next(self.rows)
+
+
+class Holder(Stream):
+    def __iter__(self):
+        return self.rows
+
+
+@pytest.mark.parametrize("kind", [iter, lambda rows: (row for row in rows), Stream, Holder])
+def test_an_iterator_that_the_program_holds_goes_on_directly_after_a_break(kind):
+    rows = kind(list(np.arange(5)[:, None]))
+    with pytest.warns(RuntimeWarning, match="does not read ahead.*depth=2"):
+        assert values_of(itertools.islice(pinflow.prefetch(rows), 2)) == [[0], [1]]
+    assert values_of(rows) == [[2], [3], [4]]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", [list, iter, lambda rows: (row for row in rows)])
+def test_any_other_loader_is_read_ahead_in_every_loop(kind):
+    batches = pinflow.prefetch(kind(list(np.arange(9)[:, None])))
+    for _ in range(2):
+        loop = iter(batches)
+        next(loop)
+        assert any(thread.name == "pinflow-prefetch" for thread in threading.enumerate())
+        loop.close()
 
 
 @pytest.mark.parametrize("kind", [iter, lambda rows: (row for row in rows)])
@@ -271,19 +313,20 @@ def test_a_loader_that_goes_on_loses_no_batch_at_a_break():
             return next(self.rows)
 
     for loader in Shared(), Own():
-        for _ in pinflow.prefetch(loader):
+        for _ in pinflow.prefetch(loader, depth=2):
             time.sleep(0.1)
             break
-        assert list(joined(pinflow.prefetch(loader))) == [1, 2, 3, 4]
+        assert list(joined(pinflow.prefetch(loader, depth=2))) == [1, 2, 3, 4]
 
 
 def test_batches_that_were_read_ahead_suit_the_prefetch_that_gives_them():
     torch = pytest.importorskip("torch")
     rows = iter(np.arange(4)[:, None])
-    for _ in pinflow.prefetch(rows):
+    for _ in pinflow.prefetch(rows, depth=2):
         time.sleep(0.1)
         break
-    assert [type(row) for row in pinflow.prefetch(rows, framework="torch")] == [torch.Tensor] * 3
+    later = pinflow.prefetch(rows, depth=2, framework="torch")
+    assert [type(row) for row in later] == [torch.Tensor] * 3
 
 
 def test_an_object_that_moves_itself_may_reuse_its_tensors():

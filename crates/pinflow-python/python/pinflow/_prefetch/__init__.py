@@ -1,6 +1,8 @@
 """``prefetch``: an existing loader's batches, uploaded ahead of their use on one thread."""
 
 import os
+import sys
+import warnings
 from collections.abc import Iterable, Iterator, Sized
 from functools import partial
 from typing import Any
@@ -15,6 +17,11 @@ from pinflow._types import Device, Framework
 
 # What trainers look for on a loader.
 _PASSED_ON = ("dataset", "sampler", "batch_sampler", "batch_size", "drop_last", "collate_fn")
+_USUAL_DEPTH = 2
+_NOT_READ_AHEAD = (
+    "prefetch does not read ahead of this {}: the program can still reach its iterator, and would "
+    "miss those batches there after a break. If nothing else reads from it, give depth=2"
+)
 
 
 class prefetch:
@@ -29,7 +36,8 @@ class prefetch:
     Args:
         data_loader: Any iterable. It may reuse its arrays from one batch to the next.
         device: As for `upload`.
-        depth: How many batches are read ahead.
+        depth: How many batches are read ahead. The default is 2, or none for an iterator that the
+            program could also read directly.
         framework: ``"torch"``, ``"cupy"``, ``"jax"`` or ``"numpy"``, to get all arrays as that
             library's.
     """
@@ -39,11 +47,11 @@ class prefetch:
         data_loader: Iterable[Any],
         device: Device = None,
         *,
-        depth: int = 2,
+        depth: int | None = None,
         framework: Framework | None = None,
     ) -> None:
         self._loader = data_loader
-        self._depth = whole_number("depth", depth, 1)
+        self._depth = None if depth is None else whole_number("depth", depth, 1)
         if framework is not None:
             _frameworks.named(framework)
         named = None if device is None else _native.device_name(device, framework=framework)
@@ -78,6 +86,11 @@ class prefetch:
         # A DataLoader forks its workers and draws its seed here, which belongs on this thread.
         batches = iter(self._loader)
         goes_on = leftovers.goes_on(self._loader, batches)
+        # These three lines count references, so they cannot move into a function.
+        unshared = object()
+        holders = sys.getrefcount(batches) - sys.getrefcount(unshared)
+        is_private = goes_on and holders == 1 if batches is self._loader else holders == 0
+        depth = self._choose_depth(batches, is_private)
         backlog = leftovers.backlog_of(batches) if goes_on else Backlog()
         read_one = partial(reader.read, batches, self._mover)
         process = os.getpid()
@@ -88,7 +101,7 @@ class prefetch:
                         "this loop began before the process forked, and cannot go on"
                     )
                 if backlog.reader is None or backlog.reader.stopped or _stores.holds_h5py():
-                    self._read_ahead(backlog, read_one)
+                    self._read(backlog, read_one, depth)
                 item = backlog.take()
                 if isinstance(item, StopIteration):
                     return
@@ -106,11 +119,27 @@ class prefetch:
             # So that `__del__` can see whether anybody else holds the iterator.
             del batches, read_one
 
-    def _read_ahead(self, backlog: Backlog, read_one: "partial[reader.Item]") -> None:
+    def _choose_depth(self, batches: Iterator[Any], is_private: bool) -> int:
+        """``is_private`` says that a batch which is read ahead cannot be missed by other code."""
+        if self._depth is not None:
+            return self._depth
+        # A DataLoader keeps the iterator of its persistent workers, and rewinds it for each loop.
+        rewinds = batches is not self._loader and getattr(batches, "_persistent_workers", False)
+        if not (is_private or rewinds):
+            kind = type(self._loader).__name__
+            warnings.warn(_NOT_READ_AHEAD.format(kind), RuntimeWarning, stacklevel=3)
+            return 0
+        if batches is self._loader:
+            # From now on, `leftovers` may hold it too.
+            self._depth = _USUAL_DEPTH
+        return _USUAL_DEPTH
+
+    def _read(self, backlog: Backlog, read_one: "partial[reader.Item]", depth: int) -> None:
+        """Starts a thread that reads ahead if that is allowed, or else reads one batch here."""
         if backlog.reader is not None:
             backlog.reader.finish()
-        if not _stores.holds_h5py():
-            self._last = backlog.reader = Reader(backlog, read_one, self._depth)
+        # While this thread holds h5py's lock, a loader that uses h5py would block on any other.
+        if depth and not _stores.holds_h5py():
+            self._last = backlog.reader = Reader(backlog, read_one, depth)
         elif not backlog.items:
-            # No other thread could use h5py now.
             backlog.items.append(read_one())
