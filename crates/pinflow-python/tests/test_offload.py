@@ -386,6 +386,10 @@ def test_a_compiled_model_is_right():
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_what_cannot_work_is_refused_and_changes_nothing():
     model, twin, _ = twins()
+
+    def assign(plain):
+        plain.data = model[0].weight.data
+
     for action, text in [
         (lambda: pinflow.offload(model), "0.weight: it is offloaded already"),
         (lambda: pinflow.offload(stack().to("meta")), "meta device"),
@@ -398,6 +402,9 @@ def test_what_cannot_work_is_refused_and_changes_nothing():
         (lambda: model[0].weight.numpy(force=True).fill(0), "read-only"),
         (lambda: torch.from_dlpack(model[0].weight.detach()), "no fixed address"),
         (lambda: torch.utils.dlpack.to_dlpack(model[0].weight), "data pointer"),
+        (lambda: inputs().set_(model[0].weight.untyped_storage()), "no fixed address"),
+        (lambda: assign(inputs()), "no fixed address"),
+        (torch.inference_mode()(lambda: assign(inputs())), "no fixed address"),
         (model.share_memory, "another process"),
         (lambda: copy.deepcopy(model), "cannot be copied"),
     ]:

@@ -21,6 +21,7 @@ from pinflow._offload.window import Window
 
 _aten = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_CAN_ASSIGN = _aten._has_compatible_shallow_copy_type.default
 # In inference mode a composite operation arrives whole. Its parts still need these stages of
 # PyTorch's dispatcher, which are off inside __torch_dispatch__.
 _KEYS_FOR_COMPOSITES = [
@@ -108,14 +109,25 @@ class Offloaded(torch.Tensor):  # type: ignore[misc]
         if original := vars(self).get("_original"):
             original[0].data = place.host
 
+    # The wrapper's own storage has a null address. A plain tensor or a kernel that read from it
+    # would crash the process, so every way to that storage raises.
+
     def data_ptr(self) -> int:
         raise RuntimeError(
             "an offloaded weight has no fixed address. Give a custom kernel its .clone(), or "
             "register the kernel with torch.library"
         )
 
+    const_data_ptr = data_ptr
+
+    def untyped_storage(self) -> Any:
+        raise _cannot_share()
+
     def __dlpack__(self, **_: Any) -> Any:
-        raise RuntimeError("an offloaded weight has no fixed address. Export its .clone() instead")
+        raise _cannot_share()
+
+    def is_shared(self) -> bool:
+        return False
 
     def share_memory_(self) -> Any:
         raise RuntimeError(
@@ -148,6 +160,25 @@ class Offloaded(torch.Tensor):  # type: ignore[misc]
         return torch.nn.Parameter(plain, self.requires_grad) if is_parameter else plain
 
 
+def _cannot_share() -> RuntimeError:
+    return RuntimeError(
+        "an offloaded weight has no fixed address, so it cannot share its memory. Use its .clone()"
+    )
+
+
+def _check_data_assignment(tensor: Any, data: Any) -> Any:
+    """PyTorch asks this before ``tensor.data = data``, which reaches no method of ``data``."""
+    if isinstance(data, Offloaded) and not isinstance(tensor, Offloaded):
+        raise _cannot_share()
+    with torch._C.DisableTorchFunction():
+        return _CAN_ASSIGN._op_dk(_COMPOSITE, tensor, data)
+
+
+_KERNELS = torch.library.Library("aten", "IMPL")
+for _key in "AutogradCPU", "AutogradCUDA":
+    _KERNELS.impl(_CAN_ASSIGN, _check_data_assignment, _key)
+
+
 def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
     """``function``, hidden from ``torch.compile`` if that is in use. Importing it takes seconds."""
     if "torch._dynamo" not in sys.modules:
@@ -165,6 +196,8 @@ def _dispatch(func: Any, args: Any, kwargs: Any) -> Any:
 def _runner(func: Any) -> Callable[[Any, Any, Any], Any]:
     if func is _aten.record_stream.default:
         return lambda *_: None
+    if func is _CAN_ASSIGN:
+        return lambda _, args, __: _check_data_assignment(*args)
     if func is _aten.copy_.default:
         return _copy_into
     if func is _aten._to_copy.default:
