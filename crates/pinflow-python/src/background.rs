@@ -6,6 +6,7 @@ use pinflow::{Report, Source};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
+use crate::conversion::Conversion;
 use crate::download::Request;
 use crate::error::OrRaise;
 use crate::foreign::{Borrowed, Foreign};
@@ -13,7 +14,7 @@ use crate::import::note_write;
 use crate::input::{Input, Origin};
 use crate::job::{Check, Job, Start, Work};
 use crate::place::Place;
-use crate::recipient::{Conversion, NewArray, Recipient};
+use crate::recipient::{NewArray, Recipient};
 use crate::shutdown::Call;
 use crate::signals;
 use crate::sliced::Visits;
@@ -49,7 +50,8 @@ pub fn start_upload<'py>(
             note_write(out)?;
             let to = To::Given(target.borrow_unordered(py)?, out.clone().unbind());
             let behind = Vec::from_iter(target.stream().cloned());
-            (target.place(py)?, Conversion::to(target.layout.dtype()), to, behind)
+            let conversion = Conversion::for_given(out, stored.dtype(), target.layout.dtype())?;
+            (target.place(py)?, conversion, to, behind)
         }
         None => {
             let recipient = Recipient::of(py, device, framework)?;
@@ -131,7 +133,8 @@ pub fn start_download<'py>(
     let py = x.py();
     let request = Request::of(x, out, pinned, dtype, None, framework)?;
     let place = request.from.place(py)?;
-    let Some((snapshot, stream)) = snapshot(py, place, &request.from)? else {
+    let snapshot = if request.is_direct() { snapshot(py, place, &request.from)? } else { None };
+    let Some((snapshot, stream)) = snapshot else {
         return request.run(py).map(|result| Job::finished(place, result));
     };
     let mut behind = vec![stream];
@@ -147,7 +150,7 @@ fn snapshot(
     place: &'static Place,
     from: &Foreign,
 ) -> PyResult<Option<(pinflow::Array, Stream)>> {
-    let Some(stream) = from.stream().filter(|_| from.is_dense() && place.gpu().is_some()) else {
+    let Some(stream) = from.stream().filter(|_| place.gpu().is_some()) else {
         return Ok(None);
     };
     let Ok(mut copy) = py.detach(|| place.device.array(from.layout.clone())) else {

@@ -5,6 +5,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 
+use crate::conversion::Conversion;
 use crate::error::OrRaise;
 use crate::foreign::Foreign;
 use crate::framework::Framework;
@@ -45,6 +46,7 @@ pub struct Request {
     pub to: Foreign,
     /// What the user gets, which holds the memory of `to`.
     pub result: Py<PyAny>,
+    conversion: Conversion,
     is_given: bool,
 }
 
@@ -78,19 +80,26 @@ impl Request {
             to.check_apart(&from)?;
             note_write(out)?;
         }
-        Ok(Self { from, to, result: result.unbind(), is_given: out.is_some() })
+        let conversion = Conversion::for_given(&result, from.layout.dtype(), to.layout.dtype())?;
+        Ok(Self { from, to, result: result.unbind(), conversion, is_given: out.is_some() })
+    }
+
+    /// Whether the engine can download the array as it lies. Any other is first copied to the host.
+    pub fn is_direct(&self) -> bool {
+        self.from.is_dense() && !self.conversion.has_rule()
     }
 
     pub fn run(self, py: Python<'_>) -> PyResult<Object<'_>> {
-        let Self { from, to, result, is_given } = self;
+        let is_direct = self.is_direct();
+        let Self { from, to, result, conversion, is_given } = self;
         let place = from.place(py)?;
         if is_given {
             to.wait_if_pinned(py, place, None)?;
         }
-        let report = if from.is_dense() {
+        let report = if is_direct {
             ndarray::fetch(py, &*from.borrow(py)?, &to)?
         } else {
-            let source = ndarray::on_host(py, from)?.into_source()?;
+            let source = conversion.apply(ndarray::on_host(py, from)?.into_source()?);
             let host = Place::host(py)?;
             ndarray::fetch(py, &py.detach(|| host.device.load(&source)).or_raise()?, &to)?
         };

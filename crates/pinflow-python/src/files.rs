@@ -13,10 +13,11 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
+use crate::conversion::Conversion;
 use crate::dataset::{interruptible, warn_of};
 use crate::error::OrRaise;
 use crate::input::{self, Input, Origin};
-use crate::recipient::{Conversion, NewArray, Recipient};
+use crate::recipient::{NewArray, Recipient};
 use crate::shutdown::Call;
 use crate::signals::{self, Stop};
 use crate::sync::lock;

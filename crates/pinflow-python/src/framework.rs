@@ -120,6 +120,10 @@ impl Framework {
         allocated?.extract()
     }
 
+    pub fn saturates_e4m3(&self, py: Python<'_>) -> PyResult<bool> {
+        self.call(intern!(py, "saturates_e4m3"), ())?.is_truthy()
+    }
+
     pub fn element_type(&self, py: Python<'_>, dtype: DType, asked: bool) -> PyResult<DType> {
         // No framework changes a narrower type, and the call would slow small uploads.
         if dtype.size() < 8 {

@@ -9,6 +9,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyString};
 
+use crate::conversion::Conversion;
 use crate::dataset::{self, interruptible};
 use crate::error::OrRaise;
 use crate::foreign::{Borrowed, Foreign, Memory};
@@ -16,7 +17,6 @@ use crate::import::{self, import, import_dense};
 use crate::ndarray;
 use crate::packed::Packed;
 use crate::place::Place;
-use crate::recipient::Conversion;
 use crate::signals::Watch;
 use crate::sliced::{Sliced, Visits};
 use crate::stream::Stream;

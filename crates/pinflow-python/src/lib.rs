@@ -9,7 +9,6 @@
 
 mod cut;
 mod dtype;
-mod narrowed;
 mod shutdown;
 mod sync;
 
@@ -17,6 +16,7 @@ mod error;
 mod framework;
 mod slabs;
 
+mod conversion;
 mod dlpack;
 mod place;
 mod signals;

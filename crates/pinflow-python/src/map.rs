@@ -5,15 +5,16 @@ use std::path::PathBuf;
 
 use pinflow::{Destination, Layout};
 use pinflow_formats::CreateOptions;
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::array;
+use crate::conversion::Conversion;
 use crate::cut::{Cut, Planes};
 use crate::error::{OrRaise, carry};
 use crate::import::{import, not_an_array, note_write};
 use crate::input::{Input, Origin};
-use crate::recipient::{Conversion, Recipient};
+use crate::recipient::Recipient;
 use crate::report::{self, Report};
 use crate::shutdown::Call;
 use crate::signals::Watch;
@@ -240,7 +241,15 @@ impl Map {
     ) -> PyResult<OpenTarget<'a>> {
         let path = match target {
             Target::Memory(memory, object) => {
-                return note_write(object.bind(py)).map(|()| OpenTarget::Memory(memory));
+                let object = object.bind(py);
+                let dtype = memory.layout.dtype();
+                let given = returned.map_or(dtype, Layout::dtype);
+                if Conversion::for_given(object, given, dtype)?.has_rule() {
+                    return Err(PyTypeError::new_err(format!(
+                        "the step returned {given} for a tensor of {dtype}. Convert it in the step"
+                    )));
+                }
+                return note_write(object).map(|()| OpenTarget::Memory(memory));
             }
             Target::Sliced(sliced) => {
                 return Ok(OpenTarget::Sliced(sliced));

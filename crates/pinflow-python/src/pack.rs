@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 
+use crate::conversion::Conversion;
 use crate::error::OrRaise;
 use crate::input::Input;
 use crate::packed::Packed;
 use crate::place::Place;
-use crate::recipient::Conversion;
 use crate::shutdown::Call;
 use crate::signals::Watch;
 use crate::sliced::Visits;

@@ -8,20 +8,20 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use pinflow::{Api, DType, Layout, Source};
+use pinflow::{Api, DType, Layout};
 use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 
 use crate::array::{self, Array};
+use crate::conversion::Conversion;
+use crate::deferred;
 use crate::error::OrRaise;
 use crate::foreign::{Borrowed, Foreign};
 use crate::framework::{Allocates, Framework};
 use crate::loan::Consumer;
-use crate::narrowed::Narrowed;
 use crate::place::Place;
 use crate::stream::{self, Stream};
-use crate::{deferred, dtype};
 
 type Object<'py> = Bound<'py, PyAny>;
 
@@ -53,28 +53,6 @@ pub enum NewArray {
     },
 }
 
-/// How a source's elements become the recipient's.
-#[derive(Clone, Copy)]
-pub struct Conversion {
-    pub dtype: DType,
-    /// Whether the framework narrows them unasked, so that each has to fit.
-    checked: bool,
-}
-
-impl Conversion {
-    pub fn to(dtype: DType) -> Self {
-        Self { dtype, checked: false }
-    }
-
-    pub fn layout(self, stored: &Layout) -> PyResult<Layout> {
-        stored.with_dtype(self.dtype).or_raise()
-    }
-
-    pub fn apply<'a>(self, source: impl Source + 'a) -> Box<dyn Source + 'a> {
-        if self.checked { Box::new(Narrowed(source)) } else { Box::new(source) }
-    }
-}
-
 impl Recipient {
     /// For the `device=` and `framework=` arguments.
     pub fn of(
@@ -104,13 +82,7 @@ impl Recipient {
         stored: DType,
         asked: Option<DType>,
     ) -> PyResult<Conversion> {
-        let wanted = asked.unwrap_or(stored);
-        let dtype = match self.framework {
-            Some(framework) => framework.element_type(py, wanted, asked.is_some())?,
-            None => wanted,
-        };
-        dtype::check_conversion(stored, dtype)?;
-        Ok(Conversion { dtype, checked: dtype != wanted && !stored.is_float() })
+        Conversion::for_new(py, self.framework, stored, asked)
     }
 
     pub fn current_stream(&self, py: Python<'_>) -> PyResult<Option<Stream>> {

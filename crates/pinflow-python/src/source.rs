@@ -7,13 +7,14 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
 
+use crate::conversion::Conversion;
 use crate::cut::Planes;
 use crate::dtype;
 use crate::error::OrRaise;
 use crate::foreign::Foreign;
 use crate::import::import;
 use crate::input::Input;
-use crate::recipient::{Conversion, Recipient};
+use crate::recipient::Recipient;
 use crate::shutdown::Call;
 
 type Object<'py> = Bound<'py, PyAny>;

@@ -15,11 +15,12 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use crate::array::{self, Array};
+use crate::conversion::Conversion;
 use crate::cut::{Cut, Planes};
 use crate::error::OrRaise;
 use crate::foreign::Borrowed;
 use crate::input::{Origin, Written};
-use crate::recipient::{Conversion, Recipient};
+use crate::recipient::Recipient;
 use crate::{shutdown, signals};
 
 type Object<'py> = Bound<'py, PyAny>;

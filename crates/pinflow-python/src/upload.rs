@@ -6,12 +6,13 @@ use pyo3::intern;
 use pyo3::prelude::*;
 
 use crate::array::{self, Array};
+use crate::conversion::Conversion;
 use crate::foreign::Foreign;
 use crate::framework::{Allocates, Framework};
 use crate::import::{import, not_an_array, note_write};
 use crate::input::{Origin, Written};
 use crate::place::Place;
-use crate::recipient::{self, Conversion, Recipient};
+use crate::recipient::{self, Recipient};
 use crate::shutdown::Call;
 use crate::stream::Stream;
 use crate::{dtype, ndarray, report};
@@ -187,7 +188,7 @@ fn upload_into(
     target.check_takes(&origin.layout(), dtype)?;
     let named = target.stream().filter(|_| stream.is_some());
     origin.wait_until_filled(py, place, named)?;
-    let conversion = Conversion::to(target.layout.dtype());
+    let conversion = Conversion::for_given(out, origin.layout().dtype(), target.layout.dtype())?;
 
     let is_tracked = is_tracked(out, value)?;
     if is_tracked || !target.is_dense() {

@@ -253,3 +253,28 @@ def test_a_feed_refuses_a_source_that_would_lose_its_gradients():
         pinflow.Feed((ramp(3), learnt), 3, framework="torch")
     with torch.no_grad():
         assert len(pinflow.Feed(learnt, 3, framework="torch")) == 1
+
+
+@pytest.mark.parametrize("stored", ["float64", "float32", "bfloat16", "int32"])
+def test_overflow_in_float8_e4m3fn_follows_the_library_that_gets_the_result(stored):
+    torch = pytest.importorskip("torch")
+    ml_dtypes = pytest.importorskip("ml_dtypes")
+    e4m3 = torch.float8_e4m3fn
+    values = torch.tensor([0.3, -7, 448, 464, 470, -1e6, torch.inf, torch.nan] * 600)
+    values = values.to(getattr(torch, stored))
+    on_device = values.to(TORCH_DEVICE)
+    given = torch.empty(len(values), dtype=e4m3, device=TORCH_DEVICE)
+    results = [
+        pinflow.upload(values, e4m3, framework="torch"),
+        pinflow.upload(on_device, e4m3, framework="torch"),
+        pinflow.upload(values, out=given.clone()),
+        pinflow.start_upload(values, out=given).wait(),
+        next(iter(pinflow.Feed(values, len(values), dtype=e4m3, framework="torch"))),
+        pinflow.download(on_device, dtype=e4m3, framework="torch"),
+        pinflow.start_download(on_device, torch.empty(len(values), dtype=e4m3)).wait(),
+    ]
+    for result in results:
+        np.testing.assert_array_equal(result.cpu().float(), on_device.to(e4m3).cpu().float())
+    plain = pinflow.download(pinflow.upload(values, e4m3)).astype("f4")
+    expected = values.float().numpy().astype(ml_dtypes.float8_e4m3fn).astype("f4")
+    np.testing.assert_array_equal(plain, expected)

@@ -60,6 +60,10 @@ class Library:
         """The type in which it gets elements of ``dtype``, which the user may have ``asked`` for."""
         return dtype
 
+    def saturates_e4m3(self) -> bool:
+        """Whether it converts a value beyond ``float8_e4m3fn`` to 448, as opposed to NaN."""
+        return False
+
     def allocate(self, shape: Shape, dtype: str, gpu: int | None) -> tuple[Any, int]:
         """A new array in C order, and its address."""
         raise NotImplementedError

@@ -68,6 +68,11 @@ class Torch(Library):
         joined = group.is_available() and group.is_initialized()
         return (group.get_rank(), group.get_world_size()) if joined else None
 
+    def saturates_e4m3(self) -> bool:
+        # The rule differs between PyTorch's releases.
+        beyond = torch.tensor(1000.0, device="cpu").to(torch.float8_e4m3fn)
+        return bool(beyond.float().isfinite())
+
     def allocate(self, shape: Shape, dtype: str, gpu: int | None) -> tuple[Any, int]:
         try:
             # By name, the shape is parsed in two thirds of the time.
