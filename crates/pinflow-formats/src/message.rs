@@ -51,7 +51,7 @@ pub(crate) fn file_name(path: &Path) -> std::borrow::Cow<'_, str> {
 pub(crate) fn cannot_hold(format: &str, dtype: DType) -> String {
     let remedy = match dtype {
         DType::C64 | DType::C128 => "write .npy",
-        _ if dtype.is_convertible() => "convert them (--dtype f32), or write their bytes to .raw",
+        _ if dtype.is_arithmetic() => "convert them (--dtype f32), or write their bytes to .raw",
         _ => "write their bytes to .raw",
     };
     format!("{format} cannot hold {dtype} elements: {remedy}")

@@ -49,7 +49,7 @@ impl Op<'_> {
         let dtype = input.dtype();
         match self {
             Self::Copy | Self::Custom(_) => Ok(input.clone()),
-            _ if !dtype.is_convertible() => Err(Error::invalid(format!(
+            _ if !dtype.is_arithmetic() => Err(Error::invalid(format!(
                 "{dtype} elements have no arithmetic: they can only be copied, or go to your own kernel"
             ))),
             Self::Scale { .. } | Self::Flatfield { .. } => Ok(input.clone()),

@@ -49,8 +49,8 @@ struct Details {
     payload: Option<Arc<Payload>>,
 }
 
-/// The caller's own error. Its last share may go on a worker or amid a transfer, where a panic of
-/// its destructor must not unwind.
+/// The caller's own error. It may be dropped on a worker or during a transfer, where a panic in its
+/// destructor must not unwind.
 struct Payload(Option<Box<dyn std::error::Error + Send + Sync>>);
 
 impl Drop for Payload {
@@ -60,7 +60,7 @@ impl Drop for Payload {
 }
 
 impl Error {
-    /// An error of `kind` that reads `message`.
+    /// An error of `kind` with `message`.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Arc::new(Details { kind, message: message.into(), driver_code: None, payload: None }))
     }
@@ -70,9 +70,9 @@ impl Error {
         Self::new(ErrorKind::InvalidInput, message)
     }
 
-    /// Carries the caller's own error out of a source, sink or step. [`Error::payload`] gives it back.
+    /// Wraps your own error, to return it from a source, sink or step. [`Error::payload`] unwraps it.
     pub fn callback(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
-        Self::carrying(ErrorKind::Callback, error.into())
+        Self::wrapping(ErrorKind::Callback, error.into())
     }
 
     /// The same error, with `context` and a colon in front of its message.
@@ -93,7 +93,7 @@ impl Error {
         self.0.driver_code
     }
 
-    /// The error that this one carries, if it is an `E`: a callback's own, or a [`std::io::Error`].
+    /// The error that this one wraps, if it is an `E`: a callback's own, or a [`std::io::Error`].
     pub fn payload<E: std::error::Error + 'static>(&self) -> Option<&E> {
         self.0.payload.as_ref()?.0.as_ref()?.downcast_ref()
     }
@@ -115,7 +115,7 @@ impl Error {
         Self::new(ErrorKind::Callback, format!("{what} panicked: {}", text.unwrap_or("no message")))
     }
 
-    fn carrying(kind: ErrorKind, error: Box<dyn std::error::Error + Send + Sync>) -> Self {
+    fn wrapping(kind: ErrorKind, error: Box<dyn std::error::Error + Send + Sync>) -> Self {
         let message = error.to_string();
         let payload = Some(Arc::new(Payload(Some(error))));
         Self(Arc::new(Details { kind, message, driver_code: None, payload }))
@@ -124,7 +124,7 @@ impl Error {
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
-        Self::carrying(ErrorKind::Io, Box::new(error))
+        Self::wrapping(ErrorKind::Io, Box::new(error))
     }
 }
 

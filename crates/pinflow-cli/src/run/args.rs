@@ -148,7 +148,7 @@ impl Args {
     pub fn dtype(&self, op: Op<'_>, stored: DType) -> Result<DType> {
         let dtype = self.dtype.unwrap_or(if matches!(op, Op::Copy) { stored } else { DType::F32 });
         stored.check_conversion(dtype)?;
-        if !dtype.is_convertible() && !matches!(op, Op::Copy | Op::Kernel(_)) {
+        if !dtype.is_arithmetic() && !matches!(op, Op::Copy | Op::Kernel(_)) {
             let why = "only --op copy and --kernel take them";
             return Err(Failure::usage(format_args!("{dtype} elements have no arithmetic: {why}")));
         }

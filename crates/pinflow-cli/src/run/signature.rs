@@ -119,7 +119,7 @@ pub fn c_name(dtype: DType, cuda: bool) -> &'static str {
 /// Whether a kernel for `declared` elements can mean `dtype`. It may handle as bits those types
 /// that C has no name for.
 pub fn accepts(declared: DType, dtype: DType) -> bool {
-    let as_bits = !dtype.is_convertible() || matches!(dtype, DType::F16 | DType::BF16);
+    let as_bits = !dtype.is_arithmetic() || matches!(dtype, DType::F16 | DType::BF16);
     let is_bits = matches!(declared, DType::U8 | DType::I8 | DType::U16 | DType::I16 | DType::U64);
     declared == dtype || as_bits && is_bits && declared.size() == dtype.size()
 }

@@ -5,7 +5,7 @@ use pinflow::{DType, bf16, f16};
 use crate::support::Folder;
 
 fn dtypes() -> impl Iterator<Item = DType> {
-    DType::ALL.iter().copied().filter(|dtype| dtype.is_convertible())
+    DType::ALL.iter().copied().filter(|dtype| dtype.is_arithmetic())
 }
 
 fn convert(x: f64, dtype: DType) -> f64 {

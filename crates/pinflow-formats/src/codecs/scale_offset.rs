@@ -26,7 +26,7 @@ impl Options {
         let &[method, factor, _, _, size, _, _, has_fill, low, high] = values.first_chunk()?;
         let is_known = match encoding.dtype() {
             DType::F32 | DType::F64 => method == DECIMAL,
-            other => method == INTEGER && !other.is_float() && other.is_convertible(),
+            other => method == INTEGER && !other.is_float() && other.is_arithmetic(),
         };
         let fill = (has_fill == 1).then_some((high << 32 | low) as u64);
         let options = Self { encoding, len, factor: factor as i32, fill };

@@ -13,7 +13,7 @@ pub(super) enum Predictor {
 
 impl Predictor {
     pub fn from_tag(number: usize, dtype: DType, bits: usize) -> Result<Self, String> {
-        let whole = dtype.is_convertible() && bits == dtype.size() * 8;
+        let whole = dtype.is_arithmetic() && bits == dtype.size() * 8;
         match number {
             0 | 1 => Ok(Self::None),
             2 if whole => Ok(Self::Horizontal),

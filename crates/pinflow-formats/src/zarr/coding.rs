@@ -109,7 +109,7 @@ impl<'a> List<'a> {
         };
         let keeps_type = is_own_type("dtype") && is_own_type("astype");
         let is_integer =
-            self.dtype.is_convertible() && !self.dtype.is_float() && self.dtype != DType::Bool;
+            self.dtype.is_arithmetic() && !self.dtype.is_float() && self.dtype != DType::Bool;
         let codec = match name {
             "zlib" => Codec::Zlib { level: 0 },
             "gzip" => Codec::Gzip { level: 0 },

@@ -45,7 +45,7 @@ fn little_endian(value: &Value, dtype: DType) -> Option<Vec<u8>> {
         DType::Bool => Some(vec![u8::from(real != 0.0)]),
         DType::U8 | DType::U16 | DType::U32 | DType::U64 => within(whole()?, 0),
         DType::I8 | DType::I16 | DType::I32 | DType::I64 => within(whole()?, -1 << (bits - 1)),
-        _ if !dtype.is_convertible() => within(whole().filter(|&number| number == 0)?, 0),
+        _ if !dtype.is_arithmetic() => within(whole().filter(|&number| number == 0)?, 0),
         _ => {
             let mut bytes = vec![0; dtype.size()];
             pinflow::read_bytes_into(&[real], 0, &mut bytes, dtype).ok()?;

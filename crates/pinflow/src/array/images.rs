@@ -1,7 +1,7 @@
 //! Stacks of 2-D images, for kernels that interpolate with the texture hardware.
 //!
 //! A stack is an [`Array`] over a block that only the driver can address, so it is ordered, pooled
-//! and counted as any array is. That array is never lent out, because no transfer could use it.
+//! and counted as any array is. Users never get that array, because no transfer could use it.
 
 use std::fmt;
 
@@ -39,7 +39,7 @@ impl Device {
         self.check_images(shape).is_ok()
     }
 
-    /// A stack of `[count, height, width]` of unspecified contents, from the device memory budget.
+    /// Allocates a stack of `[count, height, width]`, whose contents are unspecified.
     pub fn images(&self, shape: [usize; 3]) -> Result<Images> {
         let layout = Layout::new(DType::F32, &shape)?;
         let stack = self.check_images(shape)?;
@@ -78,7 +78,7 @@ impl Images {
 }
 
 impl Queue {
-    /// Copies `from`, which is whole float32 images, to the positions of `to` from `first` on.
+    /// Copies the float32 images in `from` into the stack `to`, starting at image number `first`.
     pub fn copy_to_images(&self, from: &Array, to: &mut Images, first: usize) -> Result<()> {
         let stack = to.stack;
         let given = from.layout();

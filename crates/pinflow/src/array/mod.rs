@@ -21,11 +21,11 @@ use crate::{Device, Error, Layout, Queue, Result, Use};
 
 /// Device memory with a [`Layout`].
 ///
-/// It remembers its last writer and its readers, so a use on any queue waits for exactly those.
-/// Reading takes `&self` and writing `&mut self`. It may be dropped while work on it is queued:
-/// its memory is not reused before that work is done.
+/// An array records its last write and its reads, so that a use on any queue waits only for the
+/// uses that it conflicts with. Reading takes `&self`, and writing takes `&mut self`. An array may
+/// be dropped while work on it is queued: its memory is not reused before that work is done.
 ///
-/// Its element type is known at run time, as that of a file is. [`Buffer`] adds it to the type.
+/// The element type is known only at run time. A [`Buffer`] has it as a type parameter.
 ///
 /// ```
 /// use pinflow::{DType, Layout};
@@ -44,12 +44,12 @@ pub struct Array {
 }
 
 impl Device {
-    /// An array of unspecified contents, to be overwritten.
+    /// Allocates an array, whose contents are unspecified until they are written.
     pub fn array(&self, layout: Layout) -> Result<Array> {
         Array::allocate(self, layout, false)
     }
 
-    /// Wraps the caller's own device memory, which it never frees.
+    /// Wraps the caller's own device memory. pinflow never frees it.
     ///
     /// Dropping the array waits for its uses. [`Array::hand_over`] does not.
     ///
@@ -74,7 +74,7 @@ impl Device {
 }
 
 impl Array {
-    /// If `mappable`, transfers work in place, which needs a backend with a mapping.
+    /// If `mappable`, transfers map the array and copy in place. The backend must support mapping.
     pub(crate) fn allocate(device: &Device, layout: Layout, mappable: bool) -> Result<Self> {
         Ok(Self::wrap(device, device.pool().take(layout.bytes(), mappable)?, layout))
     }
@@ -98,7 +98,7 @@ impl Array {
         self.layout.is_empty()
     }
 
-    /// The device that it lives on.
+    /// The device that holds the array.
     pub fn device(&self) -> &Device {
         &self.device
     }
@@ -112,11 +112,6 @@ impl Array {
         self.set_layout(layout)
     }
 
-    /// The same array as a [`Buffer`], if its elements are `T`, or its bytes are whole structs `T`.
-    pub fn typed<T: bytemuck::Pod>(self) -> Result<Buffer<T>> {
-        Buffer::new(self)
-    }
-
     /// Asks [`Queue::submit`] for access that only reads.
     pub fn read(&self) -> Use<'_> {
         Use::new(self, Mode::Read)
@@ -127,14 +122,14 @@ impl Array {
         Use::new(self, Mode::Write)
     }
 
-    /// Asks [`Queue::submit`] for access that replaces every element. It is the one kind that an
-    /// array allows after a write to it has failed.
+    /// Asks [`Queue::submit`] for access that replaces every element. After a write has failed,
+    /// the array allows only this kind of access.
     pub fn overwrite(&mut self) -> Use<'_> {
         Use::new(self, Mode::Overwrite)
     }
 
-    /// Waits until every transfer and kernel that uses the array is done, and fails if the last
-    /// write did. Only timing needs it: uses are ordered without.
+    /// Waits until every transfer and kernel that uses the array is done. Fails if the last write
+    /// failed. Uses of an array are ordered without this call, so it is mainly for timing.
     pub fn wait(&self) -> Result<()> {
         self.wait_until(None).map(drop)
     }
@@ -169,7 +164,7 @@ impl Array {
         &self.block
     }
 
-    /// Uses the start of the same memory for another layout.
+    /// Changes the layout to one that fits the same block.
     pub(crate) fn set_layout(&mut self, layout: Layout) -> Result<()> {
         if layout.bytes() > self.block.capacity() {
             return Err(Error::invalid(format!("{layout} does not fit a {} array", self.layout)));
@@ -185,7 +180,7 @@ impl Drop for Array {
             return;
         }
         if !self.block.is_ours() && !omits!(self.device.driver(), Borrow) {
-            // The owner may free the memory next. An error here concerns only the contents.
+            // The owner may free the memory next. A failed write does not matter any more.
             drop(self.wait());
         }
         // SAFETY: the field is not used again.

@@ -1,10 +1,11 @@
 //! Transfers that run in the background, and own their host buffer meanwhile.
 //!
-//! The engine has a share in the buffer until it has let go, so dropping or forgetting a
-//! [`Pending`] frees nothing early, and no destructor has to wait.
+//! The engine shares ownership of the buffer until the transfer ends. Dropping or forgetting a
+//! [`Pending`] therefore frees nothing early, and no destructor has to wait.
 
 use std::cell::UnsafeCell;
 use std::fmt;
+use std::ops::DerefMut;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -15,42 +16,28 @@ use crate::transfer::{HostEnd, Request, Transfer};
 use crate::{Array, Destination, Device, Element, Error, Pinned, Report, Result, View};
 
 /// A host buffer that a background upload can own: `Vec`, `Box<[T]>`, `Arc<[T]>` or [`Pinned`].
-pub trait HostBuffer: sealed::Readable {}
+pub trait HostBuffer: sealed::Sealed {}
 
 /// A host buffer that a background download can own: `Vec`, `Box<[T]>` or [`Pinned`].
-pub trait HostBufferMut: HostBuffer + sealed::Writable {}
+pub trait HostBufferMut: HostBuffer + DerefMut {}
+
+impl<B: HostBuffer + DerefMut> HostBufferMut for B {}
 
 mod sealed {
-    /// The elements stay where they are, unchanged, while nobody calls the buffer.
-    pub trait Readable: Send + Sync + 'static {
+    /// The elements neither move nor change unless one of the buffer's methods is called.
+    pub trait Sealed: std::ops::Deref<Target = [Self::Element]> + Send + Sync + 'static {
         type Element: crate::Element;
-        fn elements(&self) -> &[Self::Element];
-    }
-
-    pub trait Writable: Readable {
-        fn elements_mut(&mut self) -> &mut [Self::Element];
     }
 }
 
 macro_rules! host_buffers {
-    ($($buffer:ty),*; mutable $($mutable:ty),*) => {
+    ($($buffer:ty),*) => {
         $(impl<T: Element> HostBuffer for $buffer {}
-        impl<T: Element> sealed::Readable for $buffer {
-            type Element = T;
-            fn elements(&self) -> &[T] {
-                self
-            }
-        })*
-        $(impl<T: Element> HostBufferMut for $mutable {}
-        impl<T: Element> sealed::Writable for $mutable {
-            fn elements_mut(&mut self) -> &mut [T] {
-                self
-            }
-        })*
+        impl<T: Element> sealed::Sealed for $buffer { type Element = T; })*
     };
 }
 
-host_buffers!(Vec<T>, Box<[T]>, Arc<[T]>, Pinned<T>; mutable Vec<T>, Box<[T]>, Pinned<T>);
+host_buffers!(Vec<T>, Box<[T]>, Arc<[T]>, Pinned<T>);
 
 /// The buffer, and the engine's view of it.
 struct HeldBuffer<B> {
@@ -68,14 +55,14 @@ unsafe impl<B: Send + Sync> Sync for HeldBuffer<B> {}
 
 /// A transfer in the background, which gives its host buffer back when it is done.
 ///
-/// Ask [`is_done`](Self::is_done), [`wait`](Self::wait), or `.await` it on any runtime. If it is
-/// dropped, the transfer goes on and the buffer is freed afterwards.
+/// Poll it with [`is_done`](Self::is_done), block with [`wait`](Self::wait), or `.await` it on any
+/// runtime. If it is dropped, the transfer continues, and the buffer is freed afterwards.
 ///
 /// ```
 /// # let gpu = pinflow::Device::best()?;
 /// let mut frame = gpu.buffer::<f32>(1000)?;
 /// let upload = frame.start_upload(vec![1.0f32; 1000]);
-/// // Here the vector is out of reach, and `frame` can be submitted to a queue already.
+/// // The transfer owns the vector now. `frame` can already be submitted to a queue.
 /// let mut values = upload.wait()?;
 /// values.fill(2.0);
 /// assert_eq!(frame.start_download(values).wait()?, [1.0; 1000]);
@@ -87,7 +74,7 @@ pub struct Pending<B> {
     job: Arc<Job>,
     records: usize,
     transfer: Result<Arc<Transfer>>,
-    /// Absent once a finished future has given it away.
+    /// `None` once the buffer has been returned.
     held: Option<Arc<HeldBuffer<B>>>,
 }
 
@@ -96,7 +83,7 @@ impl Array {
     pub fn start_upload<B: HostBuffer>(&mut self, buffer: B) -> Pending<B> {
         Pending::start(self, buffer, |buffer| {
             // SAFETY: the view is dropped before the buffer, which nothing else touches meanwhile.
-            BufferView::Source(View::new(unsafe { &*buffer }.elements()))
+            BufferView::Source(View::new(unsafe { &**buffer }))
         })
     }
 
@@ -104,7 +91,7 @@ impl Array {
     pub fn start_download<B: HostBufferMut>(&self, buffer: B) -> Pending<B> {
         Pending::start(self, buffer, |buffer| {
             // SAFETY: as in `start_upload`.
-            BufferView::Destination(unsafe { &mut *buffer }.elements_mut().into())
+            BufferView::Destination(unsafe { &mut **buffer }.into())
         })
     }
 }
@@ -142,10 +129,10 @@ impl<B: HostBuffer> Pending<B> {
     /// Waits until the transfer is done, and gives the buffer back.
     pub fn wait(mut self) -> Result<B, TransferError<B>> {
         self.wait_until(None);
-        self.conclude()
+        self.take_result()
     }
 
-    /// What the transfer moves, by which route, and its time so far.
+    /// The transfer's size and route, and the time since it started.
     pub fn report(&self) -> Result<Report> {
         self.device.driver().check_process()?;
         Ok(self.device.report(&self.job, self.records))
@@ -157,7 +144,7 @@ impl<B: HostBuffer> Pending<B> {
         self.is_done() || self.transfer.as_ref().is_ok_and(wait)
     }
 
-    fn conclude(&mut self) -> Result<B, TransferError<B>> {
+    fn take_result(&mut self) -> Result<B, TransferError<B>> {
         let outcome = self.transfer.clone().and_then(|transfer| transfer.result());
         let outcome = self.device.driver().check_process().and(outcome);
         let held = self.held.take().and_then(Arc::into_inner);
@@ -179,7 +166,7 @@ impl<B: HostBuffer> Future for Pending<B> {
         if let (Ok(transfer), false) = (&self.transfer, self.is_done()) {
             transfer.wake_on_release(context.waker());
         }
-        if self.is_done() { Poll::Ready(self.conclude()) } else { Poll::Pending }
+        if self.is_done() { Poll::Ready(self.take_result()) } else { Poll::Pending }
     }
 }
 
@@ -194,7 +181,7 @@ impl<B: HostBuffer> fmt::Debug for Pending<B> {
 pub struct TransferError<B> {
     /// What went wrong.
     pub error: Error,
-    /// The buffer, unless a lost device may still be using it. Then it is leaked.
+    /// The buffer, or `None` if it was leaked because a lost device may still be using it.
     pub buffer: Option<B>,
 }
 

@@ -1,4 +1,4 @@
-//! Blocking transfers. They borrow the host's side, and are done with it when they return.
+//! Blocking transfers. They borrow the host memory, and use it only until they return.
 
 use std::sync::Arc;
 
@@ -28,8 +28,8 @@ impl Array {
     /// Replaces the contents by those of `source`, which has as many elements, converting them to
     /// this array's type.
     ///
-    /// It returns once the source has been read, so that may change at once. The last bytes may
-    /// still be on their way, and every later use waits for them.
+    /// The source has been read when this returns, so the caller may then change it. The last bytes
+    /// may still be in flight, and every later use of the array waits for them.
     pub fn upload(&mut self, source: impl Source) -> Result<Report> {
         // SAFETY: `transfer` returns only once the source is no longer used.
         let end = unsafe { HostEnd::source(&source) };
@@ -54,11 +54,11 @@ impl Array {
     /// Like [`download`](Self::download), for as many elements as `to` has, from position `first`.
     pub fn download_at<'a>(&self, first: usize, to: impl Into<Destination<'a>>) -> Result<Report> {
         let to = to.into();
-        // SAFETY: this is its only transfer, and `transfer` returns only once that has let go of it.
+        // SAFETY: no other transfer uses `to`, and `transfer` returns only once it is no longer used.
         self.transfer(unsafe { HostEnd::destination(&to) }, first)
     }
 
-    /// Downloads it into a new vector, converting the elements to `T`.
+    /// Downloads the array into a new vector, converting the elements to `T`.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         self.layout.dtype().check_conversion(T::DTYPE)?;
         self.to_vec_of(self.len())

@@ -10,10 +10,8 @@ use crate::transfer::Options;
 use crate::{DeviceInfo, Error, Result, WireChoice};
 
 const DEFAULT_STAGING: usize = 64 << 20;
-/// More than a slot of any ring, and small enough that arithmetic on it cannot overflow.
-const LARGEST_CHUNK: usize = usize::MAX / 4;
 
-/// Opens a [`Device`] with other than the default budgets.
+/// Opens a [`Device`] with your own budgets, or on your own context.
 ///
 /// ```
 /// let gpu = pinflow::Device::builder().memory(1 << 30).threads(4).best()?;
@@ -26,7 +24,6 @@ pub struct DeviceBuilder {
     memory: Option<usize>,
     staging: Option<usize>,
     threads: Option<usize>,
-    chunk: Option<usize>,
     wire: Option<WireChoice>,
 }
 
@@ -44,8 +41,8 @@ impl DeviceBuilder {
         self
     }
 
-    /// The most threads that a transfer keeps busy, the caller's included. It takes fewer where they
-    /// keep up with the link or the consumer. By default, [`default_threads`].
+    /// The most threads that a transfer keeps busy, the caller's included. A transfer uses fewer
+    /// if those keep up with the link or the consumer. By default, [`default_threads`].
     pub fn threads(mut self, threads: usize) -> Self {
         self.threads = Some(threads);
         self
@@ -55,13 +52,6 @@ impl DeviceBuilder {
     /// `PINFLOW_WIRE` names, or [`WireChoice::Auto`].
     pub fn wire(mut self, choice: WireChoice) -> Self {
         self.wire = Some(choice);
-        self
-    }
-
-    /// For pinflow's own tests, and no part of its interface: the largest staged copy.
-    #[doc(hidden)]
-    pub fn staging_chunk(mut self, bytes: usize) -> Self {
-        self.chunk = Some(bytes);
         self
     }
 
@@ -78,7 +68,7 @@ impl DeviceBuilder {
         select::open(name, |backend| Device::with_backend(backend, self))
     }
 
-    /// Works in the caller's CUDA context, which it never destroys.
+    /// Opens a device in the caller's CUDA context. pinflow never destroys it.
     ///
     /// Not needed for the primary context, which the CUDA runtime, PyTorch and [`Device::open`] share.
     ///
@@ -90,7 +80,7 @@ impl DeviceBuilder {
         Device::with_backend(unsafe { cuda::borrow(context as usize) }?, self)
     }
 
-    /// Works in the caller's OpenCL context, which it never destroys.
+    /// Opens a device in the caller's OpenCL context. pinflow never destroys it.
     ///
     /// # Safety
     /// `context` is a `cl_context` that outlives the device and everything made from it, and
@@ -111,14 +101,13 @@ impl DeviceBuilder {
 
     pub(super) fn options(&self) -> Result<Options> {
         let threads = self.threads.map_or_else(default_threads, Ok)?;
-        if threads == 0 || self.chunk == Some(0) {
-            return Err(Error::invalid("a device needs at least one thread, and chunks of a byte"));
+        if threads == 0 {
+            return Err(Error::invalid("a device needs at least one thread"));
         }
         let named = || variable("PINFLOW_WIRE").map_or(Ok(WireChoice::Auto), |name| name.parse());
         Ok(Options {
             wire: self.wire.map_or_else(named, Ok).map_err(|e| e.context("PINFLOW_WIRE"))?,
             threads: threads.min(MAX_THREADS + 1),
-            chunk: self.chunk.map(|bytes| bytes.min(LARGEST_CHUNK)),
             staging: self.staging.unwrap_or(DEFAULT_STAGING),
         })
     }

@@ -19,25 +19,19 @@ use crate::backend::{Backend, Driver, QueueHandle, RawMemory};
 use crate::memory::{DevicePool, HostPool};
 use crate::report::Job;
 use crate::transfer::Engine;
-use crate::{Api, DeviceInfo, Element, Error, Pinned, Report, Result, Route, Traffic, Usage};
-use crate::{Packed, Source};
+use crate::{DeviceInfo, Element, Error, Packed, Pinned, Report, Result};
+use crate::{Route, Source, Traffic, Usage};
 
 /// One GPU, or the CPU, with its copy queues and memory pools.
 ///
 /// It is cheap to clone and usable from any thread. Open a device once and clone it: arrays and
-/// queues work only with the `Device` that made them. Closing it, when the last clone, array and
-/// queue are gone, waits for the work that still uses its memory.
-///
-/// ```
-/// let gpu = pinflow::Device::best()?;
-/// let on_device = gpu.upload(&[1.0f32, 2.0, 3.0])?;
-/// assert_eq!(on_device.to_vec()?, [1.0, 2.0, 3.0]);
-/// # Ok::<(), pinflow::Error>(())
-/// ```
+/// queues work only with the `Device` that made them. The device closes when the last clone, array
+/// and queue have been dropped. Closing waits for the work that still uses its memory.
 #[derive(Clone)]
-pub struct Device(Arc<Open>);
+pub struct Device(Arc<OpenDevice>);
 
-struct Open(ManuallyDrop<Parts>);
+/// A forked child must not drop the parts, which belong to its parent's driver.
+struct OpenDevice(ManuallyDrop<Parts>);
 
 struct Parts {
     engine: Arc<Engine>,
@@ -47,12 +41,12 @@ struct Parts {
 }
 
 impl Device {
-    /// The device that `PINFLOW_DEVICE` names; else a CUDA GPU, else an OpenCL GPU, else `host`.
+    /// Opens the device that `PINFLOW_DEVICE` names, or else a CUDA GPU, an OpenCL GPU or `host`.
     pub fn best() -> Result<Self> {
         Self::builder().best()
     }
 
-    /// The device called `name`: `auto`, `cuda[:N]`, `opencl[:N]`, `host` or `sim[:SEED[:PROFILE]]`.
+    /// Opens the device `name`: `auto`, `cuda[:N]`, `opencl[:N]`, `host` or `sim[:SEED[:PROFILE]]`.
     pub fn open(name: &str) -> Result<Self> {
         Self::builder().open(name)
     }
@@ -60,11 +54,6 @@ impl Device {
     /// Opens a device with budgets of your own, or on your own context.
     pub fn builder() -> DeviceBuilder {
         DeviceBuilder::default()
-    }
-
-    /// The devices of one interface, or why there are none.
-    pub fn list(api: Api) -> Result<Vec<DeviceInfo>> {
-        select::list(api)
     }
 
     pub(crate) fn with_backend(backend: Arc<dyn Backend>, builder: &DeviceBuilder) -> Result<Self> {
@@ -77,7 +66,7 @@ impl Device {
             host_pool,
             clearing_queue: OnceLock::new(),
         };
-        Ok(Self(Arc::new(Open(ManuallyDrop::new(parts)))))
+        Ok(Self(Arc::new(OpenDevice(ManuallyDrop::new(parts)))))
     }
 
     /// Its name and capabilities.
@@ -95,16 +84,15 @@ impl Device {
         self.driver().check()
     }
 
-    /// Waits for all work in its CUDA context, other libraries' too. Other interfaces refuse.
+    /// Waits for all work in the CUDA context, including other libraries'. Fails on other devices.
     ///
-    /// It is the last resort for work in a stream that is not known, and spoils any graph capture
-    /// that is under way.
+    /// Use it only to follow work in an unknown stream: it invalidates any graph capture in progress.
     pub fn wait_for_context(&self) -> Result<()> {
         self.driver().call(|backend| backend.finish_all())
     }
 
-    /// Runs `work`, whose CUDA calls, such as another library's allocation, then spoil no graph
-    /// capture that another thread has under way.
+    /// Runs `work` in CUDA's relaxed capture mode. Its CUDA calls, such as another library's
+    /// allocation, then do not invalidate a graph capture on another thread.
     pub fn beside_captures<R>(&self, work: impl FnOnce() -> R) -> R {
         let mut work = Some(work);
         let mut result = None;
@@ -118,19 +106,19 @@ impl Device {
         matches!(extent, Ok(Some(_)))
     }
 
-    /// `len` zeros in page-locked host memory. Fails if the pinned budget has no room.
+    /// Allocates `len` zeros in page-locked host memory. Fails if the pinned budget has no room.
     pub fn pinned<T: Element>(&self, len: usize) -> Result<Pinned<T>> {
         Pinned::new(self.host_pool(), len, true)
     }
 
-    /// Like [`pinned`](Self::pinned), with elements of unspecified value, to be overwritten.
+    /// Like [`pinned`](Self::pinned), but the values are unspecified until they are written.
     pub fn pinned_empty<T: Element>(&self, len: usize) -> Result<Pinned<T>> {
         Pinned::new(self.host_pool(), len, false)
     }
 
     /// Page-locks `values` where they are, if the pinned budget and the driver allow it.
     ///
-    /// This pays for memory that crosses the link many times. See [`Pinned::is_pinned`].
+    /// This is worthwhile only for memory that crosses the link many times. See [`Pinned::is_pinned`].
     pub fn register<T: Element>(&self, values: Vec<T>) -> Pinned<T> {
         Pinned::register(self.host_pool(), values)
     }
@@ -153,18 +141,18 @@ impl Device {
         }
     }
 
-    /// Changes the [budget](DeviceBuilder::memory) of device memory. What is allocated stays so.
+    /// Changes the [budget](DeviceBuilder::memory) of device memory. It frees nothing.
     pub fn set_memory_budget(&self, bytes: usize) {
         self.pool().set_budget(bytes.min(self.info().memory));
     }
 
-    /// Names an allocator to ask when the driver has no room, such as a framework's that has cached
-    /// the device's memory. It gives so many bytes, and a value that frees them when it is dropped.
-    /// Only the first call has an effect.
+    /// Sets an allocator to try when the driver is out of memory, such as a framework's caching
+    /// allocator. `allocate` takes a size in bytes. It returns the memory, and an owner that frees
+    /// the memory when dropped. Only the first call of this method has an effect.
     ///
     /// # Safety
-    /// What `allocate` gives is memory as for [`borrow_array`](Self::borrow_array), which no work
-    /// and no other code uses until that value is dropped. It does not call this device.
+    /// The memory meets the conditions of [`borrow_array`](Self::borrow_array), and no other code
+    /// uses it until its owner is dropped. `allocate` does not call this device.
     #[allow(unsafe_code)]
     pub unsafe fn set_fallback_allocator<T: Send + Sync + 'static>(
         &self,
@@ -183,19 +171,18 @@ impl Device {
         self.pool().usage()
     }
 
-    /// The bytes it has moved.
+    /// The bytes that have crossed the link since the device was opened.
     pub fn traffic(&self) -> Traffic {
         self.engine().traffic()
     }
 
-    /// What the user should know, each thing once: that pinning failed, or that memory was leaked.
-    ///
-    /// Each is also a `tracing` warning.
+    /// Warnings for the user, such as that pinning failed or that memory was leaked. Each kind is
+    /// listed once, and is also logged through `tracing`.
     pub fn notices(&self) -> Vec<String> {
         self.driver().notices()
     }
 
-    /// Bytes that are never freed, because the device did not confirm that it had let go of them.
+    /// Bytes that are never freed, because the device did not confirm that it had stopped using them.
     pub fn leaked_bytes(&self) -> usize {
         self.driver().leaked()
     }
@@ -216,18 +203,16 @@ impl Device {
         &self.0.0.host_pool
     }
 
-    /// Filling memory takes a kernel, which may have to wait for the caller's. So it has a queue
-    /// that no copy shares.
+    /// The queue that zeroes new arrays. Zeroing takes a kernel, which may have to wait for the
+    /// user's kernels, so no copy shares this queue.
     pub(crate) fn clearing_queue(&self) -> Result<Arc<QueueHandle>> {
         let cell = &self.0.0.clearing_queue;
-        let queue = cell
-            .get()
-            .cloned()
-            .map_or_else(|| QueueHandle::new(self.driver()).map(Arc::new), Ok)?;
+        let create = || QueueHandle::new(self.driver()).map(Arc::new);
+        let queue = cell.get().cloned().map_or_else(create, Ok)?;
         Ok(cell.get_or_init(|| queue).clone())
     }
 
-    /// Whether a job on the `forced` route, if any, writes where the kernel reads.
+    /// Whether a job takes [`Route::InPlace`], given the route that the caller has `forced`.
     pub(crate) fn fills_in_place(&self, forced: Option<Route>) -> bool {
         matches!(forced, None | Some(Route::InPlace))
             && self.driver().backend().mappable().is_some()
@@ -242,7 +227,8 @@ impl Device {
         if self == owner {
             return Ok(());
         }
-        let (ours, theirs) = (self.info().id(), owner.info().id());
+        let ours = self.info().id();
+        let theirs = owner.info().id();
         Err(Error::invalid(format!(
             "the {thing} belongs to another Device ({theirs}) than the one it is used on ({ours}). \
              Open each device once, and share that handle"
@@ -250,7 +236,7 @@ impl Device {
     }
 }
 
-/// Whether both are handles to one opening of one device.
+/// Two handles are equal if they are clones of one open device.
 impl PartialEq for Device {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
@@ -265,7 +251,7 @@ impl fmt::Debug for Device {
     }
 }
 
-impl Drop for Open {
+impl Drop for OpenDevice {
     #[allow(unsafe_code)]
     fn drop(&mut self) {
         if !self.0.engine.driver().is_forked() {

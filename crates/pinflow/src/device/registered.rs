@@ -1,7 +1,7 @@
 //! Memory that the caller owns and frees, page-locked for a while.
 //!
-//! Memory that is lent for reading may be another transfer's source too, on another thread or in
-//! the background. The registration ends only after those that found it pinned.
+//! Other transfers may read the same memory, on another thread or in the background. A registration
+//! ends only after every transfer that found the memory pinned has finished.
 #![allow(unsafe_code)]
 
 use std::fmt;
@@ -26,7 +26,7 @@ impl Device {
     /// driver allow it, so that transfers from them need no copy by the CPU.
     ///
     /// The registration ends before this returns, which on CUDA waits until the GPU is idle. It
-    /// pays only for memory that crosses many times.
+    /// is worthwhile only for memory that crosses the link many times.
     ///
     /// ```
     /// # let gpu = pinflow::Device::best()?;
@@ -42,7 +42,7 @@ impl Device {
         scope(values)
     }
 
-    /// Like [`with_registered`](Self::with_registered), for memory that is downloaded into too.
+    /// Like [`with_registered`](Self::with_registered), for memory that downloads write to.
     pub fn with_registered_mut<T: Element, R>(
         &self,
         values: &mut [T],
@@ -57,8 +57,9 @@ impl Device {
     /// pinned, even in part, is left as it is.
     ///
     /// # Safety
-    /// The memory is writable. It stays allocated until the result has been dropped, or for ever if
-    /// that is forgotten or [reports a leak](Self::leaked_bytes). No transfer uses it at the drop.
+    /// The memory is writable. It stays allocated until the result has been dropped, and no transfer
+    /// uses it at that time. If the result is forgotten, or the device then
+    /// [reports a leak](Self::leaked_bytes), the memory is never freed.
     pub unsafe fn register_raw(&self, first: *mut u8, bytes: usize) -> Result<Registered> {
         self.check()?;
         let end = first.addr().checked_add(bytes).filter(|_| bytes == 0 || !first.is_null());

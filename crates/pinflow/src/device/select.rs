@@ -1,17 +1,20 @@
-//! Finding a backend by the device's name.
+//! Listing devices, and finding a backend by the device's name.
 
 use std::sync::Arc;
 
 use crate::backend::{Backend, cuda, host, opencl};
-use crate::{Api, DeviceInfo, Error, ErrorKind, Result};
+use crate::{Api, Device, DeviceInfo, Error, ErrorKind, Result};
 
-pub(super) fn list(api: Api) -> Result<Vec<DeviceInfo>> {
-    match api {
-        Api::Cuda => cuda::discover(),
-        Api::OpenCl => opencl::discover(),
-        Api::Host => Ok(vec![host::info()]),
-        Api::Sim => {
-            Err(Error::new(ErrorKind::Unavailable, "simulated devices are made on request"))
+impl Device {
+    /// The devices of one driver interface. The error says why there are none.
+    pub fn list(api: Api) -> Result<Vec<DeviceInfo>> {
+        match api {
+            Api::Cuda => cuda::discover(),
+            Api::OpenCl => opencl::discover(),
+            Api::Host => Ok(vec![host::info()]),
+            Api::Sim => {
+                Err(Error::new(ErrorKind::Unavailable, "simulated devices are made on request"))
+            }
         }
     }
 }
@@ -45,7 +48,7 @@ pub(super) fn open<T>(name: &str, finish: impl Fn(Arc<dyn Backend>) -> Result<T>
 fn first_gpu<T>(finish: impl Fn(Arc<dyn Backend>) -> Result<T>) -> Option<T> {
     // Lazy, so that a machine with CUDA never loads its OpenCL drivers.
     let devices =
-        [Api::Cuda, Api::OpenCl].into_iter().flat_map(|api| list(api).unwrap_or_default());
+        [Api::Cuda, Api::OpenCl].into_iter().flat_map(|api| Device::list(api).unwrap_or_default());
     devices.filter(|info| info.is_gpu).find_map(|info| {
         let open = if info.api == Api::Cuda { cuda::open } else { opencl::open };
         let opened = open(info.index).and_then(&finish);

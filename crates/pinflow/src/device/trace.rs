@@ -8,7 +8,7 @@ use crate::{Error, Result};
 /// Records a timeline of one device, until it is written or dropped.
 ///
 /// Uploads, kernels and downloads are timed by the device. Reading, filling and draining are timed
-/// on the threads that do them. It keeps the first 500,000 spans.
+/// on the threads that do them. A trace keeps its first 500,000 spans.
 ///
 /// ```
 /// # let gpu = pinflow::Device::best()?;
@@ -22,12 +22,12 @@ use crate::{Error, Result};
 #[derive(Debug)]
 #[must_use = "dropping a trace discards it"]
 pub struct Trace {
-    /// Absent once the recording has ended.
+    /// `None` once the recording has ended.
     device: Option<Device>,
 }
 
 impl Device {
-    /// Starts to record all work on this device, from any thread. It has one trace at a time.
+    /// Starts to record all work on this device, from any thread. Fails if a trace is running.
     pub fn trace(&self) -> Result<Trace> {
         self.driver().check()?;
         self.engine().start_trace()?;
@@ -44,7 +44,7 @@ impl Trace {
         let Some(device) = self.device.take() else { return Ok(()) };
         device.driver().check_process()?;
         let Some(timeline) = device.engine().tracer.stop(true) else { return Ok(()) };
-        if let count @ 1.. = timeline.left_out() {
+        if let count @ 1.. = timeline.left_out {
             device.driver().notice("trace", || {
                 format!(
                     "the trace leaves out {count} of its spans: it was full, their work had not \

@@ -241,7 +241,7 @@ impl FeedState {
         let Some(oldest) = self.window.items.pop_front() else { return Ok(None) };
         let NextBatch { visits, arrays, planned } = oldest.item;
         self.totals.records += visits.indices.len();
-        self.window.job.note_turn();
+        self.window.job.note_delivery();
         self.backoff.count_batch();
         if let Some((cache, planned)) = self.cache.as_mut().zip(planned) {
             self.totals.hits += visits.indices.len() - planned.plan.misses.len();

@@ -88,8 +88,8 @@ impl DType {
         matches!(self, F16 | BF16 | F32 | F64 | F8E4M3 | F8E5M2 | F8E8M0)
     }
 
-    /// Whether it is an integer or a float of 16 bits or more. All of those convert to one another.
-    pub const fn is_convertible(self) -> bool {
+    /// Whether it is an integer, or a real float of 16 bits or more.
+    pub const fn is_arithmetic(self) -> bool {
         use DType::*;
         matches!(self, U8 | I8 | U16 | I16 | U32 | I32 | U64 | I64 | F16 | BF16 | F32 | F64)
     }
@@ -139,7 +139,7 @@ impl FromStr for DType {
 
 /// A Rust type that is one of the [`DType`]s. Every bit pattern of it is valid.
 pub trait Element: bytemuck::Pod + Send + Sync + sealed::Sealed {
-    /// The same type as a value.
+    /// The [`DType`] that stands for this type.
     const DTYPE: DType;
 }
 
@@ -155,7 +155,7 @@ macro_rules! elements {
         })*
 
         impl DType {
-            /// What the device holds for a `T`: the element that it is, or else its bytes.
+            /// The element type of an array of `T`: `T` itself if it is an [`Element`], or else `U8`.
             pub(crate) fn holding<T: bytemuck::Pod>() -> Self {
                 const { assert!(size_of::<T>() > 0, "an array's type needs a size") };
                 $(if TypeId::of::<T>() == TypeId::of::<$rust>() { return Self::$dtype; })*

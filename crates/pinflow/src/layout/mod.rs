@@ -48,7 +48,8 @@ impl Layout {
         Self { dtype: T::DTYPE, shape: [values.len()][..].into() }
     }
 
-    /// The layout of `len` values of any plain type. One that is no [`Element`] is a record of bytes.
+    /// The layout of `len` values of any plain type. Unless `T` is an [`Element`], each value is one
+    /// record of bytes.
     pub fn of_pod<T: bytemuck::Pod>(len: usize) -> Result<Self> {
         match DType::holding::<T>() {
             dtype if dtype.size() == size_of::<T>() => Self::new(dtype, &[len]),
@@ -126,7 +127,7 @@ impl Layout {
             let message = format!("{ranges:?} is not a box within a {self} array");
             return Err(Error::new(ErrorKind::OutOfRange, message));
         }
-        // An axis joins the run for as long as those inside it are whole.
+        // From the innermost axis outwards, axes merge into one run until the box covers one only in part.
         let mut run = 0..1;
         let mut step = 1;
         while let Some((range, len)) = axes.pop_if(|_| run.len() == step) {

@@ -198,7 +198,7 @@ impl PipelineState {
     pub(super) fn produced(&self, start: Instant) -> Result<()> {
         let engine = self.queue.device().engine();
         engine.driver().check_process()?;
-        self.window.job.charge(Stage::Source, start.elapsed());
+        self.window.job.add_busy_time(Stage::Source, start.elapsed());
         engine.tracer.on_host(engine.tracer.now().map(|_| start), Activity::Produce, 0);
         Ok(())
     }

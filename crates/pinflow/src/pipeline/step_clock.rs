@@ -56,7 +56,7 @@ impl StepClock {
         let start = start.filter(|_| end.is_some());
         let done = Fence::settled(Some(end.map_or_else(|| queue.mark(), Ok)?), None);
         self.running.push_back(QueuedStep { start, on_host: returned - called, done });
-        job.note_turn();
+        job.note_delivery();
         self.charge(job);
         Ok(())
     }
@@ -75,8 +75,8 @@ impl StepClock {
             let on_device = step.start.and_then(|start| step.done.event()?.since(&start));
             // Some OpenCL drivers answer every question about time with zero.
             match on_device.filter(|time| !time.is_zero()) {
-                Some(time) => job.charge_timed_step(time),
-                None => job.charge(Stage::Kernel, step.on_host),
+                Some(time) => job.add_timed_step(time),
+                None => job.add_busy_time(Stage::Kernel, step.on_host),
             }
             self.timed &= on_device.is_some();
         }

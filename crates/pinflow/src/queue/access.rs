@@ -15,53 +15,56 @@ use crate::{Array, Error, Layout, Result};
 #[must_use = "a use does nothing until it is submitted"]
 pub struct Use<'a>(DeclaredUse<'a>);
 
-/// A [`Use`] that can be copied, which users must not do.
+/// The contents of a [`Use`]. These can be cloned, but users must not clone a request to write.
 #[derive(Clone)]
 pub(super) struct DeclaredUse<'a> {
     pub array: &'a Array,
     pub mode: Mode,
     pub elements: Range<usize>,
-    pub keeper: Option<&'a dyn Keeper>,
+    /// The size of what the pointer's lengths and positions count: an element, or a user's struct.
+    pub item_bytes: usize,
+    pub tracker: Option<&'a dyn ValidityTracker>,
 }
 
-/// Whoever knows where an array's contents are, and which of them are valid. A submission that
-/// fails tells the keeper, and does not poison the array.
-pub(crate) trait Keeper: Sync {
-    /// Checks the use, and starts what it needs. The submission may still be given up.
+/// Tracks which elements of an array are valid, as a shared array does. A failed submission tells
+/// the tracker, instead of poisoning the whole array.
+pub(crate) trait ValidityTracker: Sync {
+    /// Checks the use, and starts the transfers that it needs. The submission may still be abandoned.
     fn prepare(&self, _elements: Range<usize>, _: Mode) -> Result<()> {
         Ok(())
     }
 
-    /// The queue now follows the earlier uses, and `end` is certain to be called.
+    /// Called once the queue waits for the earlier uses. A call of `end` always follows.
     fn begin(&self, _: &Queue, _elements: Range<usize>, _: Mode) -> Result<()> {
         Ok(())
     }
 
-    /// The work is in the queue, or after a failure, any part of it.
+    /// Called once the work is enqueued. After a failure, any part of it may have been.
     fn end(&self, _elements: Range<usize>, _: Mode, _failure: Option<&Error>) {}
 }
 
-impl Keeper for () {}
+impl ValidityTracker for () {}
 
 impl<'a> Use<'a> {
     /// Unless `mode` only reads, the caller has borrowed the array mutably for `'a`.
     pub(crate) fn new(array: &'a Array, mode: Mode) -> Self {
-        Self(DeclaredUse { array, mode, elements: 0..array.len(), keeper: None })
+        let item_bytes = array.layout().dtype().size();
+        Self(DeclaredUse { array, mode, elements: 0..array.len(), item_bytes, tracker: None })
     }
 
-    /// Like `new`, for `elements` of an array that has a keeper.
-    pub(crate) fn kept(
-        array: &'a Array,
-        mode: Mode,
-        elements: Range<usize>,
-        keeper: &'a dyn Keeper,
-    ) -> Self {
-        Self(DeclaredUse { array, mode, elements, keeper: Some(keeper) })
+    /// Limits the use to `elements`, whose validity `tracker` records.
+    pub(crate) fn tracked(self, elements: Range<usize>, tracker: &'a dyn ValidityTracker) -> Self {
+        Self(DeclaredUse { elements, tracker: Some(tracker), ..self.0 })
     }
 
-    /// A keeper's own use of its array.
-    pub(crate) fn upkeep(array: &'a Array, mode: Mode) -> Self {
-        Self::kept(array, mode, 0..array.len(), &())
+    /// A use by pinflow itself, whose failure does not poison the array.
+    pub(crate) fn internal(array: &'a Array, mode: Mode) -> Self {
+        Self::new(array, mode).tracked(0..array.len(), &())
+    }
+
+    /// Makes the pointer's lengths and positions count `T`s.
+    pub(crate) fn counting<T>(self) -> Self {
+        Self(DeclaredUse { item_bytes: size_of::<T>(), ..self.0 })
     }
 }
 
@@ -73,12 +76,15 @@ impl fmt::Debug for Use<'_> {
 }
 
 /// An array's native pointer, for work that is enqueued before the submission's closure returns.
+///
+/// The elements of a [`Buffer`](crate::Buffer) or [`Shared`](crate::Shared) of structs are the structs.
 #[derive(Clone, Copy)]
 pub struct DevicePtr<'s> {
     pub(super) memory: RawMemory,
     pub(super) layout: &'s Layout,
-    /// The start and the end of the elements that were asked for.
+    /// The start and the end of the range that was submitted, in bytes.
     pub(super) bounds: (usize, usize),
+    pub(super) item_bytes: usize,
     pub(super) writable: bool,
     pub(super) images: bool,
     pub(super) stream: &'s Stream<'s>,
@@ -87,7 +93,7 @@ pub struct DevicePtr<'s> {
 impl<'s> DevicePtr<'s> {
     /// The `CUdeviceptr` or `cl_mem`. Null for an empty array.
     ///
-    /// On `host` it is an address, and earlier work may still be using it. Launch a
+    /// On `host` it is an address. As on a GPU, only work in the queue may use it: launch a
     /// [host kernel](crate::KernelSource::host), or [wait](Queue::wait) for the queue first.
     pub fn native(self) -> *mut c_void {
         self.memory.ptr()
@@ -100,7 +106,7 @@ impl<'s> DevicePtr<'s> {
 
     /// The number of elements.
     pub fn len(self) -> usize {
-        self.layout.len()
+        self.layout.bytes() / self.item_bytes
     }
 
     /// Whether there are no elements.
@@ -110,11 +116,11 @@ impl<'s> DevicePtr<'s> {
 
     /// The elements that the work may touch: all, unless a range of a shared array was asked for.
     pub fn range(self) -> Range<usize> {
-        self.bounds.0..self.bounds.1
+        self.bounds.0.div_ceil(self.item_bytes)..self.bounds.1 / self.item_bytes
     }
 
     pub(crate) fn place(self, element: usize) -> Place {
-        Place { memory: self.memory, offset: element * self.layout.dtype().size() }
+        Place { memory: self.memory, offset: element * self.item_bytes }
     }
 }
 
@@ -124,8 +130,10 @@ impl fmt::Debug for DevicePtr<'_> {
     }
 }
 
-/// What a submission uses: a [`Use`], or a tuple, array or vector of these, nested at will.
-pub trait Access: sealed::Sealed {
+/// What a submission uses: a [`Use`], or a tuple, array or vector of these, nested to any depth.
+///
+/// Other crates cannot implement it, because they cannot name its methods' types.
+pub trait Access {
     /// The same shape, with a [`DevicePtr`] in the place of each [`Use`].
     type Pointers<'s>;
 
@@ -146,11 +154,6 @@ pub struct Grant<'s> {
     pub(super) uses: &'s [DeclaredUse<'s>],
 }
 
-mod sealed {
-    pub trait Sealed {}
-}
-
-impl sealed::Sealed for Use<'_> {}
 impl Access for Use<'_> {
     type Pointers<'s> = DevicePtr<'s>;
 
@@ -159,16 +162,21 @@ impl Access for Use<'_> {
     }
 
     fn pointers<'s>(&self, grant: &mut Grant<'s>) -> DevicePtr<'s> {
-        let DeclaredUse { array, mode, ref elements, .. } = grant.uses[0];
+        let DeclaredUse { array, mode, ref elements, item_bytes, .. } = grant.uses[0];
         grant.uses = &grant.uses[1..];
-        let memory = if array.is_empty() { RawMemory(0) } else { array.block().memory() };
-        let (layout, bounds) = (array.layout(), (elements.start, elements.end));
-        let (writable, images) = (mode != Mode::Read, array.block().is_images());
-        DevicePtr { memory, layout, bounds, writable, images, stream: grant.stream }
+        let size = array.layout().dtype().size();
+        DevicePtr {
+            memory: if array.is_empty() { RawMemory(0) } else { array.block().memory() },
+            layout: array.layout(),
+            bounds: (elements.start * size, elements.end * size),
+            item_bytes,
+            writable: mode != Mode::Read,
+            images: array.block().is_images(),
+            stream: grant.stream,
+        }
     }
 }
 
-impl<A: Access> sealed::Sealed for Vec<A> {}
 impl<A: Access> Access for Vec<A> {
     type Pointers<'s> = Vec<A::Pointers<'s>>;
 
@@ -181,7 +189,6 @@ impl<A: Access> Access for Vec<A> {
     }
 }
 
-impl<A: Access, const N: usize> sealed::Sealed for [A; N] {}
 impl<A: Access, const N: usize> Access for [A; N] {
     type Pointers<'s> = [A::Pointers<'s>; N];
 
@@ -196,7 +203,6 @@ impl<A: Access, const N: usize> Access for [A; N] {
 
 macro_rules! tuples {
     ($(($($access:ident $field:tt),*))*) => {$(
-        impl<$($access: Access),*> sealed::Sealed for ($($access,)*) {}
         #[allow(unused_variables, clippy::unused_unit)]
         impl<$($access: Access),*> Access for ($($access,)*) {
             type Pointers<'s> = ($($access::Pointers<'s>,)*);

@@ -12,7 +12,7 @@ use crate::{Device, Error, Result};
 
 /// A point in a queue, which is done once all earlier work in that queue is.
 ///
-/// Uses of arrays are ordered without it. It is the link to other code's streams and queues.
+/// Uses of arrays are ordered without events. An event orders work against other code's queues.
 ///
 /// ```
 /// # let gpu = pinflow::Device::best()?;
@@ -30,7 +30,7 @@ pub struct Event {
 }
 
 impl Device {
-    /// Wraps the caller's event, which it never destroys. On OpenCL it flushes the event's queue.
+    /// Wraps the caller's event, and never destroys it. On OpenCL this flushes the event's queue.
     ///
     /// The result may be dropped as soon as [`Queue::wait_for`] has returned.
     ///
@@ -46,8 +46,8 @@ impl Device {
         Ok(Event { point: Arc::new(point), device: self.clone() })
     }
 
-    /// Like [`wait_for_context`](Self::wait_for_context), as an event. It spoils a graph capture
-    /// too. Before CUDA 12.5 there is no such event, and the call waits.
+    /// Like [`wait_for_context`](Self::wait_for_context), but records an event instead of waiting.
+    /// This also invalidates a graph capture. Before CUDA 12.5 the call waits after all.
     pub fn record_context(&self) -> Result<Event> {
         let point = backend::Event::behind_all(self.driver())?;
         Ok(Event { point: Arc::new(point), device: self.clone() })
@@ -55,7 +55,7 @@ impl Device {
 }
 
 impl Queue {
-    /// An event behind all work that is in the queue now, other code's too.
+    /// Records an event after all work that is in the queue now, including other code's.
     pub fn record(&self) -> Result<Event> {
         self.handle.check()?;
         Ok(Event { point: self.handle.mark()?, device: self.device.clone() })
@@ -70,9 +70,10 @@ impl Queue {
 }
 
 impl Event {
-    /// The `CUevent` or `cl_event`, for other code to wait on while this lives.
+    /// The `CUevent` or `cl_event`, for other code to wait on. It is valid until `self` is dropped.
     ///
-    /// It is null if the driver had no event to give. [`Queue::record`] has then waited instead.
+    /// It is null if the driver could not create an event. [`Queue::record`] has then waited for the
+    /// queue instead.
     pub fn native(&self) -> *mut c_void {
         self.point.raw().map_or(0, |raw| raw.0) as _
     }
@@ -83,7 +84,7 @@ impl Event {
         self.point.poll()
     }
 
-    /// Waits until it is done.
+    /// Waits until the event is done.
     pub fn wait(&self) -> Result<()> {
         self.wait_timeout(Duration::MAX).map(drop)
     }

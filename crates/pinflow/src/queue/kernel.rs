@@ -26,7 +26,7 @@ impl Device {
 }
 
 impl Kernel {
-    /// The most threads in a block of [`Grid::blocks`] that the device is sure to accept for it.
+    /// The largest block, in threads, that [`Grid::blocks`] may ask for with this kernel.
     pub fn max_block(&self) -> usize {
         self.launcher.max_block()
     }
@@ -71,21 +71,14 @@ impl Stream<'_> {
     /// Enqueues one launch of `kernel`. An empty grid launches nothing.
     ///
     /// ```
-    /// use pinflow::{Device, Grid, KernelSource};
-    ///
-    /// let gpu = Device::best()?;
-    /// let double = gpu.kernel(
-    ///     &KernelSource::new("twice")
-    ///         .cuda(r#"extern "C" __global__ void twice(float *x, unsigned n) {
-    ///                      unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
-    ///                      if (i < n) x[i] *= 2; }"#)
-    ///         .opencl("kernel void twice(global float *x, uint n) {
-    ///                      if (get_global_id(0) < n) x[get_global_id(0)] *= 2; }")
-    ///         .host(|args| Ok(args.output::<f32>(0)?.iter_mut().for_each(|x| *x *= 2.0))),
-    /// )?;
+    /// # let gpu = pinflow::Device::best()?;
+    /// let code = "KERNEL twice(GLOBAL float *x, uint n) { if (THREAD < n) x[THREAD] *= 2; }";
+    /// let source = pinflow::portable_kernel("twice", code)
+    ///     .host(|args| Ok(args.output::<f32>(0)?.iter_mut().for_each(|x| *x *= 2.0)));
+    /// let twice = gpu.kernel(&source)?;
     /// let mut x = gpu.upload(&[1.0f32, 2.0])?;
     /// gpu.queue()?.submit(x.write(), |stream, x| unsafe {
-    ///     stream.launch(&double, Grid::linear(2), &[x.into(), 2u32.into()])
+    ///     stream.launch(&twice, pinflow::Grid::linear(2), &[x.into(), 2u32.into()])
     /// })?;
     /// assert_eq!(x.to_vec()?, [2.0, 4.0]);
     /// # Ok::<(), pinflow::Error>(())

@@ -1,8 +1,8 @@
 //! Queues, and `submit`: the only way to an array's native pointer.
 //!
 //! `submit` orders the queue behind the arrays' earlier uses, runs the caller's closure, and then
-//! records an event, on error and unwinding too. That event is how an array learns when a kernel
-//! that pinflow never saw is done with it.
+//! records an event, even after an error or a panic. pinflow does not see the caller's kernels, so
+//! that event is what tells when they have finished with the arrays.
 #![allow(unsafe_code)]
 
 mod access;
@@ -17,7 +17,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use access::DeclaredUse;
-pub(crate) use access::Keeper;
+pub(crate) use access::ValidityTracker;
 pub use access::{Access, DevicePtr, Use};
 pub use event::Event;
 pub use kernel::{Arg, Kernel};
@@ -38,35 +38,38 @@ pub struct Queue {
 }
 
 impl Device {
-    /// A new queue, which orders itself against no other.
+    /// Creates a queue. It runs independently of all others.
     pub fn queue(&self) -> Result<Queue> {
-        Ok(Queue { handle: Arc::new(QueueHandle::new(self.driver())?), device: self.clone() })
+        Ok(self.wrap_queue(QueueHandle::new(self.driver())?))
     }
 
-    /// A queue for short work of our own. It keeps time only for a trace that is already running,
-    /// since that adds microseconds to each command on NVIDIA's OpenCL.
+    /// A queue for pinflow's own short work. It has profiling only if a trace is running, because
+    /// profiling adds microseconds to each command on NVIDIA's OpenCL.
     pub(crate) fn untimed_queue(&self) -> Result<Queue> {
-        let handle = self.engine().untimed_queue()?;
-        Ok(Queue { handle: Arc::new(handle), device: self.clone() })
+        Ok(self.wrap_queue(self.engine().untimed_queue()?))
     }
 
-    /// Wraps the caller's CUDA stream or in-order OpenCL queue, which it never destroys.
+    /// Wraps the caller's CUDA stream or in-order OpenCL queue. pinflow never destroys it.
     ///
     /// # Safety
     /// `queue` is a `CUstream` (null for the default stream) or a `cl_command_queue` of this
     /// device, and outlives the result and its clones.
     pub unsafe fn borrow_queue(&self, queue: *mut c_void) -> Result<Queue> {
         // SAFETY: the caller's promise is passed on.
-        let handle = unsafe { QueueHandle::borrow(self.driver(), RawQueue(queue as usize)) }?;
-        Ok(Queue { handle: Arc::new(handle), device: self.clone() })
+        Ok(self
+            .wrap_queue(unsafe { QueueHandle::borrow(self.driver(), RawQueue(queue as usize)) }?))
     }
 
-    /// Sets every byte of a new array to zero. The caller has the array to itself.
+    fn wrap_queue(&self, handle: impl Into<Arc<QueueHandle>>) -> Queue {
+        Queue { handle: handle.into(), device: self.clone() }
+    }
+
+    /// Sets every byte of a new array to zero. Nothing else may be using the array.
     pub(crate) fn clear(&self, array: &Array) -> Result<()> {
         // A reused block may still be busy, and that must not hold up the shared queue.
         array.wait()?;
-        let queue = Queue { handle: self.clearing_queue()?, device: self.clone() };
-        queue.submit(Use::upkeep(array, Mode::Overwrite), |stream, all| stream.zero(all))
+        let queue = self.wrap_queue(self.clearing_queue()?);
+        queue.submit(Use::internal(array, Mode::Overwrite), |stream, all| stream.zero(all))
     }
 }
 
@@ -76,13 +79,13 @@ impl Queue {
         &self.device
     }
 
-    /// Runs `enqueue` with the native queue and the arrays' native pointers, to put work on them
-    /// into that queue. The work follows the arrays' earlier uses, and their later uses follow it.
+    /// Calls `enqueue` with the native queue and the arrays' native pointers, so that it can enqueue
+    /// work on them. That work follows the arrays' earlier uses, and their later uses follow it.
     ///
     /// `access` is one [`Use`], or a tuple, array or vector of them, and `enqueue` gets
-    /// [`DevicePtr`]s in the same shape. It blocks only while a transfer of one of the arrays is
-    /// still being staged. If `enqueue` fails or panics, the arrays that it was to write are
-    /// invalid until they are overwritten.
+    /// [`DevicePtr`]s in the same shape. The call blocks only while a transfer of one of the arrays
+    /// is still being staged. If `enqueue` fails or panics, the arrays that it was to write are
+    /// poisoned until they are overwritten.
     ///
     /// ```
     /// # let gpu = pinflow::Device::best()?;
@@ -104,34 +107,29 @@ impl Queue {
         let mut uses = access::List(SmallVec::new());
         access.list(&mut uses);
         self.order_after(&uses.0)?;
-        let mut open = Open { queue: self, uses: &uses.0, closed: false };
-        let stream = Stream::new(self);
+        let mut open = OpenSubmission { queue: self, uses: &uses.0, closed: false };
+        let stream = Stream { queue: self };
         let pointers = access.pointers(&mut access::Grant { stream: &stream, uses: &uses.0 });
-        let begun = uses.0.iter().try_for_each(|declared| {
-            declared
-                .keeper
-                .map_or(Ok(()), |k| k.begin(self, declared.elements.clone(), declared.mode))
-        });
+        let begun =
+            uses.0.iter().try_for_each(|DeclaredUse { mode, elements, tracker, .. }| {
+                tracker.map_or(Ok(()), |tracker| tracker.begin(self, elements.clone(), *mode))
+            });
         let tracer = &self.device.engine().tracer;
-        let lap = tracer.lap(&self.handle);
+        let span = tracer.begin_span(&self.handle);
         let result = begun.and_then(|()| enqueue(&stream, pointers));
-        tracer.on_device(lap, &self.handle, Activity::Kernel, 0);
+        tracer.on_device(span, &self.handle, Activity::Kernel, 0);
         let closed = open.close(result.as_ref().err().cloned());
         result.and_then(|value| closed.map(|()| value))
     }
 
     /// Copies one array to another of the same type and length, on the device.
     pub fn copy(&self, from: &Array, to: &mut Array) -> Result<()> {
-        let (len, dtype) = (from.len(), from.layout().dtype());
-        if (len, dtype) != (to.len(), to.layout().dtype()) {
-            return Err(Error::invalid(format!(
-                "cannot copy {} to {}",
-                from.layout(),
-                to.layout()
-            )));
+        if from.len() != to.len() || from.layout().dtype() != to.layout().dtype() {
+            let message = format!("cannot copy {} to {}", from.layout(), to.layout());
+            return Err(Error::invalid(message));
         }
         self.submit((from.read(), to.overwrite()), |stream, (from, to)| {
-            stream.copy(from, to, Region::new(len))
+            stream.copy(from, to, Region::new(from.len()))
         })
     }
 
@@ -140,7 +138,7 @@ impl Queue {
         self.device.engine().wait_done(&self.mark()?, None).map(drop)
     }
 
-    /// Whether all work in the queue is done, other code's too. It does not wait.
+    /// Whether all work in the queue is done, including other code's. It does not wait.
     pub fn is_idle(&self) -> Result<bool> {
         self.handle.check()?;
         // SAFETY: the queue is live.
@@ -161,8 +159,8 @@ impl Queue {
         self.handle.check()?;
         uses.iter()
             .try_for_each(|declared| self.device.check_owns(declared.array.device(), "array"))?;
-        for DeclaredUse { mode, elements, keeper, .. } in uses {
-            keeper.map_or(Ok(()), |keeper| keeper.prepare(elements.clone(), *mode))?;
+        for DeclaredUse { mode, elements, tracker, .. } in uses {
+            tracker.map_or(Ok(()), |tracker| tracker.prepare(elements.clone(), *mode))?;
         }
         for DeclaredUse { array, mode, .. } in uses {
             for earlier in array.block().dependencies(*mode) {
@@ -178,14 +176,14 @@ impl Queue {
     }
 }
 
-/// A submission whose closure is running. It lives in `submit`'s frame, where nobody can forget it.
-struct Open<'a> {
+/// A submission whose closure is running. It is a local of `submit`, so its `drop` always runs.
+struct OpenSubmission<'a> {
     queue: &'a Queue,
     uses: &'a [DeclaredUse<'a>],
     closed: bool,
 }
 
-impl Open<'_> {
+impl OpenSubmission<'_> {
     fn close(&mut self, failure: Option<Error>) -> Result<()> {
         self.closed = true;
         self.queue.device.driver().check_process()?;
@@ -194,24 +192,23 @@ impl Open<'_> {
         }
         let event = self.queue.handle.mark();
         let fence = Fence::settled(event.clone().ok(), event.clone().err().or(failure));
-        for DeclaredUse { array, mode, elements, keeper } in self.uses {
-            let Some(keeper) = keeper else {
+        for DeclaredUse { array, mode, elements, tracker, .. } in self.uses {
+            let Some(tracker) = tracker else {
                 array.block().record(*mode, fence.clone());
                 continue;
             };
             array.block().record(*mode, Fence::settled(event.clone().ok(), event.clone().err()));
-            keeper.end(elements.clone(), *mode, fence.error());
+            tracker.end(elements.clone(), *mode, fence.error());
         }
         event.map(drop)
     }
 }
 
-impl Drop for Open<'_> {
+impl Drop for OpenSubmission<'_> {
     fn drop(&mut self) {
         if !self.closed {
-            drop(
-                self.close(Some(Error::new(ErrorKind::Callback, "the submitted closure panicked"))),
-            );
+            let panicked = Error::new(ErrorKind::Callback, "the submitted closure panicked");
+            drop(self.close(Some(panicked)));
         }
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::fmt;
 
 use super::{DevicePtr, Queue};
-use crate::backend::Command;
+use crate::backend::{Command, Place};
 use crate::{Error, ErrorKind, Result};
 
 /// A queue, during one [submission](Queue::submit).
@@ -18,80 +18,82 @@ pub struct Stream<'s> {
 pub struct Region {
     len: usize,
     rows: usize,
-    /// The first element and the pitch, in the source and then in the destination.
-    sides: [(usize, usize); 2],
+    from: RowStarts,
+    to: RowStarts,
+}
+
+/// Where a region's rows begin in one array.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct RowStarts {
+    first: usize,
+    pitch: usize,
 }
 
 impl Region {
     /// The first `len` elements of one array, to the start of the other.
     pub fn new(len: usize) -> Self {
-        Self { len, rows: 1, sides: [(0, len); 2] }
+        let starts = RowStarts { first: 0, pitch: len };
+        Self { len, rows: 1, from: starts, to: starts }
     }
 
     /// Starts reading at element `first`.
     pub fn from(mut self, first: usize) -> Self {
-        self.sides[0].0 = first;
+        self.from.first = first;
         self
     }
 
     /// Starts writing at element `first`.
     pub fn to(mut self, first: usize) -> Self {
-        self.sides[1].0 = first;
+        self.to.first = first;
         self
     }
 
-    /// Copies `rows` such runs, whose starts lie the given numbers of elements apart.
+    /// Copies `rows` runs instead of one. A pitch is the distance between their starts, in elements.
     pub fn rows(mut self, rows: usize, from_pitch: usize, to_pitch: usize) -> Self {
-        (self.rows, self.sides[0].1, self.sides[1].1) = (rows, from_pitch, to_pitch);
-        self
+        self.from.pitch = from_pitch;
+        self.to.pitch = to_pitch;
+        Self { rows, ..self }
     }
 
-    fn check(&self, side: usize, array: DevicePtr<'_>) -> Result<()> {
-        let (Self { len, rows, .. }, (first, pitch)) = (*self, self.sides[side]);
+    /// Where the rows begin in `array`. Fails unless they all lie in the range that was submitted.
+    fn place(&self, RowStarts { first, pitch }: RowStarts, array: DevicePtr<'_>) -> Result<Place> {
+        let Self { len, rows, .. } = *self;
         if pitch < len {
-            return Err(Error::invalid(format!(
-                "rows of {len} elements overlap at a pitch of {pitch}"
-            )));
+            let message = format!("rows of {len} elements overlap at a pitch of {pitch}");
+            return Err(Error::invalid(message));
         }
         let end = pitch.checked_mul(rows - 1).and_then(|n| n.checked_add(first)?.checked_add(len));
-        if end.is_none_or(|end| end > array.len()) {
+        let range = array.range();
+        if first < range.start || end.is_none_or(|end| end > range.end) {
             let message = format!(
-                "{rows} x {len} elements from position {first} run past the end of a {} array",
+                "{rows} x {len} elements from position {first} leave the range {range:?} that was \
+                 submitted of a {} array",
                 array.layout
             );
             return Err(Error::new(ErrorKind::OutOfRange, message));
         }
-        let asked = array.range();
-        if first < asked.start || end > Some(asked.end) {
-            let message = format!(
-                "{rows} x {len} elements from position {first} leave the range {asked:?} that was \
-                 submitted"
-            );
-            return Err(Error::new(ErrorKind::OutOfRange, message));
-        }
-        Ok(())
+        Ok(array.place(first))
     }
 }
 
-impl<'s> Stream<'s> {
-    pub(super) fn new(queue: &'s Queue) -> Self {
-        Self { queue }
-    }
-
+impl Stream<'_> {
     /// The `CUstream` or `cl_command_queue` to launch on.
     pub fn native(&self) -> *mut c_void {
         self.queue.handle.raw().ptr()
     }
 
     /// Copies `region` from one array to another of the same element type.
+    ///
+    /// If one array holds structs, the region counts structs. The other may hold their bytes.
     pub fn copy(&self, from: DevicePtr<'_>, to: DevicePtr<'_>, region: Region) -> Result<()> {
         self.check(from, false)?;
         self.check(to, true)?;
         if from.images {
             return Err(Error::invalid("only a kernel can read a stack of images"));
         }
-        let dtype = from.layout.dtype();
-        if dtype != to.layout.dtype() {
+        let item_bytes = from.item_bytes.max(to.item_bytes);
+        let items_differ = ![1, item_bytes].contains(&from.item_bytes.min(to.item_bytes));
+        if from.layout.dtype() != to.layout.dtype() || items_differ {
             return Err(Error::invalid(format!("cannot copy {} to {}", from.layout, to.layout)));
         }
         if region.len == 0 || region.rows == 0 {
@@ -100,14 +102,15 @@ impl<'s> Stream<'s> {
         if from.memory == to.memory {
             return Err(Error::invalid("cannot copy within one array"));
         }
-        region.check(0, from)?;
-        region.check(1, to)?;
-        let Region { len, rows, sides: [(from_first, from_pitch), (to_first, to_pitch)] } = region;
-        let (from, to, bytes) = (from.place(from_first), to.place(to_first), len * dtype.size());
-        self.enqueue(if rows == 1 || (from_pitch, to_pitch) == (len, len) {
+        let from = region.place(region.from, DevicePtr { item_bytes, ..from })?;
+        let to = region.place(region.to, DevicePtr { item_bytes, ..to })?;
+        let rows = region.rows;
+        let bytes = region.len * item_bytes;
+        self.enqueue(if rows == 1 || [region.from.pitch, region.to.pitch] == [region.len; 2] {
             Command::Copy { from, to, bytes: bytes * rows }
         } else {
-            let (from_pitch, to_pitch) = (from_pitch * dtype.size(), to_pitch * dtype.size());
+            let from_pitch = region.from.pitch * item_bytes;
+            let to_pitch = region.to.pitch * item_bytes;
             Command::CopyRows { from, from_pitch, to, to_pitch, bytes, rows }
         })
     }
@@ -115,13 +118,13 @@ impl<'s> Stream<'s> {
     /// Sets every byte of an array, or of the [range](DevicePtr::range) that was submitted, to zero.
     pub fn zero(&self, array: DevicePtr<'_>) -> Result<()> {
         self.check(array, true)?;
-        match array.range().len() * array.layout.dtype().size() {
+        match array.range().len() * array.item_bytes {
             0 => Ok(()),
             bytes => self.enqueue(Command::Zero { to: array.place(array.range().start), bytes }),
         }
     }
 
-    /// Fails unless this very submission has asked for such access.
+    /// Fails unless `array` belongs to this submission, and was submitted for writing if need be.
     pub(super) fn check(&self, array: DevicePtr<'_>, writing: bool) -> Result<()> {
         if !std::ptr::addr_eq(array.stream, self) {
             return Err(Error::invalid("the array was given to another submission than this one"));

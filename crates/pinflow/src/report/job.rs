@@ -1,4 +1,4 @@
-//! The running account of one job: one transfer, or all those of a pipeline or feed.
+//! The counters and clocks of one job. A job is one transfer, or all those of a pipeline or feed.
 
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
@@ -10,10 +10,11 @@ use super::{Bottleneck, Report, Route, Wire};
 use crate::memory::pinned_usage;
 use crate::sync::{lock, unique_id};
 
-/// Transfers that set a job's pace rest for less than this share of the time that they move.
-const LONGEST_REST: f64 = 0.25;
+/// If a job's transfers are idle for longer than this fraction of their busy time, they are not its
+/// bottleneck.
+const MOST_IDLE: f64 = 0.25;
 
-/// Which way bytes move. It indexes what there is one of for each way.
+/// Which way bytes move. It is also the index into arrays that have an entry for each way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Direction {
     Up,
@@ -46,7 +47,7 @@ pub(crate) enum Stage {
 }
 
 impl Stage {
-    const BLAME: [(Self, Bottleneck); 6] = [
+    const BOTTLENECKS: [(Self, Bottleneck); 6] = [
         (Self::Source, Bottleneck::Source),
         (Self::CpuCopy, Bottleneck::CpuCopy),
         (Self::Kernel, Bottleneck::Kernel),
@@ -87,7 +88,8 @@ impl BusyClock {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Choice(pub Route, pub &'static str);
 
-/// What some elements add to a report, in bytes: on the link, in their source, and on the device.
+/// The size of some elements in bytes: `moved` on the link, `read` from their source, and
+/// `delivered` on the device.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Tally {
     pub moved: usize,
@@ -104,11 +106,12 @@ impl Tally {
 }
 
 #[derive(Default)]
-struct Account {
+struct Counters {
     busy: [BusyClock; Stage::Moving as usize + 1],
-    /// The caller's first and latest turn, each with how long data had been moving by then.
-    turns: Option<[(Instant, Duration); 2]>,
-    /// Whether the kernel's busy time is the device's own.
+    /// When the caller got its first and its latest batch or chunk, each with the busy time of
+    /// [`Stage::Moving`] until then.
+    deliveries: Option<[(Instant, Duration); 2]>,
+    /// Whether the device measured the kernels' busy time.
     steps_are_timed: bool,
     read: usize,
     moved: [usize; 2],
@@ -116,17 +119,18 @@ struct Account {
     routes: [(usize, &'static str); Route::ALL.len()],
 }
 
-impl Account {
-    /// The busiest stage. Kernels that are out of sight show only by leaving the transfers idle.
+impl Counters {
+    /// The busiest stage. Kernels that were not timed are inferred from the transfers' idle time.
     fn bottleneck(&self, now: Instant) -> Bottleneck {
         let moving = self.busy[Stage::Moving as usize].read(now);
-        if let Some([first, latest]) = self.turns.filter(|_| !self.steps_are_timed)
-            && latest.0 - first.0 > latest.1.saturating_sub(first.1) + moving.mul_f64(LONGEST_REST)
-        {
-            return Bottleneck::Kernel;
+        if let Some([(start, moving_before), (end, moving_after)]) = self.deliveries {
+            let idle = (end - start).saturating_sub(moving_after.saturating_sub(moving_before));
+            if !self.steps_are_timed && idle > moving.mul_f64(MOST_IDLE) {
+                return Bottleneck::Kernel;
+            }
         }
         let busiest =
-            Stage::BLAME.into_iter().max_by_key(|&(s, _)| self.busy[s as usize].read(now));
+            Stage::BOTTLENECKS.into_iter().max_by_key(|&(s, _)| self.busy[s as usize].read(now));
         busiest.map_or(Bottleneck::Link, |(_, bottleneck)| bottleneck)
     }
 }
@@ -135,7 +139,7 @@ pub(crate) struct Job {
     id: u64,
     started: Instant,
     waits: AtomicUsize,
-    account: Mutex<Account>,
+    counters: Mutex<Counters>,
 }
 
 impl Job {
@@ -144,16 +148,16 @@ impl Job {
             id: unique_id(),
             started: Instant::now(),
             waits: 0.into(),
-            account: Mutex::default(),
+            counters: Mutex::default(),
         }
     }
 
-    /// Names the job's pieces in the worker pool, for whoever waits for it to help with.
+    /// Tags the job's pieces in the worker pool, so that a thread waiting for the job can run them.
     pub(crate) fn id(&self) -> u64 {
         self.id
     }
 
-    /// Runs a wait of the caller's for a batch or a chunk.
+    /// Runs `wait`, in which the caller waits for a batch or a chunk, and counts it.
     pub(crate) fn waiting<R>(&self, wait: impl FnOnce() -> R) -> R {
         self.waits.fetch_add(1, Relaxed);
         let result = wait();
@@ -161,25 +165,25 @@ impl Job {
         result
     }
 
-    /// How many such waits have begun and ended, together. It is odd during one.
+    /// The number of waits begun plus the number ended. It is odd during a wait.
     pub(crate) fn waits(&self) -> usize {
         self.waits.load(Relaxed)
     }
 
     /// Starts the clock of a stage that moves data.
     pub(crate) fn begin(&self, stage: Stage, now: Instant) {
-        let busy = &mut lock(&self.account).busy;
+        let busy = &mut lock(&self.counters).busy;
         [stage, Stage::Moving].into_iter().for_each(|stage| busy[stage as usize].begin(now));
     }
 
     pub(crate) fn end(&self, stage: Stage, now: Instant) {
-        let busy = &mut lock(&self.account).busy;
+        let busy = &mut lock(&self.counters).busy;
         [stage, Stage::Moving].into_iter().for_each(|stage| busy[stage as usize].end(now));
     }
 
     /// Adds busy time that was measured elsewhere.
-    pub(crate) fn charge(&self, stage: Stage, time: Duration) {
-        let busy = &mut lock(&self.account).busy;
+    pub(crate) fn add_busy_time(&self, stage: Stage, time: Duration) {
+        let busy = &mut lock(&self.counters).busy;
         busy[stage as usize].total += time;
         if stage != Stage::Kernel {
             busy[Stage::Moving as usize].total += time;
@@ -187,73 +191,74 @@ impl Job {
     }
 
     /// Adds a step's time, as the device measured it.
-    pub(crate) fn charge_timed_step(&self, time: Duration) {
-        let mut account = lock(&self.account);
-        account.busy[Stage::Kernel as usize].total += time;
-        account.steps_are_timed = true;
+    pub(crate) fn add_timed_step(&self, time: Duration) {
+        let mut counters = lock(&self.counters);
+        counters.busy[Stage::Kernel as usize].total += time;
+        counters.steps_are_timed = true;
     }
 
-    /// Notes that the caller has had a batch or a chunk.
-    pub(crate) fn note_turn(&self) {
-        let mut account = lock(&self.account);
+    /// Notes that the caller has received a batch or a chunk.
+    pub(crate) fn note_delivery(&self) {
+        let mut counters = lock(&self.counters);
         let now = Instant::now();
-        let turn = (now, account.busy[Stage::Moving as usize].read(now));
-        account.turns.get_or_insert([turn; 2])[1] = turn;
+        let delivery = (now, counters.busy[Stage::Moving as usize].read(now));
+        counters.deliveries.get_or_insert([delivery; 2])[1] = delivery;
     }
 
     /// How long `stage` has been busy so far.
     pub(crate) fn busy(&self, stage: Stage) -> Duration {
-        lock(&self.account).busy[stage as usize].read(Instant::now())
+        lock(&self.counters).busy[stage as usize].read(Instant::now())
     }
 
     pub(crate) fn count(&self, direction: Direction, choice: Choice, tally: Tally) {
-        let mut account = lock(&self.account);
-        account.read += tally.read;
-        account.moved[direction as usize] += tally.moved;
-        account.delivered[direction as usize][tally.wire as usize] += tally.delivered;
-        let route = &mut account.routes[choice.0 as usize];
+        let mut counters = lock(&self.counters);
+        counters.read += tally.read;
+        counters.moved[direction as usize] += tally.moved;
+        counters.delivered[direction as usize][tally.wire as usize] += tally.delivered;
+        let route = &mut counters.routes[choice.0 as usize];
         if tally.moved > 0 {
             *route = (route.0 + tally.moved, choice.1);
         }
     }
 
-    /// Takes back what was counted for a transfer that stopped before those bytes had crossed.
+    /// Reverses `count` for the bytes of a cancelled transfer that never crossed the link.
     pub(crate) fn uncount(&self, direction: Direction, route: Route, tally: Tally) {
-        let mut account = lock(&self.account);
-        account.read -= tally.read;
-        account.moved[direction as usize] -= tally.moved;
-        account.delivered[direction as usize][tally.wire as usize] -= tally.delivered;
-        account.routes[route as usize].0 -= tally.moved;
+        let mut counters = lock(&self.counters);
+        counters.read -= tally.read;
+        counters.moved[direction as usize] -= tally.moved;
+        counters.delivered[direction as usize][tally.wire as usize] -= tally.delivered;
+        counters.routes[route as usize].0 -= tally.moved;
     }
 
     pub(crate) fn report(&self, records: usize, peak_device_bytes: usize) -> Report {
         let now = Instant::now();
-        let account = lock(&self.account);
-        let bytes_by = |route: Route| account.routes[route as usize].0;
+        let counters = lock(&self.counters);
+        let bytes_by = |route: Route| counters.routes[route as usize].0;
         let route = Route::ALL.into_iter().rev().max_by_key(|&route| bytes_by(route));
         let route = route.unwrap_or(Route::Staged);
         let commonest = |bytes: &[usize; Wire::ALL.len()]| {
             Wire::ALL.into_iter().rev().max_by_key(|&wire| bytes[wire as usize])
         };
-        let wire = account.delivered.iter().filter_map(commonest).find(|&wire| wire != Wire::Plain);
+        let wire =
+            counters.delivered.iter().filter_map(commonest).find(|&wire| wire != Wire::Plain);
         Report {
             records,
             elapsed: now - self.started,
-            bytes_read: account.read,
-            bytes_uploaded: account.moved[Direction::Up as usize],
-            bytes_downloaded: account.moved[Direction::Down as usize],
+            bytes_read: counters.read,
+            bytes_uploaded: counters.moved[Direction::Up as usize],
+            bytes_downloaded: counters.moved[Direction::Down as usize],
             bytes_staged: bytes_by(Route::Staged) + bytes_by(Route::Pageable),
-            bytes_delivered: account.delivered.as_flattened().iter().sum(),
+            bytes_delivered: counters.delivered.as_flattened().iter().sum(),
             wire: wire.unwrap_or_default(),
             cache_hits: 0,
             peak_pinned_bytes: pinned_usage().peak,
             peak_device_bytes,
             route,
-            reason: match account.routes[route as usize] {
+            reason: match counters.routes[route as usize] {
                 (0, _) => "there was nothing to move",
                 (_, reason) => reason,
             },
-            bottleneck: account.bottleneck(now),
+            bottleneck: counters.bottleneck(now),
             shuffle_block: None,
         }
     }

@@ -1,8 +1,9 @@
-//! What a job did, and why: its running account, the report made from that, and the trace.
+//! What a job did, and why: its counters, the report made from them, and the trace.
 
 mod job;
 pub(crate) mod trace;
 
+use std::cmp::max_by_key;
 use std::fmt;
 use std::ops::Add;
 use std::time::Duration;
@@ -31,7 +32,7 @@ pub enum Route {
 }
 
 impl Route {
-    /// Those that the engine tells apart. To it, registered memory is just pinned.
+    /// The routes that the engine counts. It counts registered memory as `Direct`.
     pub(crate) const ALL: [Self; 4] = [Self::Staged, Self::Direct, Self::InPlace, Self::Pageable];
 }
 
@@ -51,12 +52,12 @@ impl fmt::Display for Route {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Wire {
-    /// Just as they are on the device.
+    /// In the type and order that they have on the device.
     #[default]
     Plain,
-    /// In the host's narrower type, or its order. A kernel converted or transposed them.
+    /// In the host's type, element order or byte order. A kernel converted or transposed them.
     AsStored,
-    /// Packed, beforehand or on the way. A kernel unpacked them.
+    /// Packed, beforehand or during the upload. A kernel unpacked them.
     Packed,
     /// As a file's own compressed chunks. A kernel decoded them.
     BitshuffleLz4,
@@ -137,9 +138,9 @@ impl fmt::Display for Bottleneck {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Report {
-    /// How many records it handled.
+    /// How many records the job handled.
     pub records: usize,
-    /// The time from its start until this report.
+    /// The time from the job's start until this report.
     pub elapsed: Duration,
     /// Bytes taken from sources, before conversion.
     pub bytes_read: usize,
@@ -147,11 +148,12 @@ pub struct Report {
     pub bytes_uploaded: usize,
     /// Bytes that crossed the link from the device.
     pub bytes_downloaded: usize,
-    /// Of those two, the bytes that passed through a staging buffer, ours or the driver's.
+    /// Bytes that passed through a staging buffer, pinflow's or the driver's, in either direction.
     pub bytes_staged: usize,
-    /// The size on the device of all that crossed, either way. A wire form makes it the larger.
+    /// The size on the device of what was uploaded and downloaded. With a wire form that shrinks the
+    /// data, it exceeds the bytes that crossed the link.
     pub bytes_delivered: usize,
-    /// The form in which most of those bytes went up, or if that is plain, came down.
+    /// The wire form of most uploaded bytes. If that is plain, the form of most downloaded bytes.
     pub wire: Wire,
     /// Records that a device cache served, so that they crossed no link.
     pub cache_hits: usize,
@@ -161,12 +163,12 @@ pub struct Report {
     pub peak_device_bytes: usize,
     /// The route that most bytes took.
     pub route: Route,
-    /// Why they took it.
+    /// Why they took that route.
     pub reason: &'static str,
-    /// What set the pace.
+    /// The stage that limited the job's speed.
     pub bottleneck: Bottleneck,
-    /// The records in a source's chunks, if a feed shuffled single records out of them. A
-    /// [shuffle by such blocks](crate::Order::shuffled_windows) would read each chunk once.
+    /// The number of records in a source's chunks, if a feed shuffled single records of that source.
+    /// A [shuffle by blocks](crate::Order::shuffled_windows) of this size reads each chunk once.
     pub shuffle_block: Option<usize>,
 }
 
@@ -188,9 +190,8 @@ impl Add for Report {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        let longer = if self.elapsed >= other.elapsed { &self } else { &other };
-        let moved = |report: &Self| report.bytes_uploaded + report.bytes_downloaded;
-        let larger = if moved(&self) >= moved(&other) { &self } else { &other };
+        let longer = max_by_key(&other, &self, |report| report.elapsed);
+        let larger = max_by_key(&other, &self, |r| r.bytes_uploaded + r.bytes_downloaded);
         Self {
             records: self.records + other.records,
             elapsed: self.elapsed + other.elapsed,
@@ -199,11 +200,7 @@ impl Add for Report {
             bytes_downloaded: self.bytes_downloaded + other.bytes_downloaded,
             bytes_staged: self.bytes_staged + other.bytes_staged,
             bytes_delivered: self.bytes_delivered + other.bytes_delivered,
-            wire: if self.bytes_delivered >= other.bytes_delivered {
-                self.wire
-            } else {
-                other.wire
-            },
+            wire: max_by_key(&other, &self, |report| report.bytes_delivered).wire,
             cache_hits: self.cache_hits + other.cache_hits,
             peak_pinned_bytes: self.peak_pinned_bytes.max(other.peak_pinned_bytes),
             peak_device_bytes: self.peak_device_bytes.max(other.peak_device_bytes),
@@ -224,12 +221,8 @@ impl fmt::Display for Report {
         write!(f, "{up} up and {down} down in {:.1?} ({crossing:.1} GB/s). ", self.elapsed)?;
         if self.wire != Wire::Plain {
             let delivered = Bytes(self.bytes_delivered);
-            write!(
-                f,
-                "Wire form: {} ({delivered} delivered, {:.1} GB/s). ",
-                self.wire,
-                rate(delivered.0)
-            )?;
+            let rate = rate(delivered.0);
+            write!(f, "Wire form: {} ({delivered} delivered, {rate:.1} GB/s). ", self.wire)?;
         }
         write!(f, "Route: {} ({}). ", self.route, self.reason)?;
         write!(f, "Bottleneck: {} ({}).", self.bottleneck, self.advice())

@@ -162,7 +162,7 @@ impl InPlace {
     ) -> Result<()> {
         let queue = self.queue.clone().map_or_else(|| array.device().queue(), Ok)?;
         self.queue = Some(queue.clone());
-        queue.submit(Use::upkeep(array, Mode::Write), |_, _| {
+        queue.submit(Use::internal(array, Mode::Write), |_, _| {
             array.device().driver().call(|_| call(self, queue.handle().raw()))
         })
     }

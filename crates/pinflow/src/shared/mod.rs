@@ -47,7 +47,7 @@ use crate::{Array, DType, Device, Error, Placement, Queue, Region, Result, Use};
 /// ```
 ///
 /// `T` is an [`Element`](crate::Element) or any other plain type, such as your own struct, with an
-/// alignment of at most 16. For those, a [`DevicePtr`](crate::DevicePtr)'s length counts bytes.
+/// alignment of at most 16.
 ///
 /// Unless it is [mirrored](Placement::Mirrored), dropping it waits for the kernels that use it.
 pub struct Shared<T: Pod> {
@@ -210,11 +210,12 @@ impl<T: Pod> Shared<T> {
                 "cannot copy between {theirs} and a shared {ours}"
             )));
         }
-        Ok(Region::new(other.len()))
+        Ok(Region::new(self.len()))
     }
 
     fn device_use(&self, range: impl RangeBounds<usize>, mode: Mode) -> Use<'_> {
-        Use::kept(self.storage.array(), mode, self.resolve(range), &self.storage)
+        let whole = Use::new(self.storage.array(), mode).counting::<T>();
+        whole.tracked(self.resolve(range), &self.storage)
     }
 }
 

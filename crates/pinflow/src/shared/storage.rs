@@ -12,7 +12,7 @@ use super::ledger::{Ledger, Side};
 use super::mirror::Mirror;
 use crate::backend::{HostMemory, MapAccess, Offer, Placement};
 use crate::memory::Mode;
-use crate::queue::Keeper;
+use crate::queue::ValidityTracker;
 use crate::sync::lock;
 use crate::{Array, Device, Error, ErrorKind, Layout, Queue, Region, Result, Use};
 
@@ -190,7 +190,7 @@ impl Storage {
             (Home::Mirrored(_), Home::InPlace(_)) => unreachable!("the placement is the same"),
         };
         if on_device {
-            let uses = (Use::upkeep(from, Mode::Read), Use::upkeep(to, Mode::Write));
+            let uses = (Use::internal(from, Mode::Read), Use::internal(to, Mode::Write));
             let all = Region::new(from.len());
             device.queue()?.submit(uses, |stream, (from, to)| stream.copy(from, to, all))?;
         }
@@ -244,7 +244,7 @@ impl State {
     }
 }
 
-impl Keeper for Storage {
+impl ValidityTracker for Storage {
     fn prepare(&self, elements: Range<usize>, mode: Mode) -> Result<()> {
         let range = self.locate(elements)?;
         let state = &mut *lock(&self.state);

@@ -76,7 +76,7 @@ impl DriverCopy<'_> {
                 // SAFETY: the buffer is ours, holds `part`, and the device uses it only in `execute`.
                 unsafe { host.exchange(part.clone(), window, *dtype, Store::Cached) }?;
                 self.engine.tracer.on_host(traced, host.activity(), self.ends.bytes(&part));
-                self.job.charge(host.stage(), began.elapsed());
+                self.job.add_busy_time(host.stage(), began.elapsed());
                 Result::<()>::Ok(())
             };
             if host.direction() == Direction::Up {
@@ -106,7 +106,7 @@ impl DriverCopy<'_> {
         let direction = ends.host.direction();
         let queue = engine.queues.small(engine.tracer.is_on());
         let began = Instant::now();
-        let lap = engine.tracer.lap(queue);
+        let span = engine.tracer.begin_span(queue);
         let copied = engine.guard(|| {
             panic_point(engine);
             // SAFETY: the caller vouches for the memory, and the queue is live.
@@ -116,7 +116,8 @@ impl DriverCopy<'_> {
         if copied.is_err() && queue.finish().is_err() {
             engine.give_up_on_queues(0);
         }
-        job.charge(direction.stage(), began.elapsed());
-        copied.map(|()| engine.tracer.on_device(lap, queue, direction.activity(), ends.bytes(part)))
+        job.add_busy_time(direction.stage(), began.elapsed());
+        copied
+            .map(|()| engine.tracer.on_device(span, queue, direction.activity(), ends.bytes(part)))
     }
 }

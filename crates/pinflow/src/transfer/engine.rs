@@ -437,7 +437,7 @@ impl Engine {
             (*via, direction),
             (Via::Unmapped, Direction::Up) | (Via::Mapped(_), Direction::Down)
         );
-        let lap = is_traced.then(|| self.tracer.lap(queue)).flatten();
+        let span = is_traced.then(|| self.tracer.begin_span(queue)).flatten();
         // SAFETY: the transfer is admitted, so earlier uses of its block are complete or ahead in
         // the queue. The block outlives its fence, a slot is kept until the event is complete, and
         // direct memory stays lent until the transfer is released, which waits for this chunk.
@@ -470,7 +470,7 @@ impl Engine {
         };
         let own_event = own_event.map_err(|error| transfer.fail(error)).ok()?;
         if is_traced {
-            self.tracer.on_device(lap, queue, direction.activity(), ends.bytes(range));
+            self.tracer.on_device(span, queue, direction.activity(), ends.bytes(range));
         }
         let event = queue.mark_with(own_event).ok()?;
         panic_point(self);

@@ -81,10 +81,10 @@ proptest! {
         (rows, columns) in (0..scaled(400, 400, 100), 1..300usize),
         (step, gap, flip) in (1..3usize, 0..9usize, any::<bool>()),
         big_endian: bool,
-        dtype in prop::sample::select(DType::ALL).prop_filter("not a number of 16 bits", |t| t.is_convertible()),
-        (chunk, staging, threads) in (1000..100_000usize, 0..1usize << 20, 1..5usize),
+        dtype in prop::sample::select(DType::ALL).prop_filter("not a number of 16 bits", |t| t.is_arithmetic()),
+        (staging, threads) in (prop_oneof![0..1usize << 16, 0..1usize << 20], 1..5usize),
     ) {
-        let gpu = builder().staging(staging).staging_chunk(chunk).threads(threads).best().unwrap();
+        let gpu = builder().staging(staging).threads(threads).best().unwrap();
         let pitch = columns * step + gap;
         let stored: Vec<i16> = pattern(rows * pitch, 1).iter().map(|v| (v >> 9) as i16 / 8).collect();
         let place = |i: usize| {

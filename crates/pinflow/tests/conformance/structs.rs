@@ -1,6 +1,6 @@
 //! Arrays of the program's own plain types.
 
-use pinflow::{ErrorKind, View, ViewMut};
+use pinflow::{ErrorKind, Region, View, ViewMut};
 
 use crate::support::*;
 
@@ -60,6 +60,50 @@ fn a_shared_vector_of_structs_counts_structs_as_it_grows_and_in_ranges() {
     assert_same(shared.host_range(450..).unwrap(), &particles(900, 2)[450..]);
     let mut adopted = gpu.shared_builder().adopt(expected.clone()).unwrap();
     assert_same(adopted.host().unwrap(), &expected);
+}
+
+#[test]
+fn positions_in_a_buffer_of_structs_count_structs() {
+    let mut expected = particles(10, 1);
+    let mut buffer = gpu().upload(&expected).unwrap();
+    let pair = particles(2, 2);
+    buffer.upload_at(3, View::of_pod(&pair).unwrap()).unwrap();
+    expected[3..5].copy_from_slice(&pair);
+    let mut part = particles(4, 3);
+    buffer.download_at(2, ViewMut::of_pod(&mut part).unwrap()).unwrap();
+    assert_eq!(part, expected[2..6]);
+
+    let past_the_end = buffer.upload_at(9, View::of_pod(&pair).unwrap());
+    assert_eq!(past_the_end.unwrap_err().kind(), ErrorKind::OutOfRange);
+    assert_eq!(buffer.upload_at(0, [1u32; 12]).unwrap_err().kind(), ErrorKind::InvalidInput);
+    assert_eq!(buffer.upload_at(0, [1u8; 5]).unwrap_err().kind(), ErrorKind::InvalidInput);
+    assert_eq!(buffer.to_vec().unwrap(), expected);
+}
+
+#[test]
+fn pointers_to_structs_count_structs_in_lengths_ranges_and_copies() {
+    let (gpu, queue, _) = bench();
+    let values = particles(10, 1);
+    let buffer = gpu.upload(&values).unwrap();
+    let bytes = gpu.load(View::of_pod(&values).unwrap()).unwrap();
+    let mut expected = particles(10, 2);
+    let mut shared = gpu.shared_builder().adopt(expected.clone()).unwrap();
+    let uses = (buffer.read(), bytes.read(), shared.write_range(2..8));
+    let copied = queue.submit(uses, |stream, (buffer, bytes, shared)| {
+        assert_eq!((buffer.len(), bytes.len(), shared.len(), shared.range()), (10, 120, 10, 2..8));
+        stream.zero(shared)?;
+        stream.copy(buffer, shared, Region::new(1).from(1).to(2).rows(2, 3, 2))?;
+        stream.copy(bytes, shared, Region::new(2).from(8).to(6))
+    });
+    copied.unwrap();
+    let zero = bytemuck::Zeroable::zeroed();
+    expected[2..8].copy_from_slice(&[values[1], zero, values[4], zero, values[8], values[9]]);
+    assert_eq!(shared.host().unwrap(), expected);
+
+    let mut others = gpu.zeros::<[u32; 5]>(6).unwrap();
+    let uses = (buffer.read(), others.write());
+    let mixed = queue.submit(uses, |stream, (from, to)| stream.copy(from, to, Region::new(1)));
+    assert_eq!(mixed.unwrap_err().kind(), ErrorKind::InvalidInput);
 }
 
 #[cfg(feature = "ndarray")]

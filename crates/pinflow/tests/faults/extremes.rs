@@ -7,11 +7,11 @@ use crate::support::{LEN, assert_clean, assert_ramp, open, ramp, watched};
 
 #[test]
 fn the_smallest_and_the_largest_settings_move_data_exactly() {
-    for (chunk, threads, staging) in [(1, 1, 0), (usize::MAX, usize::MAX, 1 << 20)] {
+    for (threads, staging) in [(1, 0), (usize::MAX, 1 << 20)] {
         watched("extreme settings", move || {
-            let builder = Device::builder().staging_chunk(chunk).threads(threads).staging(staging);
+            let builder = Device::builder().threads(threads).staging(staging);
             let gpu = Sim::builder().build().device_with(&builder).unwrap();
-            let input = ramp(chunk.clamp(100, LEN));
+            let input = ramp(LEN);
             let mut output = vec![0u32; input.len()];
             let pipeline = gpu.pipeline().input(&input).output(&mut output);
             pipeline.run(|step| step.queue.copy(&step.inputs[0], &mut step.outputs[0])).unwrap();

@@ -214,7 +214,7 @@ impl<S: Sources> Builder<'_, S> {
         let (source, name) = self.sources.open(self.file, &names[0], &names[1])?;
         let layout = &source.layout;
         let dtype = self.set.layout.dtype();
-        if dtype != layout.dtype() && !(dtype.is_convertible() && layout.dtype().is_convertible()) {
+        if dtype != layout.dtype() && !(dtype.is_arithmetic() && layout.dtype().is_arithmetic()) {
             let why = format_args!("holds {}, which is not converted to {dtype}", layout.dtype());
             return Err(unsupported(&name, why));
         }

@@ -1,17 +1,18 @@
 //! Places the device's timestamps on the host's clock.
 //!
-//! A device tells only the time between two of its events, so one of them, the anchor, is given a
-//! host time. Work cannot start before it was enqueued, nor end after it was seen to be over. When
-//! a span would do either, the anchor has been off or the clocks have drifted, and that span's start
-//! becomes the anchor. Any work that finds its queue idle thus sets the clock, without a wait.
+//! A device reports only the time between two of its events. So one event, the anchor, is given a
+//! host time, and the others are placed relative to it. Work cannot start before it was enqueued,
+//! nor end after the host saw it complete. If a span would do either, the anchor was inexact or the
+//! clocks have drifted, and that span's start becomes the new anchor. Any work that finds its queue
+//! idle thus corrects the clock, without a wait.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::backend::Event;
 
-/// CUDA gives milliseconds as a float32, which is exact to a tenth of a microsecond this far.
-const REACH: Duration = Duration::from_secs(1);
+/// CUDA gives milliseconds as a float32, which resolves a tenth of a microsecond up to this distance.
+const ANCHOR_LIFETIME: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct DeviceClock {
@@ -20,7 +21,7 @@ pub(super) struct DeviceClock {
 
 impl DeviceClock {
     /// The host times of two complete stamps, of which the first went into its queue after
-    /// `enqueued`. A queue that keeps no time gives `None`.
+    /// `enqueued`. A queue without profiling gives `None`.
     pub(super) fn place(
         &mut self,
         enqueued: Instant,
@@ -35,7 +36,9 @@ impl DeviceClock {
             },
         };
         let time = estimate.min(end.done_at()?.checked_sub(length)?).max(enqueued);
-        if time != estimate || self.anchor.as_ref().is_none_or(|(_, at)| time > *at + REACH) {
+        if time != estimate
+            || self.anchor.as_ref().is_none_or(|(_, at)| time > *at + ANCHOR_LIFETIME)
+        {
             self.anchor = Some((start.clone(), time));
         }
         Some([time, time + length])

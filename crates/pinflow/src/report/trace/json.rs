@@ -64,17 +64,11 @@ impl Timeline {
         let mut threads = Vec::new();
         let mut queues = Vec::new();
         for spans in self.spans.chunk_by(|a, b| a.track == b.track) {
-            match spans[0].track {
-                Track::Thread(id) => {
-                    threads.push((self.thread_names.get(&id).cloned().flatten(), id))
-                }
+            let Span { track, start, .. } = spans[0];
+            match track {
+                Track::Thread(id) => threads.push((self.thread_names[&id].clone(), id)),
                 Track::Queue(activity, _) => {
-                    queues.push((
-                        activity,
-                        spans[0].start,
-                        spans[spans.len() - 1].end,
-                        spans[0].track,
-                    ));
+                    queues.push((activity, start, spans[spans.len() - 1].end, track));
                 }
             }
         }
@@ -103,8 +97,8 @@ impl Timeline {
     }
 }
 
-/// A queue does one thing at a time, but the clock's corrections move its spans by microseconds.
-/// A thread's spans nest, as its calls do.
+/// Removes the overlaps of microseconds that clock corrections leave between a queue's spans. A
+/// thread's spans are left alone: they nest, as its calls do.
 fn keep_apart(track: &mut [Span]) {
     let mut free = track[0].start;
     for span in track.iter_mut().filter(|span| matches!(span.track, Track::Queue(..))) {
@@ -129,17 +123,13 @@ mod tests {
     use super::*;
 
     fn written(limit: usize, device: &str, kernels: &[(u64, u64, u64)]) -> Value {
-        let (mut timeline, mut text) = (Timeline::new(limit), Vec::new());
+        let mut timeline = Timeline::new(limit);
+        let mut text = Vec::new();
         for &(queue, start, end) in kernels {
             let [start, end] = [start, end].map(|t| timeline.started + Duration::from_micros(t));
             let activity = Activity::Kernel;
-            timeline.add(Span {
-                track: Track::Queue(activity, queue),
-                activity,
-                start,
-                end,
-                bytes: 0,
-            });
+            let track = Track::Queue(activity, queue);
+            timeline.add(Span { track, activity, start, end, bytes: 0 });
         }
         timeline.write(device, &mut text).unwrap();
         serde_json::from_slice(&text).unwrap()

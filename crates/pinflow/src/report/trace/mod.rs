@@ -24,7 +24,7 @@ const MOST_SPANS: usize = 500_000;
 /// Spans whose work the device has not finished. Each holds two of the driver's events.
 const MOST_UNFINISHED: usize = 8192;
 /// How long the start and the end of a recording wait for the device.
-const PATIENCE: Duration = Duration::from_secs(2);
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
 /// What was going on during a span.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -61,18 +61,14 @@ pub(crate) struct Timeline {
     spans: Vec<Span>,
     thread_names: HashMap<u64, Option<String>>,
     limit: usize,
-    left_out: usize,
+    /// How many spans were dropped for lack of room or of timestamps.
+    pub left_out: usize,
 }
 
 impl Timeline {
     fn new(limit: usize) -> Self {
-        let (spans, thread_names) = Default::default();
-        Self { started: Instant::now(), spans, thread_names, limit, left_out: 0 }
-    }
-
-    /// How many spans it had no room or no timestamps for.
-    pub(crate) fn left_out(&self) -> usize {
-        self.left_out
+        let thread_names = HashMap::new();
+        Self { started: Instant::now(), spans: Vec::new(), thread_names, limit, left_out: 0 }
     }
 
     fn add(&mut self, span: Span) -> bool {
@@ -85,14 +81,14 @@ impl Timeline {
     }
 }
 
-/// Work in a queue whose start has been stamped.
-pub(crate) struct Lap {
+/// The start of a span of work in a queue.
+pub(crate) struct OpenSpan {
     /// Just before the stamp was enqueued.
     enqueued: Instant,
     start: Option<Arc<Event>>,
 }
 
-impl Lap {
+impl OpenSpan {
     fn begin(queue: &QueueHandle) -> Self {
         Self { enqueued: Instant::now(), start: queue.stamp() }
     }
@@ -117,7 +113,7 @@ impl Backlog {
     }
 }
 
-/// One device's recorder. `backlog` is locked before `timeline`, under which no driver is called.
+/// One device's recorder. Lock `backlog` before `timeline`, and call no driver while `timeline` is locked.
 #[derive(Default)]
 pub(crate) struct Tracer {
     on: AtomicBool,
@@ -126,16 +122,16 @@ pub(crate) struct Tracer {
 }
 
 impl Tracer {
-    /// Starts to record. `idle` is a queue that waits for nothing, to set the clocks by.
+    /// Starts to record. `idle` is an empty queue, whose timestamps align the two clocks.
     pub(crate) fn start(&self, idle: &QueueHandle) -> Result<()> {
         let mut backlog = lock(&self.backlog);
         if backlog.is_some() {
             return Err(Error::invalid("the device is being traced already: end that trace first"));
         }
         let clock = &mut backlog.insert(Backlog::default()).clock;
-        // The first stamps pay for the driver's allocations and the start of its threads.
+        // Several, because the first stamps are delayed while the driver allocates and starts threads.
         for _ in 0..4 {
-            if let Lap { enqueued, start: Some(stamp) } = Lap::begin(idle)
+            if let OpenSpan { enqueued, start: Some(stamp) } = OpenSpan::begin(idle)
                 && wait_until(|| stamp.poll().unwrap_or(true))
             {
                 clock.place(enqueued, [&stamp, &stamp]);
@@ -146,7 +142,7 @@ impl Tracer {
         Ok(())
     }
 
-    /// Ends the recording, after a short wait for unfinished work if it is `wanted`.
+    /// Ends the recording. If the timeline is `wanted`, it first waits briefly for unfinished work.
     pub(crate) fn stop(&self, wanted: bool) -> Option<Timeline> {
         self.on.store(false, Relaxed);
         wait_until(|| !wanted || lock(&self.backlog).as_mut().is_none_or(|b| self.collect(b) == 0));
@@ -178,49 +174,53 @@ impl Tracer {
 
     /// Stamps the start of what is enqueued next, if anything is being recorded.
     #[inline]
-    pub(crate) fn lap(&self, queue: &QueueHandle) -> Option<Lap> {
-        self.is_on().then(|| Lap::begin(queue))
+    pub(crate) fn begin_span(&self, queue: &QueueHandle) -> Option<OpenSpan> {
+        self.is_on().then(|| OpenSpan::begin(queue))
     }
 
-    /// Records what has been put into `queue` since `lap` began.
+    /// Records what has been put into `queue` since `span` began.
     #[inline]
     pub(crate) fn on_device(
         &self,
-        lap: Option<Lap>,
+        span: Option<OpenSpan>,
         queue: &QueueHandle,
         activity: Activity,
         bytes: usize,
     ) {
-        if let Some(lap) = lap.filter(|_| !queue.is_forked()) {
-            self.add_device_span(lap, queue, activity, bytes);
+        if let Some(span) = span.filter(|_| !queue.is_forked()) {
+            self.add_device_span(span, queue, activity, bytes);
         }
     }
 
     #[cold]
     fn add_host_span(&self, start: Instant, activity: Activity, bytes: usize) {
         thread_local!(static THREAD: u64 = unique_id());
-        let (end, id) = (Instant::now(), THREAD.with(|id| *id));
-        let span = Span { track: Track::Thread(id), activity, start, end, bytes };
+        let id = THREAD.with(|id| *id);
+        let span = Span { track: Track::Thread(id), activity, start, end: Instant::now(), bytes };
         if let Some(timeline) = &mut *lock(&self.timeline)
             && timeline.add(span)
         {
-            timeline
-                .thread_names
-                .entry(id)
-                .or_insert_with(|| thread::current().name().map(Into::into));
+            let name = || thread::current().name().map(Into::into);
+            timeline.thread_names.entry(id).or_insert_with(name);
         }
     }
 
     #[cold]
-    fn add_device_span(&self, lap: Lap, queue: &QueueHandle, activity: Activity, bytes: usize) {
-        let stamps = lap.start.zip(queue.stamp()).map(<[_; 2]>::from);
+    fn add_device_span(
+        &self,
+        span: OpenSpan,
+        queue: &QueueHandle,
+        activity: Activity,
+        bytes: usize,
+    ) {
+        let stamps = span.start.zip(queue.stamp()).map(<[_; 2]>::from);
         let mut backlog = lock(&self.backlog);
         let Some(backlog) = &mut *backlog else { return };
         let room = self.collect(backlog) < MOST_UNFINISHED;
         match stamps.filter(|_| room) {
             Some(stamps) => {
                 let track = backlog.tracks.entry((activity, queue.id())).or_default();
-                track.push_back(Unfinished { enqueued: lap.enqueued, stamps, bytes });
+                track.push_back(Unfinished { enqueued: span.enqueued, stamps, bytes });
             }
             None => self.leave_out(),
         }
@@ -251,9 +251,9 @@ impl Tracer {
     }
 }
 
-/// Tells whether `done` came to hold in time.
+/// Polls `done`, and tells whether it became true within [`LONGEST_WAIT`].
 fn wait_until(mut done: impl FnMut() -> bool) -> bool {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + LONGEST_WAIT;
     let backoff = Backoff::new();
     while !done() {
         if Instant::now() > deadline {

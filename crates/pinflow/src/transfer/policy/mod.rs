@@ -48,8 +48,6 @@ const MANY_THREADS: usize = 12;
 pub(crate) struct Options {
     /// The most threads that a transfer keeps busy, the caller's included.
     pub threads: usize,
-    /// A limit to the size of staged chunks.
-    pub chunk: Option<usize>,
     /// The size of both rings together.
     pub staging: usize,
     pub wire: WireChoice,

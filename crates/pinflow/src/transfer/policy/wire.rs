@@ -180,8 +180,7 @@ mod tests {
     use super::*;
     use crate::DType::*;
 
-    const OPTIONS: Options =
-        Options { threads: 16, chunk: None, staging: 64 << 20, wire: WireChoice::Auto };
+    const OPTIONS: Options = Options { threads: 16, staging: 64 << 20, wire: WireChoice::Auto };
 
     fn upload(host: DType, device: DType) -> Offer {
         Offer {

@@ -429,7 +429,7 @@ impl Schedule {
             let (end, via, slot) = match way {
                 Way::Staged if ring_is_full => return None,
                 Way::Staged => {
-                    let taken = entry.take_slot(&range, slots, &self.options);
+                    let taken = entry.take_slot(&range, slots);
                     ring_is_full = taken.is_none();
                     taken.map(|(end, slot)| (end, Via::Staged(slot.address()), Some(slot)))?
                 }
@@ -498,14 +498,8 @@ impl Schedule {
 impl Entry {
     /// A slot for the next chunk of the elements `left`, and where that chunk ends. The client has
     /// `slots` already.
-    fn take_slot(
-        &self,
-        left: &Range<usize>,
-        slots: usize,
-        options: &Options,
-    ) -> Option<(usize, Slot)> {
+    fn take_slot(&self, left: &Range<usize>, slots: usize) -> Option<(usize, Slot)> {
         let bytes = policy::chunk_bytes(&self.shape, self.client.pace, left);
-        let bytes = bytes.min(options.chunk.unwrap_or(usize::MAX));
         let priority = match slots {
             0 if self.client.pace.blocks() => Priority::FirstBlocking,
             0 => Priority::First,

@@ -23,7 +23,6 @@ impl Rig {
         Self {
             schedule: Schedule::new(Options {
                 threads: 16,
-                chunk: None,
                 staging: 64 * MIB,
                 wire: Default::default(),
             }),

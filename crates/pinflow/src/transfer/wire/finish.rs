@@ -106,13 +106,13 @@ impl Finish {
         let queue = &queues.map_err(|error| transfer.fail(error)).ok()?[direction as usize];
         let landed = self.upload.as_ref().and_then(|upload| upload.fence().event());
         let launched = landed.map_or(Ok(()), |event| queue.wait_for(event)).and_then(|()| {
-            let lap = engine.tracer.lap(queue);
+            let span = engine.tracer.begin_span(queue);
             panic_point(engine);
             // SAFETY: the transfer is admitted, so earlier uses of both blocks are complete or
             // ahead in the queue, and the blocks outlive its fence. An awaited step keeps the
             // transfer's host memory.
             unsafe { self.enqueue(engine, queue, direction) }?;
-            engine.tracer.on_device(lap, queue, Activity::Kernel, 0);
+            engine.tracer.on_device(span, queue, Activity::Kernel, 0);
             Ok(())
         });
         // One kernel may be in the queue though the next has failed.
