@@ -83,7 +83,7 @@ impl Array {
     pub fn start_upload<B: HostBuffer>(&mut self, buffer: B) -> Pending<B> {
         Pending::start(self, buffer, |buffer| {
             // SAFETY: the view is dropped before the buffer, which nothing else touches meanwhile.
-            BufferView::Source(View::new(unsafe { &**buffer }))
+            BufferView::Source(View::new(unsafe { &*buffer }))
         })
     }
 
