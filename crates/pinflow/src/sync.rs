@@ -15,8 +15,8 @@ pub(crate) use std::sync::atomic as modelled;
 
 /// Locks `mutex`. No user code runs under our locks, so poisoning carries no information.
 ///
-/// They are held for about a microsecond, and sleeping on one costs fifty, so it tries a while. Each
-/// try takes the lock's cache line from the holder, so the pauses between them grow.
+/// Our locks are held for about a microsecond, and sleeping on one costs fifty, so this spins first.
+/// Each attempt takes the lock's cache line from the holder, so the pauses between attempts grow.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     for round in 0..20 {
         match mutex.try_lock() {
@@ -69,13 +69,13 @@ impl Drop for AbortOnPanic {
 
 /// The newest entry of a list that is never read, and that the compiler must keep all the same.
 #[used]
-static NEWEST: AtomicPtr<()> = AtomicPtr::new(std::ptr::null_mut());
+static ABANDONED: AtomicPtr<()> = AtomicPtr::new(std::ptr::null_mut());
 
 /// Like `mem::forget`, but `value` stays reachable. Otherwise a leak checker would fail every
 /// program that keeps an array in a global until it exits. It takes no lock.
 pub(crate) fn abandon<T>(value: T) {
     let entry = Box::leak(Box::new((std::ptr::null_mut(), value)));
-    entry.0 = NEWEST.swap(std::ptr::from_mut(entry).cast(), Relaxed);
+    entry.0 = ABANDONED.swap(std::ptr::from_mut(entry).cast(), Relaxed);
 }
 
 /// A number that no other call in this process returns. Never zero.
@@ -122,7 +122,7 @@ impl Signal {
         }
     }
 
-    /// Keeps the core for about a microsecond, or until the epoch is no longer `seen`.
+    /// Spins for about a microsecond, or until the epoch is no longer `seen`.
     pub(crate) fn spin(&self, seen: u64) {
         (0..16).take_while(|_| self.epoch() == seen).for_each(|_| std::hint::spin_loop());
     }

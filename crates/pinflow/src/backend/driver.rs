@@ -1,4 +1,4 @@
-//! The one gate to a backend, and owners for its queues and events.
+//! [`Driver`], through which every backend call passes, and the owners of queues and events.
 //!
 //! It keeps this invariant for the layers above: whatever was enqueued is either proved complete
 //! in the end, or the device is marked lost. Memory that a lost device may hold is leaked.
@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::{Api, Backend, DeviceInfo, RawEvent, RawQueue};
+use super::{Api, Backend, DeviceInfo, QueueKind, RawEvent, RawQueue};
 use crate::platform::{self, ExitGuard};
 use crate::sync::{contain, lock, unique_id};
 use crate::{Bytes, Error, ErrorKind, Result};
@@ -116,8 +116,8 @@ impl Driver {
         })
     }
 
-    /// Gives a handle back, and tries again if that had no effect. Whether it had one on a lost
-    /// device is unknown, so there a second try could free it twice.
+    /// Frees a handle, and tries once more after a failure. On a lost device it does not try
+    /// again: the first call may have had an effect, so a second could free the handle twice.
     pub(crate) fn release(&self, call: impl Fn(&dyn Backend) -> Result<()>) -> Result<()> {
         self.clean_up(&call).or_else(|error| match error.kind() {
             ErrorKind::DeviceLost => Err(error),
@@ -133,7 +133,7 @@ impl Driver {
         (1..ATTEMPTS).fold(first, retry).map_err(|error| self.lose(error))
     }
 
-    /// Gives the device up. The first cause is the one that counts.
+    /// Marks the device as lost, and returns the first cause that was given.
     pub(crate) fn lose(&self, cause: Error) -> Error {
         self.lost.get_or_init(|| cause.with_kind(ErrorKind::DeviceLost)).clone()
     }
@@ -181,9 +181,10 @@ pub(crate) struct QueueHandle {
     driver: Arc<Driver>,
     raw: RawQueue,
     borrowed: bool,
-    /// Whether it may keep time. A borrowed one is tried.
+    /// Whether it may take timed events. A borrowed queue is assumed to, until a call fails.
     timed: bool,
     id: u64,
+    /// How many events have been recorded in it.
     marks: AtomicU64,
 }
 
@@ -196,41 +197,29 @@ impl QueueHandle {
     }
 
     pub(crate) fn with_timing(driver: &Arc<Driver>, timed: bool) -> Result<Self> {
-        Self::create(driver, timed, |backend| backend.create_queue(timed))
+        Self::create(driver, QueueKind::Independent, timed)
     }
 
     /// A queue for short kernels that others wait for.
     pub(crate) fn urgent(driver: &Arc<Driver>, timed: bool) -> Result<Self> {
-        Self::create(driver, timed, |backend| backend.create_urgent_queue(timed))
+        Self::create(driver, QueueKind::Urgent, timed)
     }
 
-    fn create(
-        driver: &Arc<Driver>,
-        timed: bool,
-        create: impl FnOnce(&dyn Backend) -> Result<RawQueue>,
-    ) -> Result<Self> {
-        let mut queue = Self::wrap(driver, driver.call(create)?, false);
-        queue.timed = timed;
-        Ok(queue)
+    pub(crate) fn create(driver: &Arc<Driver>, kind: QueueKind, timed: bool) -> Result<Self> {
+        let raw = driver.call(|backend| backend.create_queue_of(kind, timed))?;
+        Ok(Self::wrap(driver, raw, false, timed))
     }
 
     /// # Safety
     /// `raw` is a queue of the driver's interface that outlives the handle.
     pub(crate) unsafe fn borrow(driver: &Arc<Driver>, raw: RawQueue) -> Result<Self> {
-        let queue = Self::wrap(driver, raw, true);
+        let queue = Self::wrap(driver, raw, true, true);
         queue.check()?;
         Ok(queue)
     }
 
-    fn wrap(driver: &Arc<Driver>, raw: RawQueue, borrowed: bool) -> Self {
-        Self {
-            driver: driver.clone(),
-            raw,
-            borrowed,
-            timed: true,
-            id: unique_id(),
-            marks: AtomicU64::new(0),
-        }
+    fn wrap(driver: &Arc<Driver>, raw: RawQueue, borrowed: bool, timed: bool) -> Self {
+        Self { driver: driver.clone(), raw, borrowed, timed, id: unique_id(), marks: 0.into() }
     }
 
     pub(crate) fn raw(&self) -> RawQueue {
@@ -288,11 +277,13 @@ impl QueueHandle {
     fn record(&self, own: Option<RawEvent>, timed: bool) -> Event {
         // Taken after the caller's work and before the record, so a higher mark covers a lower one.
         let mark = self.marks.fetch_add(1, AcqRel);
-        let moving = self.driver.info().api == Api::Cuda && self.raw == Self::PER_THREAD;
-        let queue = if moving { unique_id() } else { self.id };
+        let per_thread = self.driver.info().api == Api::Cuda && self.raw == Self::PER_THREAD;
+        let queue = if per_thread { unique_id() } else { self.id };
         // SAFETY: the queue is live.
         let record = || self.driver.call(|backend| unsafe { backend.record(self.raw, timed) }).ok();
-        let (driver, raw, done) = (self.driver.clone(), own.or_else(record), OnceLock::new());
+        let driver = self.driver.clone();
+        let raw = own.or_else(record);
+        let done = OnceLock::new();
         Event { driver, raw, borrowed: false, queue, mark, done }
     }
 

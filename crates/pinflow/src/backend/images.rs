@@ -1,4 +1,4 @@
-//! The seam for stacks of 2-D images, which kernels read through the texture hardware.
+//! The backend interface for stacks of 2-D images, which kernels read through the texture hardware.
 
 use super::{Place, RawMemory, RawQueue};
 use crate::Result;

@@ -1,4 +1,4 @@
-//! The seam between pinflow and the drivers.
+//! The interface between pinflow and the drivers.
 //!
 //! A backend only executes. Validation, ordering, pooling and policy live once, above it: callers
 //! never pass an empty or out-of-range copy, and release each handle exactly once.
@@ -74,6 +74,16 @@ impl RawEvent {
     }
 }
 
+/// How a queue relates to the device's other queues.
+#[derive(Clone, Copy)]
+pub(crate) enum QueueKind {
+    Independent,
+    /// For short kernels, which run before the waiting blocks of other queues.
+    Urgent,
+    /// Ordered with CUDA's default stream, in both directions.
+    Blocking,
+}
+
 /// Page-locked host memory that a driver allocated.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RawPinned {
@@ -102,8 +112,8 @@ pub(crate) trait Backend: Sharing + Send + Sync + 'static {
     /// Checks, as far as the driver can tell, that a caller's memory is this device's and holds `bytes`.
     unsafe fn check_memory(&self, memory: RawMemory, bytes: usize) -> Result<()>;
 
-    /// Whether kernels may read and write a caller's memory as numbers of `size` bytes. Copies ask
-    /// for less: any address, and on OpenCL any access flags.
+    /// Whether kernels may read and write a caller's memory as numbers of `size` bytes. A copy
+    /// accepts any alignment, and on OpenCL any access flags, but a kernel does not.
     unsafe fn suits_kernels(&self, memory: RawMemory, size: usize) -> Result<bool> {
         Ok(memory.0.is_multiple_of(size))
     }
@@ -146,8 +156,8 @@ pub(crate) trait Backend: Sharing + Send + Sync + 'static {
     /// A queue that orders itself against no other. Only a `timed` one takes timed events.
     fn create_queue(&self, timed: bool) -> Result<RawQueue>;
 
-    /// The same for short kernels, which go before the waiting blocks of others where a driver can.
-    fn create_urgent_queue(&self, timed: bool) -> Result<RawQueue> {
+    /// Like `create_queue`. Only CUDA tells the kinds apart.
+    fn create_queue_of(&self, _: QueueKind, timed: bool) -> Result<RawQueue> {
         self.create_queue(timed)
     }
 
@@ -199,7 +209,7 @@ pub(crate) trait Backend: Sharing + Send + Sync + 'static {
         }
     }
 
-    /// Calls `work` once, so that its own driver calls spoil no other thread's graph capture.
+    /// Calls `work` once, in a mode in which its driver calls invalidate no graph capture.
     fn beside_captures(&self, work: &mut dyn FnMut()) {
         work();
     }
@@ -241,6 +251,10 @@ pub(crate) trait Backend: Sharing + Send + Sync + 'static {
     fn imaging(&self) -> Option<&dyn Imaging> {
         None
     }
+}
+
+fn unavailable(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Unavailable, message.into())
 }
 
 fn cannot(device: &DeviceInfo, action: &str) -> Error {

@@ -81,9 +81,9 @@ impl Offer {
         }
     }
 
-    /// Whether handing it from side to side takes no driver call.
-    pub(crate) fn is_plain(&self) -> bool {
-        self.coherent && self.zero_copy
+    /// Whether the host must map it before using it, and unmap it before a kernel does.
+    pub(crate) fn needs_mapping(&self) -> bool {
+        !(self.coherent && self.zero_copy)
     }
 }
 
@@ -136,8 +136,8 @@ pub(crate) trait Sharing {
     /// A placement that transfers can fill in place: the host maps it without a copy, and caches it.
     fn mappable(&self) -> Option<Placement>;
 
-    /// At least `bytes` in an offered placement: `adopted`, which keeps that offer's rule and is
-    /// as long, or else new memory of any content.
+    /// At least `bytes` in an offered placement: `adopted`, which is that long and has the
+    /// offer's alignment, or else new memory of any content.
     ///
     /// The result keeps `adopted` for as long as the driver may use it. An error does not.
     unsafe fn share(
@@ -189,7 +189,7 @@ pub(crate) trait RawShared: Send + Sync {
 
     /// Enqueues a hint that kernels are about to overwrite `range`, which may change its bytes to
     /// any initialised ones, even if the call fails.
-    unsafe fn forgo(&self, _: RawQueue, _range: Range<usize>) -> Result<()> {
+    unsafe fn discard(&self, _: RawQueue, _range: Range<usize>) -> Result<()> {
         Ok(())
     }
 

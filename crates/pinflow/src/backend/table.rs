@@ -23,14 +23,8 @@ impl Library {
 
     /// The first of `names` that loads. The error is that of the first, which is the usual one.
     pub fn open_any(names: &[&str]) -> Result<Self, String> {
-        let mut first_error = None;
-        for name in names {
-            match Self::open(name) {
-                Ok(library) => return Ok(library),
-                Err(error) => first_error.get_or_insert(error),
-            };
-        }
-        Err(first_error.unwrap_or_else(|| "this system has no such library".into()))
+        let first = Self::open(names[0]);
+        first.or_else(|error| names[1..].iter().find_map(|name| Self::open(name).ok()).ok_or(error))
     }
 
     pub fn symbol(&self, name: &str) -> Option<NonNull<c_void>> {

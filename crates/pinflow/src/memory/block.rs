@@ -15,7 +15,7 @@ use crate::sync::{abandon, lock};
 use crate::{Error, ErrorKind, Result};
 
 /// Past this many remembered uses, the driver is asked which of them are over.
-const CROWD: usize = 16;
+const USES_BEFORE_POLLING: usize = 16;
 
 /// What a use does with the contents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub(crate) enum Mode {
 
 /// What a block was allocated as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Form {
+pub(super) enum BlockKind {
     Plain,
     Mappable,
     Images(Stack),
@@ -45,7 +45,7 @@ pub(crate) struct Dependency {
 }
 
 impl Dependency {
-    /// On work whose failure the dependent use learns of by itself.
+    /// A dependency that only orders: the new use does not fail if that work fails.
     pub(crate) fn after(fence: Fence) -> Self {
         Self { fence, needed: false }
     }
@@ -78,7 +78,7 @@ struct Uses {
     inherited: bool,
 }
 
-/// What keeps another allocator's memory.
+/// Frees another allocator's memory when it is dropped.
 pub(crate) type Owner = Box<dyn Send + Sync>;
 
 impl Uses {
@@ -100,7 +100,7 @@ pub(crate) struct Block {
     driver: Arc<Driver>,
     memory: RawMemory,
     capacity: usize,
-    form: Form,
+    kind: BlockKind,
     /// Present if transfers map it, and work in place.
     mapping: Option<Arc<dyn RawShared>>,
     /// Present if the memory is ours to free.
@@ -114,36 +114,36 @@ impl Block {
     pub(super) fn allocate(
         driver: &Arc<Driver>,
         bytes: usize,
-        form: Form,
+        kind: BlockKind,
         charge: Charge,
     ) -> Result<Self> {
         let mut block = Self::borrowed(driver, RawMemory(0), bytes);
         block.memory =
-            driver.call(|backend| match (form, backend.mappable(), backend.imaging()) {
-                (Form::Mappable, Some(placement), _) => {
+            driver.call(|backend| match (kind, backend.mappable(), backend.imaging()) {
+                (BlockKind::Mappable, Some(placement), _) => {
                     // SAFETY: no memory is adopted.
                     let raw = unsafe { backend.share(placement, bytes, None) }?;
                     Ok(block.mapping.insert(raw.into()).memory())
                 }
-                (Form::Images(stack), _, Some(imaging)) => imaging.alloc_images(stack),
+                (BlockKind::Images(stack), _, Some(imaging)) => imaging.alloc_images(stack),
                 _ => backend.alloc(bytes),
             })?;
-        (block.form, block.charge) = (form, Some(charge));
+        block.kind = kind;
+        block.charge = Some(charge);
         Ok(block)
     }
 
     /// Tracks memory that someone else frees.
     pub(crate) fn borrowed(driver: &Arc<Driver>, memory: RawMemory, capacity: usize) -> Self {
-        let (driver, uses) = (driver.clone(), Mutex::default());
         Self {
-            driver,
+            driver: driver.clone(),
             memory,
             capacity,
-            form: Form::Plain,
+            kind: BlockKind::Plain,
             mapping: None,
             charge: None,
             owner: None,
-            uses,
+            uses: Mutex::default(),
         }
     }
 
@@ -164,7 +164,7 @@ impl Block {
 
     /// Whether transfers map it, and work in place.
     pub(crate) fn is_mappable(&self) -> bool {
-        self.form == Form::Mappable
+        self.kind == BlockKind::Mappable
     }
 
     pub(crate) fn mapping(&self) -> Option<&Arc<dyn RawShared>> {
@@ -173,11 +173,11 @@ impl Block {
 
     /// Whether it is a stack of images, which only kernels can read.
     pub(crate) fn is_images(&self) -> bool {
-        matches!(self.form, Form::Images(_))
+        matches!(self.kind, BlockKind::Images(_))
     }
 
-    pub(super) fn form(&self) -> Form {
-        self.form
+    pub(super) fn kind(&self) -> BlockKind {
+        self.kind
     }
 
     pub(crate) fn is_ours(&self) -> bool {
@@ -194,8 +194,8 @@ impl Block {
         lock(&self.uses).dependencies(mode, true)
     }
 
-    /// The same for a transfer, which need not list what those wait for. So a long line of
-    /// transfers on one array costs no more each than a short one.
+    /// Like `dependencies`, without the uses that the listed ones wait for anyway. A transfer's
+    /// cost then does not grow with the number of transfers queued on the array.
     pub(crate) fn direct_dependencies(&self, mode: Mode) -> SmallVec<[Dependency; 2]> {
         lock(&self.uses).dependencies(mode, mode == Mode::Read)
     }
@@ -217,11 +217,11 @@ impl Block {
             }
         }
         while uses.indirect.pop_front_if(|old| self.is_over(old)).is_some() {}
-        let crowded = uses.others.len() > CROWD;
-        if !crowded || uses.others.len() >= uses.next_search {
+        let many = uses.others.len() > USES_BEFORE_POLLING;
+        if !many || uses.others.len() >= uses.next_search {
             let covers =
                 |old: &Fence| fence.event().zip(old.event()).is_some_and(|(a, b)| a.covers(b));
-            let over = |old: &Fence| (!crowded || old.poll().is_ok()) && self.is_over(old);
+            let over = |old: &Fence| (!many || old.poll().is_ok()) && self.is_over(old);
             uses.others.retain(|old| !covers(old) && !over(old));
             uses.next_search = 2 * uses.others.len();
         }

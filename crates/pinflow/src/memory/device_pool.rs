@@ -1,12 +1,12 @@
 //! Device memory that arrays have given back, kept for the next array of about that size.
 //!
 //! Freeing waits for the whole device, so it happens only at a trim, at teardown, under pressure,
-//! or as [`FreeLists`] says. A block comes back with its fences, and is never freed before they are over.
+//! or when [`FreeLists`] finds a surplus. A block is never freed before its uses are over.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::block::{Form, Owner};
+use super::block::{BlockKind, Owner};
 use super::budget::{Budget, Charge};
 use super::free_lists::{Fit, FreeLists, fit};
 use super::{Block, Fence, Mode, Usage};
@@ -15,18 +15,18 @@ use crate::sync::{Backoff, lock};
 use crate::{Bytes, Error, ErrorKind, Result};
 
 /// Drivers align allocations to this anyway, and it lets near sizes share blocks.
-const GRAIN: usize = 512;
+const ALIGNMENT: usize = 512;
 /// A caller that runs ahead of its kernels gets new blocks until this many of one size are busy...
 const RUN_AHEAD_BLOCKS: usize = 3;
 /// ...and they hold this much. Then it reuses the oldest, and its next write waits.
 const RUN_AHEAD_BYTES: usize = 256 << 20;
-/// A stream looks for its own blocks among this many that came back last.
+/// `take_in_turn` looks for its caller's blocks among this many that came back last.
 const RECENT: usize = 256;
-/// Others look at this many of the oldest and the newest blocks of a size, as each costs a driver call.
+/// `take` polls only this many of the oldest and the newest blocks of a size: each is a driver call.
 const ENDS: usize = 8;
 /// All landing buffers together, and at most a quarter of the budget that arrays leave.
 const LANDING_BYTES: usize = 512 << 20;
-/// The most that are in use. Their kernels then never fill a driver's queue.
+/// The most landing buffers in use at once, so that their kernels never fill a driver's queue.
 const MOST_LANDINGS: usize = 96;
 
 /// Another allocator on the same device, which is asked when the driver has no room.
@@ -35,7 +35,7 @@ type Fallback = Box<dyn Fn(usize) -> Option<(RawMemory, Owner)> + Send + Sync>;
 pub(crate) struct DevicePool {
     driver: Arc<Driver>,
     budget: Arc<Budget>,
-    idle: Mutex<FreeLists<Form, Block>>,
+    idle: Mutex<FreeLists<BlockKind, Block>>,
     pub(crate) fallback: OnceLock<Fallback>,
 }
 
@@ -60,26 +60,26 @@ impl DevicePool {
 
     /// What a block for `bytes` takes from the budget.
     pub(crate) fn footprint(bytes: usize) -> usize {
-        bytes.next_multiple_of(GRAIN)
+        bytes.next_multiple_of(ALIGNMENT)
     }
 
     pub(crate) fn take(&self, bytes: usize, mappable: bool) -> Result<Block> {
-        self.take_as(bytes, if mappable { Form::Mappable } else { Form::Plain })
+        self.take_as(bytes, if mappable { BlockKind::Mappable } else { BlockKind::Plain })
     }
 
     /// Needs a backend that supports `stack`.
     pub(crate) fn take_images(&self, bytes: usize, stack: Stack) -> Result<Block> {
-        self.take_as(bytes, Form::Images(stack))
+        self.take_as(bytes, BlockKind::Images(stack))
     }
 
-    fn take_as(&self, bytes: usize, form: Form) -> Result<Block> {
+    fn take_as(&self, bytes: usize, kind: BlockKind) -> Result<Block> {
         self.driver.check()?;
         if bytes == 0 {
             return Ok(Block::borrowed(&self.driver, RawMemory(0), 0));
         }
         let info = self.driver.info();
         if bytes > info.max_allocation {
-            let (wanted, most) = (Bytes(bytes), Bytes(info.max_allocation));
+            let [wanted, most] = [bytes, info.max_allocation].map(Bytes);
             let message = format!(
                 "cannot allocate {wanted} on {}: its largest allocation is {most}. Stream the \
                  data in smaller parts",
@@ -89,12 +89,12 @@ impl DevicePool {
         }
         let bytes = Self::footprint(bytes).min(info.max_allocation);
         let fit = self.fit(bytes);
-        if let Some(block) = self.reuse(&fit, form, false) {
+        if let Some(block) = self.reuse(&fit, kind, false) {
             return Ok(block);
         }
         let in_use = self.in_use() + bytes;
         let mut idle = lock(&self.idle);
-        let capacity = Self::footprint(idle.new_capacity(form, &fit)).min(info.max_allocation);
+        let capacity = Self::footprint(idle.new_capacity(kind, &fit)).min(info.max_allocation);
         // Other libraries share the device, so a large part of it counts as too much as well.
         // A request past the budget is refused, and must not count as having been in use.
         let limit = self.usage().limit;
@@ -104,11 +104,11 @@ impl DevicePool {
         };
         drop(idle);
         drop(surplus);
-        self.allocate(capacity, form).or_else(|error| {
+        self.allocate(capacity, kind).or_else(|error| {
             if error.kind() != ErrorKind::OutOfMemory {
                 return Err(error);
             }
-            self.reuse(&fit, form, true).map_or_else(|| self.squeeze(bytes, form), Ok)
+            self.reuse(&fit, kind, true).map_or_else(|| self.free_and_allocate(bytes, kind), Ok)
         })
     }
 
@@ -121,15 +121,15 @@ impl DevicePool {
         own: &mut HashSet<usize>,
     ) -> Result<Block> {
         self.driver.check()?;
-        let form = if mappable { Form::Mappable } else { Form::Plain };
+        let kind = if mappable { BlockKind::Mappable } else { BlockKind::Plain };
         let fit = self.fit(Self::footprint(bytes));
         let mut idle = lock(&self.idle);
-        let recent = idle.fitting(form, &fit).flat_map(|(_, list)| {
+        let recent = idle.fitting(kind, &fit).flat_map(|(_, list)| {
             (list.len().saturating_sub(RECENT)..list.len()).map(move |at| (at, &list[at]))
         });
         let suiting = recent.filter(|(_, block)| own.contains(&block.memory().0));
         let chosen = choose(suiting, |busy| busy >= RUN_AHEAD_BLOCKS);
-        if let Some(block) = chosen.and_then(|(capacity, at)| idle.remove(form, capacity, at)) {
+        if let Some(block) = chosen.and_then(|(capacity, at)| idle.remove(kind, capacity, at)) {
             return Ok(block);
         }
         drop(idle);
@@ -142,13 +142,13 @@ impl DevicePool {
     pub(crate) fn take_landing(&self, bytes: usize) -> Option<Block> {
         let available = self.available();
         let mut idle = lock(&self.idle);
-        let landings = || idle.of_kind(Form::Landing);
+        let landings = || idle.of_kind(BlockKind::Landing);
         let large_enough = landings().filter(|(_, block)| block.capacity() >= bytes);
         if let Some((capacity, at)) = choose(large_enough, |_| false) {
-            return idle.remove(Form::Landing, capacity, at);
+            return idle.remove(BlockKind::Landing, capacity, at);
         }
         // Sizes vary, so they are rounded up by as much as a quarter.
-        let grain = (bytes.checked_next_power_of_two()? / 8).max(GRAIN);
+        let grain = (bytes.checked_next_power_of_two()? / 8).max(ALIGNMENT);
         let capacity = bytes.next_multiple_of(grain);
         let held: usize = landings().map(|(_, block)| block.capacity()).sum();
         let busy = || landings().filter(|(_, block)| !may_free(block)).count();
@@ -158,12 +158,12 @@ impl DevicePool {
             && held + capacity <= most.min(available / 4)
             && capacity <= self.driver.info().max_allocation;
         drop(idle);
-        has_room.then(|| self.allocate(capacity, Form::Landing).ok())?
+        has_room.then(|| self.allocate(capacity, BlockKind::Landing).ok())?
     }
 
     pub(crate) fn give_back(&self, block: Block) {
         block.discard_contents();
-        lock(&self.idle).push(block.form(), block.capacity(), block);
+        lock(&self.idle).push(block.kind(), block.capacity(), block);
     }
 
     /// Frees the blocks whose uses are over, and tells whether none remains.
@@ -193,9 +193,9 @@ impl DevicePool {
         fit(bytes, self.in_use(), self.usage().limit)
     }
 
-    fn reuse(&self, fit: &Fit, form: Form, even_if_busy: bool) -> Option<Block> {
+    fn reuse(&self, fit: &Fit, kind: BlockKind, even_if_busy: bool) -> Option<Block> {
         let mut idle = lock(&self.idle);
-        let lists = idle.fitting(form, fit);
+        let lists = idle.fitting(kind, fit);
         let count: usize = lists.clone().map(|(_, list)| list.len()).sum();
         let far_ahead = count >= RUN_AHEAD_BLOCKS && count * fit.start() >= RUN_AHEAD_BYTES;
         let ends = lists.flat_map(|(_, list)| {
@@ -207,19 +207,21 @@ impl DevicePool {
         let copying = ends.clone().filter(|(_, block)| is_only_copied(block));
         let (capacity, at) = choose(ends, |_| even_if_busy || far_ahead)
             .or_else(|| choose(copying, |busy| busy >= RUN_AHEAD_BLOCKS))?;
-        idle.remove(form, capacity, at)
+        idle.remove(kind, capacity, at)
     }
 
     /// Frees idle blocks as their uses end, until there is room or none is left.
-    fn squeeze(&self, bytes: usize, form: Form) -> Result<Block> {
+    fn free_and_allocate(&self, bytes: usize, kind: BlockKind) -> Result<Block> {
         let backoff = Backoff::new();
         loop {
-            let hopeless = self.trim() || self.available() < bytes;
-            match self.allocate(bytes, form) {
-                Err(error) if error.kind() == ErrorKind::OutOfMemory && !hopeless => {
+            let is_last_try = self.trim() || self.available() < bytes;
+            match self.allocate(bytes, kind) {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory && !is_last_try => {
                     std::thread::sleep(backoff.nap());
                 }
-                Err(error) if error.kind() == ErrorKind::OutOfMemory && form == Form::Plain => {
+                Err(error)
+                    if error.kind() == ErrorKind::OutOfMemory && kind == BlockKind::Plain =>
+                {
                     return self.fall_back(bytes).ok_or(error);
                 }
                 result => return result,
@@ -235,26 +237,24 @@ impl DevicePool {
 
     /// Pays for memory that is not the pool's, freeing idle blocks if that is what it takes.
     pub(crate) fn charge(&self, bytes: usize) -> Result<Charge> {
-        self.charge_as_is(bytes).or_else(|_| {
+        self.try_charge(bytes).or_else(|_| {
             self.trim();
-            self.charge_as_is(bytes)
+            self.try_charge(bytes)
         })
     }
 
-    fn allocate(&self, bytes: usize, form: Form) -> Result<Block> {
-        Block::allocate(&self.driver, bytes, form, self.charge_as_is(bytes)?)
+    fn allocate(&self, bytes: usize, kind: BlockKind) -> Result<Block> {
+        Block::allocate(&self.driver, bytes, kind, self.try_charge(bytes)?)
     }
 
-    fn charge_as_is(&self, bytes: usize) -> Result<Charge> {
+    fn try_charge(&self, bytes: usize) -> Result<Charge> {
         self.budget.charge(bytes).ok_or_else(|| {
             let Usage { limit, used, .. } = self.usage();
+            let [wanted, used, limit] = [bytes, used, limit].map(Bytes);
             let message = format!(
-                "cannot allocate {} on {}: {} of its {} device memory budget is in use. Drop \
-                 arrays that are no longer needed, or raise the budget",
-                Bytes(bytes),
-                self.driver.info().id(),
-                Bytes(used),
-                Bytes(limit)
+                "cannot allocate {wanted} on {}: {used} of its {limit} device memory budget is in \
+                 use. Drop arrays that are no longer needed, or raise the budget",
+                self.driver.info().id()
             );
             Error::new(ErrorKind::OutOfMemory, message)
         })

@@ -35,7 +35,7 @@ impl Fence {
         self.0.outcome.get_or_init(|| (event, error));
     }
 
-    /// Whose pieces to help with while waiting for this fence.
+    /// The job that will settle it, or zero. A thread that waits for the fence helps that job.
     pub(crate) fn owner(&self) -> u64 {
         self.0.owner
     }

@@ -95,7 +95,7 @@ impl HostBlock {
     }
 
     /// The adopted owner, if it is a `T` and the driver lets go of its memory.
-    pub(super) fn disown<T: Any>(&mut self) -> Option<T> {
+    pub(super) fn take_owner<T: Any>(&mut self) -> Option<T> {
         if !(self.is_owned_by::<T>() && self.unregister()) {
             return None;
         }

@@ -55,12 +55,10 @@ pub(crate) fn charge(bytes: usize) -> Result<Charge> {
     };
     budget.charge(bytes).or_else(under_pressure).ok_or_else(|| {
         let Usage { limit, used, .. } = budget.usage();
+        let [wanted, used, limit] = [bytes, used, limit].map(Bytes);
         let message = format!(
-            "cannot pin {} of host memory: {} of the {} pinned budget is in use. Drop pinned \
-             buffers that are no longer needed, or raise the budget",
-            Bytes(bytes),
-            Bytes(used),
-            Bytes(limit)
+            "cannot pin {wanted} of host memory: {used} of the {limit} pinned budget is in use. \
+             Drop pinned buffers that are no longer needed, or raise the budget"
         );
         Error::new(ErrorKind::OutOfMemory, message)
     })
@@ -78,7 +76,7 @@ fn in_use() -> usize {
 
 /// What a dropped block waits for.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Fate {
+enum IdleFor {
     Reuse,
     /// It was a caller's allocation, or is only partly pinned.
     DeferredFree,
@@ -89,10 +87,11 @@ pub(crate) struct HostPool {
     idle: Arc<Idle>,
 }
 
-/// What other devices reach. Once trimmed it keeps no driver alive, so they cannot outlast a close.
+/// The part of a pool that other devices trim under pressure. Once empty it holds no driver, so
+/// such a trim cannot keep a closed device alive.
 #[derive(Default)]
 struct Idle {
-    blocks: Mutex<FreeLists<Fate, HostBlock>>,
+    blocks: Mutex<FreeLists<IdleFor, HostBlock>>,
     /// Held while blocks are freed, so that a trim returns only after every earlier one.
     freeing: Mutex<()>,
 }
@@ -105,7 +104,7 @@ impl Idle {
     }
 
     /// Frees the blocks if they are too many, before `bytes` more are pinned.
-    fn shed(&self, bytes: usize) {
+    fn free_surplus(&self, bytes: usize) {
         let in_use = in_use().saturating_add(bytes);
         // The budget will refuse them, so they must not count as having been in use.
         if in_use > pinned_usage().limit {
@@ -148,9 +147,10 @@ impl HostPool {
     fn take_fitting(&self, fit: &Fit, zeroed: bool) -> Result<HostBlock> {
         let mut idle = lock(&self.idle.blocks);
         let newest =
-            idle.fitting(Fate::Reuse, fit).next().map(|(size, list)| (size, list.len() - 1));
-        let reused = newest.and_then(|(size, position)| idle.remove(Fate::Reuse, size, position));
-        let bytes = whole_pages(idle.new_capacity(Fate::Reuse, fit));
+            idle.fitting(IdleFor::Reuse, fit).next().map(|(size, list)| (size, list.len() - 1));
+        let reused =
+            newest.and_then(|(size, position)| idle.remove(IdleFor::Reuse, size, position));
+        let bytes = whole_pages(idle.new_capacity(IdleFor::Reuse, fit));
         drop(idle);
         if let Some(mut block) = reused {
             if zeroed {
@@ -158,7 +158,7 @@ impl HostPool {
             }
             return Ok(block);
         }
-        self.idle.shed(bytes);
+        self.idle.free_surplus(bytes);
         HostBlock::pinned(&self.driver, bytes, charge(bytes)?).or_else(|refusal| {
             self.driver.check()?;
             self.note_refusal(&refusal);
@@ -171,7 +171,7 @@ impl HostPool {
         if block.len() == 0 || !self.driver.info().can_register || self.driver.is_forked() {
             return;
         }
-        self.idle.shed(block.len());
+        self.idle.free_surplus(block.len());
         if let Err(refusal) = charge(block.len()).and_then(|charge| block.register(charge)) {
             self.note_refusal(&refusal);
         }
@@ -180,7 +180,7 @@ impl HostPool {
     pub(crate) fn note_refusal(&self, cause: &Error) {
         self.driver.notice("pinning", || {
             format!(
-                "pinned host memory is not to be had, so transfers take a slower route with the \
+                "pinned host memory is not available, so transfers take a slower route with the \
                  same results ({cause})"
             )
         });
@@ -191,8 +191,8 @@ impl HostPool {
         if block.pinned_bytes() == 0 {
             drop(block);
         } else if self.driver.check().is_ok() {
-            let fate = if block.is_reusable() { Fate::Reuse } else { Fate::DeferredFree };
-            lock(&self.idle.blocks).push(fate, block.pinned_bytes(), block);
+            let purpose = if block.is_reusable() { IdleFor::Reuse } else { IdleFor::DeferredFree };
+            lock(&self.idle.blocks).push(purpose, block.pinned_bytes(), block);
         } else {
             self.driver.leak(block.len());
             abandon(block);

@@ -1,8 +1,8 @@
 //! Keeps a registration from ending under a transfer that copies its memory directly.
 //!
-//! Lent memory is only shared with its registration, so any transfer of any device may find it
-//! pinned, and may outlive the loan. A transfer takes a lease *before* it asks the driver whether an
-//! address is pinned. Unregistering refuses new leases, and waits for those that there are.
+//! A registration does not own the caller's memory, so a transfer on any device may find that
+//! memory pinned, and may outlive the registration. So a transfer takes a lease *before* it asks the
+//! driver whether an address is pinned. Unregistering refuses new leases, and waits for the others.
 
 use std::collections::BTreeSet;
 use std::ops::Range;

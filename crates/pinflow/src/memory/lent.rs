@@ -53,10 +53,9 @@ fn charge_leaving(bytes: usize, spare: usize) -> Result<Charge> {
     if limit.saturating_sub(used).saturating_sub(spare) >= bytes {
         return charge(bytes);
     }
+    let [limit, wanted] = [limit, bytes].map(Bytes);
     let message = format!(
-        "the {} pinned budget has no room to register {} more, so that memory is staged",
-        Bytes(limit),
-        Bytes(bytes)
+        "the {limit} pinned budget has no room to register {wanted} more, so that memory is staged"
     );
     Err(Error::new(ErrorKind::OutOfMemory, message))
 }

@@ -38,11 +38,11 @@ impl<T: Element> Pinned<T> {
         Ok(Self::wrap(pool, block, len))
     }
 
-    /// Elements of unspecified value for a holder that keeps them long: with little to spare, and
-    /// in ordinary memory if the budget is spent.
-    pub(crate) fn lasting(pool: &Arc<HostPool>, len: usize) -> Result<Self> {
+    /// Like `new`, for a buffer that lives long: its block is barely larger than asked for, and
+    /// is ordinary memory if the pinned budget is full.
+    pub(crate) fn lasting(pool: &Arc<HostPool>, len: usize, zeroed: bool) -> Result<Self> {
         let bytes = Layout::new(T::DTYPE, &[len])?.bytes();
-        let block = pool.take(bytes, false).or_else(|refusal| {
+        let block = pool.take(bytes, zeroed).or_else(|refusal| {
             pool.driver().check()?;
             pool.note_refusal(&refusal);
             HostBlock::pageable(pool.driver(), bytes)
@@ -84,7 +84,7 @@ impl<T: Element> Pinned<T> {
     /// The elements as a vector: the very one that was [registered](crate::Device::register), or
     /// else a copy. Unregistering waits until the GPU is idle.
     pub fn into_vec(mut self) -> Vec<T> {
-        self.block.disown().unwrap_or_else(|| self.to_vec())
+        self.block.take_owner().unwrap_or_else(|| self.to_vec())
     }
 }
 

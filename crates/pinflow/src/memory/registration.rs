@@ -18,11 +18,11 @@ use crate::sync::abandon;
 const WITH_UNDO: f64 = 1.5;
 
 /// The bytes that the process has registered so far, and the nanoseconds that this took.
-static SPENT: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+static TOTALS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
 /// The seconds that it takes to register a byte and to unregister it, as measured so far.
 pub(crate) fn registration_cost() -> f64 {
-    let [bytes, nanos] = SPENT.each_ref().map(|total| total.load(Relaxed) as f64);
+    let [bytes, nanos] = TOTALS.each_ref().map(|total| total.load(Relaxed) as f64);
     WITH_UNDO * nanos * 1e-9 / bytes.max(1.0)
 }
 
@@ -32,7 +32,7 @@ pub(crate) struct Registration {
     pieces: Vec<(NonNull<[u8]>, Charge)>,
     bytes: usize,
     /// Whether the driver has ever failed to let go of a piece.
-    stuck: bool,
+    leaked: bool,
 }
 
 // SAFETY: the pointers are only passed to the driver, which any thread may call.
@@ -42,7 +42,7 @@ unsafe impl Sync for Registration {}
 
 impl Registration {
     pub(crate) fn new(driver: &Arc<Driver>) -> Self {
-        Self { driver: driver.clone(), pieces: Vec::new(), bytes: 0, stuck: false }
+        Self { driver: driver.clone(), pieces: Vec::new(), bytes: 0, leaked: false }
     }
 
     /// How much is registered.
@@ -65,8 +65,8 @@ impl Registration {
             true => register(true),
             false => Err(refusal),
         })?;
-        SPENT[0].fetch_add(range.len() as u64, Relaxed);
-        SPENT[1].fetch_add(started.elapsed().as_nanos() as u64, Relaxed);
+        TOTALS[0].fetch_add(range.len() as u64, Relaxed);
+        TOTALS[1].fetch_add(started.elapsed().as_nanos() as u64, Relaxed);
         self.pieces.push((range, charge));
         self.bytes += range.len();
         Ok(())
@@ -96,7 +96,7 @@ impl Registration {
         if !released {
             self.driver.leak(bytes);
         }
-        self.stuck |= !released;
-        !self.stuck
+        self.leaked |= !released;
+        !self.leaked
     }
 }

@@ -182,7 +182,7 @@ impl Segment {
             starts.extend(run.ends.iter().map(|end| (len + end) as u32));
             len += run.words.len();
         }
-        let mut words = Pinned::lasting(pool, len)?;
+        let mut words = Pinned::lasting(pool, len, false)?;
         let mut rest = &mut *words;
         let places = runs.iter().map(|run| (rest.split_off_mut(..run.words.len()), run));
         parallel_for(places, |(place, run)| {

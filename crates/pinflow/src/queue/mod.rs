@@ -23,7 +23,7 @@ pub use event::Event;
 pub use kernel::{Arg, Kernel};
 pub use stream::{Region, Stream};
 
-use crate::backend::{QueueHandle, RawQueue, omits};
+use crate::backend::{QueueHandle, QueueKind, RawQueue, omits};
 use crate::memory::{Fence, Mode};
 use crate::report::trace::Activity;
 use crate::{Array, Device, Error, ErrorKind, Result};
@@ -41,6 +41,12 @@ impl Device {
     /// Creates a queue. It runs independently of all others.
     pub fn queue(&self) -> Result<Queue> {
         Ok(self.wrap_queue(QueueHandle::new(self.driver())?))
+    }
+
+    /// Like [`queue`](Self::queue), but on CUDA a blocking stream, as `cudaStreamCreate` makes:
+    /// it waits for earlier work on the default stream, and later work there waits for it.
+    pub fn blocking_queue(&self) -> Result<Queue> {
+        Ok(self.wrap_queue(QueueHandle::create(self.driver(), QueueKind::Blocking, true)?))
     }
 
     /// A queue for pinflow's own short work. It has profiling only if a trace is running, because

@@ -155,38 +155,36 @@ impl SharedBuilder {
     fn place<T: Pod>(&self, len: usize, adopted: Option<&HostMemory>) -> Result<Shared<T>> {
         let Self { device, request, .. } = self;
         device.driver().check()?;
-        let (layout, shares_memory) = (
-            Layout::new(DType::holding::<T>(), &[Shared::<T>::stored(len)])?,
-            device.info().shares_memory,
-        );
+        let layout = Layout::new(DType::holding::<T>(), &[Shared::<T>::stored(len)])?;
+        let shares_memory = device.info().shares_memory;
         let addresses = adopted.map(|memory| memory.address()..memory.address() + layout.bytes());
-        let (mut passed, mut kind) = (Vec::new(), ErrorKind::Unsupported);
+        let (mut rejected, mut kind) = (Vec::new(), ErrorKind::Unsupported);
         let mut offers = device.offers();
         offers.retain(|offer| request.considers(offer, shares_memory, adopted.is_some()));
         for offer in offers {
             if let Some(objection) = request.objection(&offer, addresses.clone()) {
-                passed.push(format!("{} {objection}", offer.placement));
+                rejected.push(format!("{} {objection}", offer.placement));
                 continue;
             }
             match Storage::new(device, offer, layout.clone(), adopted) {
                 Ok(storage) => {
-                    let reason = request.reason(&offer, shares_memory, &passed);
+                    let reason = request.reason(&offer, shares_memory, &rejected);
                     return Ok(Shared::new(storage, request, reason));
                 }
-                // What comes after a mirror is slow, and no remedy for a full device.
+                // The placements after a mirror are slow, so a full device is an error instead.
                 Err(error) if offer.placement == Placement::Mirrored => return Err(error),
                 Err(error) => {
                     device.driver().check()?;
-                    passed.push(format!("{} failed: {error}", offer.placement));
+                    rejected.push(format!("{} failed: {error}", offer.placement));
                     kind = error.kind();
                 }
             }
         }
-        if let (Some(forced), []) = (request.placement, &passed[..]) {
+        if let (Some(forced), []) = (request.placement, &rejected[..]) {
             let offered = device.placements();
-            passed.push(format!("it does not have {forced}, only {offered:?}"));
+            rejected.push(format!("it does not have {forced}, only {offered:?}"));
         }
-        let (device, passed) = (device.info().id(), passed.join("; "));
-        Err(Error::new(kind, format!("cannot share a {layout} array with {device}: {passed}")))
+        let (device, rejected) = (device.info().id(), rejected.join("; "));
+        Err(Error::new(kind, format!("cannot share a {layout} array with {device}: {rejected}")))
     }
 }

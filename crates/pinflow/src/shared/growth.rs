@@ -30,8 +30,8 @@ impl<T: Pod> Shared<T> {
             );
             return Err(Error::new(ErrorKind::OutOfRange, message));
         }
-        let roomy = capacity.saturating_mul(2).max(PAGE / size_of::<T>());
-        let mut slack = roomy.saturating_sub(needed);
+        let doubled = capacity.saturating_mul(2).max(PAGE / size_of::<T>());
+        let mut slack = doubled.saturating_sub(needed);
         loop {
             // With no slack at all, each later push would move the whole array again.
             match self.storage.grow(Self::stored(needed + slack)) {

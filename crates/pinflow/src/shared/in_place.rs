@@ -16,8 +16,8 @@ pub(super) struct InPlace {
     raw: ManuallyDrop<Box<dyn RawShared>>,
     charge: Option<Charge>,
     bytes: usize,
-    /// Whether a window is only a matter of waiting.
-    plain: bool,
+    /// If not, opening a window only waits for the device.
+    needs_mapping: bool,
     /// Carries maps and unmaps, which may wait there for kernels. Made at first use.
     queue: Option<Queue>,
     window: Option<Window>,
@@ -50,8 +50,9 @@ impl InPlace {
         let raw =
             driver.call(|backend| unsafe { backend.share(offer.placement, bytes, adopted) })?;
         let array = Array::wrap(device, Block::borrowed(driver, raw.memory(), bytes), layout);
-        let (raw, plain) = (ManuallyDrop::new(raw), offer.is_plain());
-        Ok((Self { raw, charge, bytes, plain, queue: None, window: None }, array))
+        let raw = ManuallyDrop::new(raw);
+        let needs_mapping = offer.needs_mapping();
+        Ok((Self { raw, charge, bytes, needs_mapping, queue: None, window: None }, array))
     }
 
     pub(super) fn raw(&self) -> &dyn RawShared {
@@ -77,14 +78,14 @@ impl InPlace {
             if covers && (writable || access == MapAccess::Read) {
                 return Ok(());
             }
-            // The host is moving about, so it gets everything rather than a map for each step.
+            // The host uses varying ranges, so map everything once instead of each range.
             range = 0..self.bytes;
             if writable || access != MapAccess::Read {
                 access = MapAccess::Write;
             }
             self.close(array)?;
         }
-        if let Some(start) = self.raw.address().filter(|_| self.plain) {
+        if let Some(start) = self.raw.address().filter(|_| !self.needs_mapping) {
             let address = start.as_ptr() as usize;
             self.window = Some(Window { address, range: 0..self.bytes, access, ready: false });
             return Ok(());
@@ -110,7 +111,7 @@ impl InPlace {
         let Some(window) = &mut self.window else { unreachable!("a window was just opened") };
         if !window.ready {
             // Kernels that only read may go on beside a host that does.
-            let beside = self.plain && window.access == MapAccess::Read;
+            let beside = !self.needs_mapping && window.access == MapAccess::Read;
             let mode = if beside { Mode::Read } else { Mode::Write };
             for earlier in array.block().dependencies(mode) {
                 array.device().engine().wait_done(&earlier.fence, None)?;
@@ -122,12 +123,13 @@ impl InPlace {
         let first = window.address + (range.start - window.range.start);
         // SAFETY: a window's address is not null.
         let first = unsafe { NonNull::new_unchecked(first as *mut u8) };
-        Ok((first, !self.plain && window.access == MapAccess::Overwrite))
+        Ok((first, self.needs_mapping && window.access == MapAccess::Overwrite))
     }
 
-    /// Ends the host's turn. After an error it goes on.
+    /// Closes the window. After an error the window is still open.
     pub(super) fn close(&mut self, array: &Array) -> Result<()> {
-        let Some(Window { address, ready, .. }) = self.window.clone().filter(|_| !self.plain)
+        let Some(Window { address, ready, .. }) =
+            self.window.clone().filter(|_| self.needs_mapping)
         else {
             self.window = None;
             return Ok(());
@@ -144,10 +146,10 @@ impl InPlace {
         })
     }
 
-    /// Ends the host's turn, and tells a driver that keeps two copies to send `range` now.
+    /// Closes the window, and tells a driver that keeps two copies to send `range` now.
     pub(super) fn send_ahead(&mut self, array: &Array, range: Range<usize>) -> Result<()> {
         self.close(array)?;
-        if self.plain {
+        if !self.needs_mapping {
             return Ok(());
         }
         // SAFETY: no window is open, and the range lies in the allocation.

@@ -68,19 +68,19 @@ pub(super) struct Ledger([Ranges; 2]);
 
 impl Ledger {
     /// `side` has got a copy of `range`.
-    pub(super) fn gain(&mut self, side: Side, range: &Range<usize>) {
+    pub(super) fn set_current(&mut self, side: Side, range: &Range<usize>) {
         self.0[side as usize].insert(range);
     }
 
     /// What `side` has of `range` is not to be trusted.
-    pub(super) fn lose(&mut self, side: Side, range: &Range<usize>) {
+    pub(super) fn set_stale(&mut self, side: Side, range: &Range<usize>) {
         self.0[side as usize].remove(range);
     }
 
     /// `side` has changed `range`.
     pub(super) fn write(&mut self, side: Side, range: &Range<usize>) {
-        self.gain(side, range);
-        self.lose(side.other(), range);
+        self.set_current(side, range);
+        self.set_stale(side.other(), range);
     }
 
     pub(super) fn discard(&mut self, range: &Range<usize>) {
@@ -130,9 +130,9 @@ mod tests {
                 let side = if on_host { Side::Host } else { Side::Device };
                 let (ours, theirs) = (side as usize, side.other() as usize);
                 match action {
-                    0 => ledger.gain(side, &range),
+                    0 => ledger.set_current(side, &range),
                     1 => ledger.write(side, &range),
-                    2 => ledger.lose(side, &range),
+                    2 => ledger.set_stale(side, &range),
                     _ => ledger.discard(&range),
                 }
                 flags[ours][range.clone()].fill(action < 2);

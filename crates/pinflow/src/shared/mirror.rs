@@ -2,7 +2,7 @@
 //!
 //! The ledger counts a transfer as done from its start, and is corrected if it fails. So the host
 //! touches a part of the mirror, and a transfer starts on it, only after those that conflict have
-//! been concluded. Each transfer has a share in the mirror, so no destructor has to wait for one.
+//! been finished. Each transfer has a share in the mirror, so no destructor has to wait for one.
 
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -12,7 +12,7 @@ use super::ledger::{Ledger, Side};
 use crate::backend::HostMemory;
 use crate::report::Job;
 use crate::transfer::{HostEnd, Request, Transfer};
-use crate::{Array, DType, Destination, Device, ErrorKind, Layout, Pinned, Result, View, ViewMut};
+use crate::{Array, DType, Destination, Device, Layout, Pinned, Result, View, ViewMut};
 
 pub(super) struct Mirror {
     device: Device,
@@ -30,15 +30,7 @@ struct Move {
 impl Mirror {
     /// `bytes` zeros: pinned, or if the budget or the driver refuses, pageable.
     pub(super) fn new(device: &Device, bytes: usize) -> Result<Self> {
-        let memory = match device.pinned(bytes) {
-            Ok(pinned) => owned_by(pinned),
-            Err(full) if full.kind() == ErrorKind::OutOfMemory => {
-                device.host_pool().note_refusal(&full);
-                HostMemory::pages(bytes)?
-            }
-            Err(error) => return Err(error),
-        };
-        Ok(Self::over(device, memory))
+        Ok(Self::over(device, owned_by(Pinned::lasting(device.host_pool(), bytes, true)?)))
     }
 
     /// Makes the caller's memory the mirror, and pins it if it is ours to keep.
@@ -66,39 +58,39 @@ impl Mirror {
         range: Range<usize>,
     ) -> Result<()> {
         // A prefetch that has failed unseen is simply made again.
-        drop(self.conclude(array, ledger, |earlier| earlier.transfer.is_released()));
+        drop(self.finish_moves(array, ledger, |earlier| earlier.transfer.is_released()));
         for part in ledger.stale(to, range) {
-            self.conclude(array, ledger, |earlier| overlap(&earlier.range, &part))?;
+            self.finish_moves(array, ledger, |earlier| overlap(&earlier.range, &part))?;
             let transfer = self.start(array, to, part.clone())?;
-            ledger.gain(to, &part);
+            ledger.set_current(to, &part);
             self.moves.push(Move { to, range: part, transfer });
         }
         Ok(())
     }
 
     /// Waits until the host may read `range`, or also write it.
-    pub(super) fn admit_host(
+    pub(super) fn wait_for_host(
         &mut self,
         array: &Array,
         ledger: &mut Ledger,
         range: &Range<usize>,
         writing: bool,
     ) -> Result<()> {
-        self.conclude(array, ledger, |earlier| {
+        self.finish_moves(array, ledger, |earlier| {
             overlap(&earlier.range, range) && (writing || earlier.to == Side::Host)
         })
     }
 
     /// Waits until every upload is in a queue, after which only a lost device fails it.
-    pub(super) fn admit_device(&mut self, array: &Array, ledger: &mut Ledger) -> Result<()> {
+    pub(super) fn wait_for_device(&mut self, array: &Array, ledger: &mut Ledger) -> Result<()> {
         for upload in self.moves.iter().filter(|earlier| earlier.to == Side::Device) {
             self.device.engine().wait_settled(upload.transfer.fence());
         }
-        self.conclude(array, ledger, Move::is_failed_upload)
+        self.finish_moves(array, ledger, Move::is_failed_upload)
     }
 
     /// Waits for the chosen transfers, and takes back what the ledger assumed of any that failed.
-    fn conclude(
+    fn finish_moves(
         &mut self,
         array: &Array,
         ledger: &mut Ledger,
@@ -110,7 +102,7 @@ impl Mirror {
             let ended = self.moves.remove(index);
             self.wait_for(&ended);
             if let Err(error) = ended.transfer.result() {
-                ledger.lose(ended.to, &ended.range);
+                ledger.set_stale(ended.to, &ended.range);
                 poisoned |= ended.is_failed_upload();
                 outcome = outcome.and(Err(error));
             }
@@ -129,7 +121,7 @@ impl Mirror {
     fn start(&self, array: &Array, to: Side, range: Range<usize>) -> Result<Arc<Transfer>> {
         let (part, memory) = (Layout::new(DType::U8, &[range.len()])?, self.memory.clone());
         // SAFETY: the range lies in the mirror, and nothing conflicts with this transfer until it
-        // is concluded. The transfer keeps the view and the mirror until it is released.
+        // is finished. The transfer keeps the view and the mirror until it is released.
         let (end, keep) = unsafe {
             let first = self.ptr().add(range.start).as_ptr();
             match to {

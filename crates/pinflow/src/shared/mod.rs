@@ -58,7 +58,7 @@ pub struct Shared<T: Pod> {
     elements: PhantomData<T>,
 }
 
-/// What it is.
+/// Properties and prefetching.
 impl<T: Pod> Shared<T> {
     fn new(storage: Storage, request: &PlacementRequest, reason: String) -> Self {
         const { assert!(align_of::<T>() <= 16, "a shared array aligns to at most 16 bytes") };
@@ -138,7 +138,7 @@ impl<T: Pod> Shared<T> {
         self.storage.prefetch(Side::Device, self.resolve(range))
     }
 
-    /// The storage checks the result.
+    /// `range` in the storage's elements. The storage checks its bounds.
     fn resolve(&self, range: impl RangeBounds<usize>) -> Range<usize> {
         let start = match range.start_bound() {
             Bound::Included(&first) => first,
@@ -202,13 +202,10 @@ impl<T: Pod> Shared<T> {
     }
 
     fn matching(&self, other: &Array) -> Result<Region> {
-        if (other.len(), other.layout().dtype())
-            != (Self::stored(self.len()), DType::holding::<T>())
-        {
-            let (ours, theirs) = (self.storage.array().layout(), other.layout());
-            return Err(Error::invalid(format!(
-                "cannot copy between {theirs} and a shared {ours}"
-            )));
+        let [ours, theirs] = [self.storage.array().layout(), other.layout()];
+        if ours.len() != theirs.len() || ours.dtype() != theirs.dtype() {
+            let message = format!("cannot copy between {theirs} and a shared {ours}");
+            return Err(Error::invalid(message));
         }
         Ok(Region::new(self.len()))
     }
@@ -264,8 +261,8 @@ impl<T: Pod> Shared<T> {
         }
         let range = self.resolve(range);
         let len = range.len() / Self::stored(1);
-        let (first, blank) = self.storage.lend(range, mode)?;
-        if blank {
+        let (first, uninitialised) = self.storage.lend(range, mode)?;
+        if uninitialised {
             // SAFETY: the storage has lent that many elements for writing.
             unsafe { first.cast::<T>().write_bytes(0, len) };
         }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::backend::{Alignment, Offer, Placement};
 
-/// Every device has it. The caller's memory can be the mirror, which saves no transfer.
+/// Every device has this placement. Adopted memory becomes the mirror, and is still copied.
 const MIRRORED: Offer = Offer {
     zero_copy: false,
     coherent: false,
@@ -34,19 +34,19 @@ pub(super) fn rank(mut offers: Vec<Offer>, shares_memory: bool) -> Vec<Offer> {
 }
 
 impl PlacementRequest {
-    /// Whether `offer` is in the running at all.
+    /// Whether `offer` is a candidate at all.
     pub(super) fn considers(&self, offer: &Offer, shares_memory: bool, adopting: bool) -> bool {
         let on_request = offer.placement == Placement::Managed && (adopting || !shares_memory);
         self.placement.map_or(!on_request, |forced| forced == offer.placement)
     }
 
-    /// Why `offer` will not do, as the rest of a sentence about it.
+    /// Why `offer` is unsuitable, as the rest of a sentence that starts with its name.
     pub(super) fn objection(&self, offer: &Offer, adopted: Option<Range<usize>>) -> Option<String> {
         let objection = match (offer.adopts, adopted) {
             _ if self.avoided.contains(&offer.placement) => "is to be avoided",
             (None, Some(_)) => "cannot adopt existing memory",
-            (Some(rule), Some(memory)) if !keeps(rule, &memory) => {
-                return Some(broken_rule(rule, &memory));
+            (Some(rule), Some(memory)) if !is_aligned(rule, &memory) => {
+                return Some(misalignment(rule, &memory));
             }
             _ if self.zero_copy && offer.placement == Placement::Mirrored => "is not zero copy",
             _ if self.zero_copy && !offer.zero_copy => "is not known to be zero copy here",
@@ -61,7 +61,7 @@ impl PlacementRequest {
     }
 
     /// Why `offer` was taken, given the objections to those before it.
-    pub(super) fn reason(&self, offer: &Offer, shares_memory: bool, passed: &[String]) -> String {
+    pub(super) fn reason(&self, offer: &Offer, shares_memory: bool, rejected: &[String]) -> String {
         let reason = match (offer.placement, shares_memory) {
             _ if self.placement.is_some() => "it was asked for",
             (Placement::Mirrored, false) => "the device has memory of its own",
@@ -69,18 +69,18 @@ impl PlacementRequest {
             (_, true) if offer.zero_copy => "the device shares the host's memory",
             _ => "nothing faster has the required guarantees",
         };
-        match passed {
+        match rejected {
             [] => reason.into(),
-            _ => format!("{reason} ({})", passed.join("; ")),
+            _ => format!("{reason} ({})", rejected.join("; ")),
         }
     }
 }
 
-fn keeps(rule: Alignment, memory: &Range<usize>) -> bool {
+fn is_aligned(rule: Alignment, memory: &Range<usize>) -> bool {
     memory.start.is_multiple_of(rule.start) && memory.len().is_multiple_of(rule.size)
 }
 
-fn broken_rule(rule: Alignment, memory: &Range<usize>) -> String {
+fn misalignment(rule: Alignment, memory: &Range<usize>) -> String {
     format!(
         "adopts only memory that starts at a multiple of {} bytes and is a multiple of {} long, \
          but this starts {} bytes past one and is {} long",

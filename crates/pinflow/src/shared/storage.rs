@@ -1,6 +1,6 @@
 //! A shared array without its element type: its memory, and whose turn it is.
 //!
-//! Nothing changes hands before it is asked for, and the ledger learns of a write only once that
+//! Nothing moves before it is asked for, and the ledger learns of a write only once that
 //! is certain to be attempted. So an error, or a use that is never submitted, loses nothing.
 
 use std::ops::Range;
@@ -26,14 +26,14 @@ pub(super) struct Storage {
 }
 
 struct State {
-    home: Home,
-    /// In one allocation the sides mean nothing, and it only tells what has a value.
+    home: Memory,
+    /// For an array that is used in place, it only tells which bytes have a value.
     ledger: Ledger,
-    /// Why the last write that failed did.
+    /// The cause of the last failed write.
     failure: Option<Error>,
 }
 
-enum Home {
+enum Memory {
     Mirrored(Mirror),
     InPlace(InPlace),
 }
@@ -55,15 +55,15 @@ impl Storage {
                 Some(memory) => Mirror::adopt(device, memory.clone()),
                 None => Mirror::new(device, all.end)?,
             };
-            (Home::Mirrored(mirror), array)
+            (Memory::Mirrored(mirror), array)
         } else {
             let (memory, array) = InPlace::new(device, &offer, layout, adopted)?;
-            (Home::InPlace(memory), array)
+            (Memory::InPlace(memory), array)
         };
         let mut ledger = Ledger::default();
-        ledger.gain(Side::Host, &all);
+        ledger.set_current(Side::Host, &all);
         if adopted.is_none() {
-            ledger.gain(Side::Device, &all);
+            ledger.set_current(Side::Device, &all);
         }
         let state = Mutex::new(State { home, ledger, failure: None });
         let storage = Self { array, offer, capacity, state };
@@ -91,8 +91,8 @@ impl Storage {
     pub(super) fn address(&self) -> Option<NonNull<u8>> {
         self.array.device().driver().check_process().ok()?;
         match &lock(&self.state).home {
-            Home::Mirrored(mirror) => Some(mirror.ptr()),
-            Home::InPlace(memory) => memory.raw().address(),
+            Memory::Mirrored(mirror) => Some(mirror.ptr()),
+            Memory::InPlace(memory) => memory.raw().address(),
         }
     }
 
@@ -118,9 +118,9 @@ impl Storage {
         let (array, State { home, ledger, .. }) = self.parts();
         match (home, side) {
             _ if range.is_empty() => Ok(()),
-            (Home::Mirrored(mirror), _) => mirror.fetch(array, ledger, side, range),
-            (Home::InPlace(memory), Side::Device) => memory.send_ahead(array, range),
-            (Home::InPlace(memory), Side::Host) => memory.open_ahead(array, range),
+            (Memory::Mirrored(mirror), _) => mirror.fetch(array, ledger, side, range),
+            (Memory::InPlace(memory), Side::Device) => memory.send_ahead(array, range),
+            (Memory::InPlace(memory), Side::Host) => memory.open_ahead(array, range),
         }
     }
 
@@ -142,16 +142,16 @@ impl Storage {
         }
         state.check_defined(&range, mode, size)?;
         let State { home, ledger, .. } = state;
-        let (first, blank) = match home {
-            Home::Mirrored(mirror) => {
+        let (first, uninitialised) = match home {
+            Memory::Mirrored(mirror) => {
                 if mode != Mode::Overwrite {
                     mirror.fetch(array, ledger, Side::Host, range.clone())?;
                 }
-                mirror.admit_host(array, ledger, &range, mode != Mode::Read)?;
+                mirror.wait_for_host(array, ledger, &range, mode != Mode::Read)?;
                 // SAFETY: the range lies in the mirror.
                 (unsafe { mirror.ptr().add(range.start) }, false)
             }
-            Home::InPlace(memory) => {
+            Memory::InPlace(memory) => {
                 let access = match mode {
                     Mode::Read => MapAccess::Read,
                     Mode::Write => MapAccess::Write,
@@ -163,7 +163,7 @@ impl Storage {
         if mode != Mode::Read {
             ledger.write(Side::Host, &range);
         }
-        Ok((first, blank && mode == Mode::Overwrite))
+        Ok((first, uninitialised && mode == Mode::Overwrite))
     }
 
     /// Moves to room for `capacity` elements. Each side copies what it has, so nothing crosses.
@@ -174,8 +174,8 @@ impl Storage {
         let ((from, old), (to, fresh)) = (self.parts(), new.parts());
         let all = 0..from.layout().bytes();
         let on_device = match (&mut old.home, &fresh.home) {
-            (Home::Mirrored(mirror), Home::Mirrored(larger)) => {
-                mirror.admit_host(from, &mut old.ledger, &all, true)?;
+            (Memory::Mirrored(mirror), Memory::Mirrored(larger)) => {
+                mirror.wait_for_host(from, &mut old.ledger, &all, true)?;
                 for part in old.ledger.current(Side::Host) {
                     // SAFETY: both mirrors hold the part, and no transfer is using it.
                     unsafe {
@@ -183,11 +183,11 @@ impl Storage {
                         source.copy_to_nonoverlapping(larger.ptr().add(part.start), part.len());
                     }
                 }
-                mirror.admit_device(from, &mut old.ledger)?;
+                mirror.wait_for_device(from, &mut old.ledger)?;
                 !old.ledger.current(Side::Device).is_empty()
             }
-            (Home::InPlace(memory), _) => memory.close(from).map(|()| true)?,
-            (Home::Mirrored(_), Home::InPlace(_)) => unreachable!("the placement is the same"),
+            (Memory::InPlace(memory), _) => memory.close(from).map(|()| true)?,
+            (Memory::Mirrored(_), Memory::InPlace(_)) => unreachable!("the placement is the same"),
         };
         if on_device {
             let uses = (Use::internal(from, Mode::Read), Use::internal(to, Mode::Write));
@@ -219,7 +219,7 @@ impl Storage {
         elements.start * size..elements.end * size
     }
 
-    /// An overwrite of the last element may as well give up the spare room behind it.
+    /// `range`, and the spare capacity too if the last element is overwritten: none of it must move.
     fn with_spare(&self, range: &Range<usize>, mode: Mode) -> Range<usize> {
         let to_the_end = mode == Mode::Overwrite && range.end == self.array.layout().bytes();
         range.start..if to_the_end { self.in_bytes(0..self.capacity).end } else { range.end }
@@ -250,13 +250,13 @@ impl ValidityTracker for Storage {
         let state = &mut *lock(&self.state);
         state.check_defined(&range, mode, self.array.layout().dtype().size())?;
         match &mut state.home {
-            Home::Mirrored(mirror) => {
+            Memory::Mirrored(mirror) => {
                 if mode != Mode::Overwrite {
                     mirror.fetch(&self.array, &mut state.ledger, Side::Device, range)?;
                 }
-                mirror.admit_device(&self.array, &mut state.ledger)
+                mirror.wait_for_device(&self.array, &mut state.ledger)
             }
-            Home::InPlace(memory) => memory.close(&self.array),
+            Memory::InPlace(memory) => memory.close(&self.array),
         }
     }
 
@@ -264,14 +264,14 @@ impl ValidityTracker for Storage {
         if self.offer.zero_copy || elements.is_empty() {
             return Ok(());
         }
-        let Home::InPlace(memory) = &lock(&self.state).home else { return Ok(()) };
-        let (range, queue) =
-            (self.with_spare(&self.in_bytes(elements), mode), queue.handle().raw());
+        let Memory::InPlace(memory) = &lock(&self.state).home else { return Ok(()) };
+        let range = self.with_spare(&self.in_bytes(elements), mode);
+        let queue = queue.handle().raw();
         let driver = self.array.device().driver();
         // SAFETY: no window is open, the queue follows the earlier uses, and the range is inside.
         unsafe {
             if mode == Mode::Overwrite {
-                return driver.call(|_| memory.raw().forgo(queue, range));
+                return driver.call(|_| memory.raw().discard(queue, range));
             }
             // Without the hint the kernel is only slower.
             driver.call(|_| memory.raw().prefetch(queue, range)).or_else(|_| driver.check())
@@ -295,7 +295,7 @@ impl ValidityTracker for Storage {
 
 impl Drop for Storage {
     fn drop(&mut self) {
-        if let (array, State { home: Home::InPlace(memory), .. }) = self.parts() {
+        if let (array, State { home: Memory::InPlace(memory), .. }) = self.parts() {
             memory.release(array);
         }
     }

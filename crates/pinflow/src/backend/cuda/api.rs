@@ -155,6 +155,7 @@ constants! {
         CUDA_ARRAY3D_LAYERED = 1,
         CU_MEM_ATTACH_GLOBAL = 1,
         CU_MEM_ATTACH_HOST = 2,
+        CU_STREAM_DEFAULT = 0,
         CU_STREAM_NON_BLOCKING = 1,
         CU_EVENT_DEFAULT = 0,
         CU_EVENT_DISABLE_TIMING = 2,

@@ -25,7 +25,9 @@ pub(super) struct Context {
 impl Context {
     /// The device's primary context, which the CUDA runtime and so most other libraries use too.
     pub fn primary(driver: Arc<Driver>, properties: &Properties) -> Result<Self> {
-        let (device, info, mut handle) = (properties.device, &properties.info, 0);
+        let device = properties.device;
+        let info = &properties.info;
+        let mut handle = 0;
         // SAFETY: the driver writes one handle.
         unsafe { call!(driver, cuDevicePrimaryCtxRetain(&mut handle, device), "open {info}")? };
         Ok(Self { driver, handle, retained: Some(device), lost: OnceLock::new() })

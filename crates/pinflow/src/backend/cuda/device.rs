@@ -1,6 +1,6 @@
 //! [`Backend`] over one CUDA context.
 
-use std::ffi::{c_int, c_uint};
+use std::ffi::c_uint;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use super::pointer::Pointer;
 use super::properties::Properties;
 use super::status::call;
 use crate::backend::{
-    Backend, Command, Imaging, RawEvent, RawKernel, RawMemory, RawPinned, RawQueue,
+    Backend, Command, Imaging, QueueKind, RawEvent, RawKernel, RawMemory, RawPinned, RawQueue,
 };
 use crate::{Bytes, DeviceInfo, Error, ErrorKind, KernelSource, Result};
 
@@ -51,31 +51,32 @@ impl Drop for CudaDevice {
 }
 
 pub(super) fn alloc_host(cuda: &Entered<'_>, bytes: usize, flags: c_uint) -> Result<NonNull<u8>> {
-    let (mut host, size) = (std::ptr::null_mut(), Bytes(bytes));
+    let mut host = std::ptr::null_mut();
     // SAFETY: the driver writes one pointer.
-    unsafe {
-        call!(
-            cuda,
-            cuMemHostAlloc(&mut host, bytes, flags),
-            "allocate {size} of pinned host memory"
-        )?;
-    }
+    let status = unsafe { cuda.cuMemHostAlloc(&mut host, bytes, flags) };
+    let size = Bytes(bytes);
+    cuda.check(status, "cuMemHostAlloc", format_args!("allocate {size} of pinned host memory"))?;
     NonNull::new(host.cast()).ok_or_else(|| {
         Error::new(ErrorKind::Driver, format!("cuMemHostAlloc gave no address for {size}"))
     })
 }
 
-fn create_stream(cuda: &Entered<'_>, priority: c_int) -> Result<RawQueue> {
-    let mut stream = 0;
-    let flags = CU_STREAM_NON_BLOCKING;
-    // SAFETY: the driver writes one handle.
-    unsafe {
-        call!(cuda, cuStreamCreateWithPriority(&mut stream, flags, priority), "create a stream")?
-    };
-    Ok(RawQueue(stream))
+/// # Safety
+/// The memory stays allocated until it is unregistered.
+pub(super) unsafe fn register_host(
+    cuda: &Entered<'_>,
+    first: NonNull<u8>,
+    bytes: usize,
+    flags: c_uint,
+) -> Result<()> {
+    let flags = flags | CU_MEMHOSTREGISTER_PORTABLE;
+    // SAFETY: the caller's promise is passed on.
+    let status = unsafe { cuda.cuMemHostRegister_v2(first.as_ptr().cast(), bytes, flags) };
+    let size = Bytes(bytes);
+    cuda.check(status, "cuMemHostRegister", format_args!("register {size} as pinned host memory"))
 }
 
-/// Reads the answer of a query.
+/// Interprets the status of `cuStreamQuery` or `cuEventQuery`.
 fn is_complete(cuda: &Entered<'_>, status: CUresult, call: &str) -> Result<bool> {
     match status {
         CUDA_ERROR_NOT_READY => Ok(false),
@@ -94,17 +95,15 @@ impl Backend for CudaDevice {
 
     fn alloc(&self, bytes: usize) -> Result<RawMemory> {
         let cuda = self.context.enter()?;
-        let (mut memory, mut free, mut total) = (0, 0, 0);
-        // SAFETY: each pointer is to one value of the right type.
-        let (status, knows_free) = unsafe {
-            let status = cuda.cuMemAlloc_v2(&mut memory, bytes);
-            let full = status == CUDA_ERROR_OUT_OF_MEMORY;
-            (status, full && cuda.cuMemGetInfo_v2(&mut free, &mut total) == CUDA_SUCCESS)
-        };
-        let room = match knows_free {
-            true => format!(", where {} of {} are free", Bytes(free), Bytes(total)),
-            false => String::new(),
-        };
+        let [mut memory, mut free, mut total] = [0; 3];
+        // SAFETY: the driver writes one address.
+        let status = unsafe { cuda.cuMemAlloc_v2(&mut memory, bytes) };
+        let knows_free = status == CUDA_ERROR_OUT_OF_MEMORY
+            // SAFETY: the driver writes two sizes.
+            && unsafe { cuda.cuMemGetInfo_v2(&mut free, &mut total) } == CUDA_SUCCESS;
+        let room =
+            knows_free.then(|| format!(", where {} of {} are free", Bytes(free), Bytes(total)));
+        let room = room.unwrap_or_default();
         let (size, device) = (Bytes(bytes), self.info());
         cuda.check(status, "cuMemAlloc", format_args!("allocate {size} on {device}{room}"))?;
         Ok(RawMemory(memory))
@@ -140,20 +139,11 @@ impl Backend for CudaDevice {
     }
 
     unsafe fn register(&self, ptr: NonNull<u8>, bytes: usize, read_only: bool) -> Result<()> {
-        let cuda = self.context.enter()?;
         // A driver without the flag still takes pages that the process could write.
         let read_only = read_only && self.properties.registers_read_only;
-        let flags =
-            CU_MEMHOSTREGISTER_PORTABLE | if read_only { CU_MEMHOSTREGISTER_READ_ONLY } else { 0 };
+        let flags = if read_only { CU_MEMHOSTREGISTER_READ_ONLY } else { 0 };
         // SAFETY: the caller keeps the memory allocated until `unregister`.
-        unsafe {
-            call!(
-                cuda,
-                cuMemHostRegister_v2(ptr.as_ptr().cast(), bytes, flags),
-                "register {} as pinned host memory",
-                Bytes(bytes)
-            )
-        }
+        unsafe { register_host(&self.context.enter()?, ptr, bytes, flags) }
     }
 
     unsafe fn unregister(&self, ptr: NonNull<u8>) -> Result<()> {
@@ -177,13 +167,23 @@ impl Backend for CudaDevice {
         (status == CUDA_SUCCESS).then_some(RawMemory(memory))
     }
 
-    fn create_queue(&self, _timed: bool) -> Result<RawQueue> {
-        create_stream(&self.context.enter()?, 0)
+    fn create_queue(&self, timed: bool) -> Result<RawQueue> {
+        self.create_queue_of(QueueKind::Independent, timed)
     }
 
-    fn create_urgent_queue(&self, _timed: bool) -> Result<RawQueue> {
-        // The driver takes this as the highest priority that it has.
-        create_stream(&self.context.enter()?, -100)
+    fn create_queue_of(&self, kind: QueueKind, _timed: bool) -> Result<RawQueue> {
+        let cuda = self.context.enter()?;
+        let (flags, priority) = match kind {
+            QueueKind::Independent => (CU_STREAM_NON_BLOCKING, 0),
+            // The driver takes this as the highest priority that it has.
+            QueueKind::Urgent => (CU_STREAM_NON_BLOCKING, -100),
+            QueueKind::Blocking => (CU_STREAM_DEFAULT, 0),
+        };
+        let mut stream = 0;
+        // SAFETY: the driver writes one handle.
+        let status = unsafe { cuda.cuStreamCreateWithPriority(&mut stream, flags, priority) };
+        cuda.check(status, "cuStreamCreateWithPriority", format_args!("create a stream"))?;
+        Ok(RawQueue(stream))
     }
 
     unsafe fn destroy_queue(&self, queue: RawQueue) -> Result<()> {
@@ -247,10 +247,9 @@ impl Backend for CudaDevice {
             return Ok(Some(RawEvent(event)));
         }
         self.events.put(event);
-        let action = format_args!("record an event behind all work");
-        status
-            .map_or(Ok(()), |status| cuda.check(status, "cuCtxRecordEvent", action))
-            .map(|()| None)
+        let Some(status) = status else { return Ok(None) };
+        cuda.check(status, "cuCtxRecordEvent", format_args!("record an event behind all work"))?;
+        Ok(None)
     }
 
     unsafe fn is_idle(&self, queue: RawQueue) -> Result<bool> {
@@ -264,7 +263,7 @@ impl Backend for CudaDevice {
         work();
     }
 
-    // The synchronous calls will not do: they join the legacy stream, and so wait for others' work.
+    // CUDA's synchronous copies use the default stream, so they would wait for other code's work.
     unsafe fn execute(&self, queue: RawQueue, command: Command) -> Result<()> {
         let cuda = self.context.enter()?;
         // SAFETY: the caller's promise is passed on.
@@ -280,7 +279,7 @@ impl Backend for CudaDevice {
         // SAFETY: both handles are live, and nobody else holds the event.
         unsafe { call!(cuda, cuEventRecord(event, queue.0), "record an event") }
             .inspect_err(|_| self.events.put(event))?;
-        // Windows batches a stream's work until something asks after it.
+        // On Windows the driver holds a stream's work back until it is queried.
         if cfg!(windows) {
             // SAFETY: the event is live.
             unsafe { cuda.cuEventQuery(event) };

@@ -60,7 +60,9 @@ impl Modules {
     pub fn kernel(self: &Arc<Self>, source: &KernelSource) -> Result<Kernel> {
         let name = &source.name;
         let (module, c_name) = (self.best_module(source)?, c_text("the kernel's name", name)?);
-        let (cuda, mut function, mut max_block) = (self.context.enter()?, 0, 0);
+        let cuda = self.context.enter()?;
+        let mut function = 0;
+        let mut max_block = 0;
         // SAFETY: the module is loaded, the name is terminated, and each call writes one value.
         unsafe {
             let status = cuda.cuModuleGetFunction(&mut function, module.handle, c_name.as_ptr());
@@ -73,15 +75,17 @@ impl Modules {
             }
             cuda.check(status, "cuModuleGetFunction", format_args!("load kernel `{name}`"))?;
             let which = CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK;
-            call!(
-                cuda,
-                cuFuncGetAttribute(&mut max_block, which, function),
-                "inspect kernel `{name}`"
-            )?;
+            call!(cuda, cuFuncGetAttribute(&mut max_block, which, function), "inspect `{name}`")?;
         }
-        let sizes = parameter_sizes(&module.ptx, name);
+        let parameter_sizes = parameter_sizes(&module.ptx, name);
         let max_block = usize::try_from(max_block).unwrap_or(0);
-        Ok(Kernel { modules: self.clone(), name: name.clone(), function, max_block, sizes })
+        Ok(Kernel {
+            modules: self.clone(),
+            name: name.clone(),
+            function,
+            max_block,
+            parameter_sizes,
+        })
     }
 
     fn best_module(&self, source: &KernelSource) -> Result<Arc<Module>> {
@@ -116,11 +120,8 @@ impl Modules {
                 let compiler = self
                     .compiler
                     .get_or_init(|| Compiler::find(self.cuda_major, self.architecture));
-                let code = compiler.as_ref().map_err(Error::clone)?.compile(
-                    name,
-                    &source,
-                    self.architecture,
-                )?;
+                let compiler = compiler.as_ref().map_err(Error::clone)?;
+                let code = compiler.compile(name, &source, self.architecture)?;
                 (code.image, code.ptx)
             }
         };
@@ -131,23 +132,21 @@ impl Modules {
 
     /// Loads terminated PTX, or NVRTC's machine code.
     fn load(&self, name: &str, image: &[u8]) -> Result<CUmodule> {
-        let (cuda, mut module, mut log) = (self.context.enter()?, 0, vec![0_u8; LOG_BYTES]);
+        let cuda = self.context.enter()?;
+        let mut module = 0;
+        let mut log = vec![0_u8; LOG_BYTES];
         let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         let mut values = [log.as_mut_ptr().cast(), std::ptr::without_provenance_mut(LOG_BYTES)];
+        let image = image.as_ptr().cast();
+        let options = options.as_mut_ptr();
+        let values = values.as_mut_ptr();
         // SAFETY: the image is whole, and the log has the stated length.
-        let loaded = unsafe {
-            call!(
-                cuda,
-                cuModuleLoadDataEx(
-                    &mut module,
-                    image.as_ptr().cast(),
-                    2,
-                    options.as_mut_ptr(),
-                    values.as_mut_ptr()
-                ),
-                "load the code of kernel `{name}`"
-            )
-        };
+        let status = unsafe { cuda.cuModuleLoadDataEx(&mut module, image, 2, options, values) };
+        let loaded = cuda.check(
+            status,
+            "cuModuleLoadDataEx",
+            format_args!("load the code of kernel `{name}`"),
+        );
         loaded.map(|()| module).map_err(|error| match (text_in(&log), error.driver_code()) {
             (log, Some(status)) if !log.is_empty() => {
                 Error::new(error.kind(), format!("{error}\n{log}")).with_driver_code(status)
@@ -172,13 +171,13 @@ pub(super) struct Kernel {
     name: String,
     function: CUfunction,
     max_block: usize,
-    sizes: Option<Vec<Option<usize>>>,
+    parameter_sizes: Option<Vec<Option<usize>>>,
 }
 
 impl Kernel {
-    /// The driver reads as many arguments, of such sizes, as the kernel declares.
+    /// Compares `args` with the declared parameters. The driver does not, and would read past them.
     fn check(&self, args: &[RawArg]) -> Result<()> {
-        let (Some(sizes), name) = (&self.sizes, &self.name) else { return Ok(()) };
+        let (Some(sizes), name) = (&self.parameter_sizes, &self.name) else { return Ok(()) };
         check_count(name, sizes.len(), args)?;
         for (index, (value, size)) in args.iter().map(RawArg::bytes).zip(sizes).enumerate() {
             if let Some(size) = size.filter(|&size| size != value.len()) {
@@ -209,26 +208,14 @@ impl RawKernel for Kernel {
         let mut pointers: SmallVec<[*mut c_void; 16]> =
             args.iter().map(|arg| arg.bytes().as_ptr().cast_mut().cast()).collect();
         let ([nx, ny, nz], [x, y, z]) = (blocks.map(|n| n as c_uint), block.map(|n| n as c_uint));
+        let args = pointers.as_mut_ptr();
         let cuda = self.modules.context.enter()?;
         // SAFETY: the arguments match the parameters, and the driver copies them during the call.
-        unsafe {
-            call!(
-                cuda,
-                cuLaunchKernel(
-                    self.function,
-                    nx,
-                    ny,
-                    nz,
-                    x,
-                    y,
-                    z,
-                    0,
-                    queue.0,
-                    pointers.as_mut_ptr(),
-                    null_mut()
-                ),
-                "launch kernel `{name}` as {blocks:?} blocks of {block:?} threads"
-            )
-        }
+        let status = unsafe {
+            cuda.cuLaunchKernel(self.function, nx, ny, nz, x, y, z, 0, queue.0, args, null_mut())
+        };
+        let action =
+            format_args!("launch kernel `{name}` as {blocks:?} blocks of {block:?} threads");
+        cuda.check(status, "cuLaunchKernel", action)
     }
 }

@@ -30,8 +30,8 @@ use self::context::Context;
 use self::device::CudaDevice;
 use self::properties::Properties;
 use self::status::call;
-use super::Backend;
 use super::table::{Library, Lookup};
+use super::{Backend, unavailable};
 use crate::{DeviceInfo, Error, ErrorKind, Result};
 
 const NAMES: &[&str] =
@@ -123,8 +123,4 @@ unsafe fn borrow_with(driver: Arc<Driver>, handle: usize) -> Result<Arc<dyn Back
         }
     }
     Err(unavailable(format!("context {handle:#x} is on a device that the driver does not list")))
-}
-
-fn unavailable(message: String) -> Error {
-    Error::new(ErrorKind::Unavailable, message)
 }

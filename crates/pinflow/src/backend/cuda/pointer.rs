@@ -40,7 +40,9 @@ unsafe fn read<const N: usize>(
 
 impl Pointer {
     pub fn query(cuda: &Entered<'_>, address: usize) -> Result<Self> {
-        let (mut memory_type, mut managed, mut ordinal) = (0_i32, 0_u32, 0_i32);
+        let mut memory_type = 0_i32;
+        let mut managed = 0_u32;
+        let mut ordinal = 0_i32;
         let (mut start, mut len) = (0_usize, 0_usize);
         let slots = [
             (CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (&raw mut memory_type).cast()),

@@ -4,9 +4,9 @@ use std::ffi::c_int;
 
 use super::api::*;
 use super::status::call;
-use crate::backend::Stack;
 use crate::backend::table::text_in;
-use crate::{Api, DeviceInfo, Error, ErrorKind, Result};
+use crate::backend::{Stack, unavailable};
+use crate::{Api, DeviceInfo, Result};
 
 /// The first compute capability (Xavier) at which a Jetson's CPU caches pinned memory.
 const FIRST_COHERENT_JETSON: c_int = 72;
@@ -38,29 +38,25 @@ impl Properties {
         unsafe { call!(driver, cuDeviceGetCount(&mut count), "count the CUDA devices")? };
         match usize::try_from(count) {
             Ok(count @ 1..) => Ok(count),
-            _ => {
-                let message =
-                    "the CUDA driver sees no GPU: check `nvidia-smi` and CUDA_VISIBLE_DEVICES";
-                Err(Error::new(ErrorKind::Unavailable, message))
-            }
+            _ => Err(unavailable(
+                "the CUDA driver sees no GPU: check `nvidia-smi` and CUDA_VISIBLE_DEVICES",
+            )),
         }
     }
 
     /// Describes device `index`, which is below [`Self::count`].
     pub fn query(driver: &Driver, index: usize) -> Result<Self> {
-        let (mut device, mut version, mut memory) = (0, 0, 0);
+        let mut device = 0;
+        let mut version = 0;
+        let mut memory = 0;
         let (mut name, mut pci) = ([0_u8; 256], [0_u8; 32]);
         // SAFETY: each call writes one value, or at most the given length of text.
         let has_pci = unsafe {
             call!(driver, cuDeviceGet(&mut device, index as c_int), "find cuda:{index}")?;
             call!(driver, cuDriverGetVersion(&mut version), "read the driver's version")?;
             call!(driver, cuDeviceTotalMem_v2(&mut memory, device), "size cuda:{index}")?;
-            let len = name.len() as c_int;
-            call!(
-                driver,
-                cuDeviceGetName(name.as_mut_ptr().cast(), len, device),
-                "name cuda:{index}"
-            )?;
+            let text = name.as_mut_ptr().cast();
+            call!(driver, cuDeviceGetName(text, name.len() as c_int, device), "name cuda:{index}")?;
             driver.cuDeviceGetPCIBusId(pci.as_mut_ptr().cast(), pci.len() as c_int, device)
         } == CUDA_SUCCESS;
 

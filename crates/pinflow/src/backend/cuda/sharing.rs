@@ -1,8 +1,8 @@
 //! Shared arrays on CUDA: pinned memory that kernels reach, and managed memory.
 //!
-//! How managed memory changes hands follows one device attribute. With concurrent access, by hints
-//! that the driver may ignore. Without, the CPU faults on memory that any running kernel could
-//! reach, so for the host's turn it is attached to the host.
+//! One device attribute decides how managed memory passes between the CPU and the GPU. With
+//! concurrent managed access, prefetch hints move it. Without, the CPU faults on any managed memory
+//! that a running kernel could reach, so the memory is attached to the host while the CPU uses it.
 
 use std::ffi::{c_int, c_uint};
 use std::ops::Range;
@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use super::api::*;
 use super::context::{Context, Entered};
-use super::device::{CudaDevice, alloc_host};
+use super::device::{CudaDevice, alloc_host, register_host};
 use super::pointer::Pointer;
 use super::properties::Properties;
 use super::status::call;
@@ -56,13 +56,13 @@ impl Sharing for CudaDevice {
     ) -> Result<Box<dyn RawShared>> {
         Ok(match placement {
             Placement::Managed => Box::new(Managed::new(self, bytes, adopted)?),
-            _ => Box::new(Reachable::new(&self.context, bytes, adopted)?),
+            _ => Box::new(MappedHost::new(&self.context, bytes, adopted)?),
         })
     }
 }
 
 /// Pinned memory with an address on the device.
-struct Reachable {
+struct MappedHost {
     context: Arc<Context>,
     host: HostMemory,
     memory: RawMemory,
@@ -77,7 +77,7 @@ enum Origin {
     Foreign,
 }
 
-impl Reachable {
+impl MappedHost {
     fn new(context: &Arc<Context>, bytes: usize, adopted: Option<&HostMemory>) -> Result<Self> {
         let (cuda, size) = (context.enter()?, Bytes(bytes));
         let (host, origin) = match adopted {
@@ -92,15 +92,15 @@ impl Reachable {
         let host = this.host.ptr().as_ptr().cast();
         // SAFETY: the memory is pinned, and no work has been given it.
         unsafe {
-            let shown = call!(
+            let mapped = call!(
                 cuda,
                 cuMemHostGetDevicePointer_v2(&mut this.memory.0, host, 0),
-                "show {size} of pinned host memory to the device"
+                "map {size} of pinned host memory into the device"
             );
-            if shown.is_err() && this.free().is_err() {
+            if mapped.is_err() && this.free().is_err() {
                 abandon(this.host.clone());
             }
-            shown.map(|()| this)
+            mapped.map(|()| this)
         }
     }
 }
@@ -110,20 +110,12 @@ fn pin(cuda: &Entered<'_>, host: &HostMemory) -> Result<Origin> {
     if Pointer::query(cuda, start)?.pinned_extent().is_some_and(|pin| start + bytes <= pin.end) {
         return Ok(Origin::Foreign);
     }
-    let flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
     // SAFETY: the allocation keeps `host` until it has been unregistered.
-    unsafe {
-        call!(
-            cuda,
-            cuMemHostRegister_v2(start as *mut _, bytes, flags),
-            "register {} as pinned host memory",
-            Bytes(bytes)
-        )?;
-    }
+    unsafe { register_host(cuda, host.ptr(), bytes, CU_MEMHOSTREGISTER_DEVICEMAP) }?;
     Ok(Origin::Registered)
 }
 
-impl RawShared for Reachable {
+impl RawShared for MappedHost {
     fn memory(&self) -> RawMemory {
         self.memory
     }
@@ -162,14 +154,13 @@ impl Managed {
             Pointer::query(&cuda, start)?.check_managed(bytes, !properties.concurrent_managed)?;
         } else {
             // SAFETY: the driver writes one pointer.
-            unsafe {
-                call!(
-                    cuda,
-                    cuMemAllocManaged(&mut start, bytes, CU_MEM_ATTACH_GLOBAL),
-                    "allocate {} of managed memory",
-                    Bytes(bytes)
-                )?;
-            }
+            let status = unsafe { cuda.cuMemAllocManaged(&mut start, bytes, CU_MEM_ATTACH_GLOBAL) };
+            let size = Bytes(bytes);
+            cuda.check(
+                status,
+                "cuMemAllocManaged",
+                format_args!("allocate {size} of managed memory"),
+            )?;
         }
         let concurrent = properties.concurrent_managed.then_some(properties.device);
         let (ours, ordinal) = (adopted.is_none(), properties.info.index as c_int);
@@ -178,14 +169,8 @@ impl Managed {
 
     unsafe fn attach(&self, RawQueue(stream): RawQueue, to: c_uint) -> Result<()> {
         let cuda = self.context.enter()?;
-        // SAFETY: the stream is live, and `start` begins an allocation, for all of which 0 stands.
-        unsafe {
-            call!(
-                cuda,
-                cuStreamAttachMemAsync(stream, self.start, 0, to),
-                "hand managed memory over"
-            )
-        }
+        // SAFETY: the stream is live, and `start` begins an allocation. A length of 0 means all.
+        unsafe { call!(cuda, cuStreamAttachMemAsync(stream, self.start, 0, to), "attach memory") }
     }
 
     /// Moves the pages of `range` to `device`, which may be the CPU. With `discard`, whole pages
@@ -205,11 +190,13 @@ impl Managed {
         let all = self.start + range.start..self.start + range.end;
         let mut first = all.start.next_multiple_of(LARGEST_PAGE);
         let mut whole = (all.end / LARGEST_PAGE * LARGEST_PAGE).saturating_sub(first);
-        let heed = |status: Option<CUresult>, call| match status
-            .map(|status| cuda.check(status, call, format_args!("move managed memory")))
-        {
-            Some(Err(error)) if error.kind() == ErrorKind::DeviceLost => Err(error),
-            outcome => Ok(matches!(outcome, Some(Ok(())))),
+        // `None` is the status of a function that the driver lacks.
+        let succeeded = |status: Option<CUresult>, call| {
+            let Some(status) = status else { return Ok(false) };
+            match cuda.check(status, call, format_args!("move managed memory")) {
+                Err(error) if error.kind() == ErrorKind::DeviceLost => Err(error),
+                outcome => Ok(outcome.is_ok()),
+            }
         };
         let mut rest = [all.clone(), 0..0];
         if discard && whole > 0 {
@@ -219,7 +206,7 @@ impl Managed {
                     &mut first, &mut whole, 1, &mut to, &mut 0, 1, 0, stream,
                 )
             };
-            if heed(status, "cuMemDiscardAndPrefetchBatchAsync")? {
+            if succeeded(status, "cuMemDiscardAndPrefetchBatchAsync")? {
                 rest = [all.start..first, first + whole..all.end];
             }
         }
@@ -229,7 +216,7 @@ impl Managed {
                 let new = cuda.cuMemPrefetchAsync_v2(part.start, part.len(), to, 0, stream);
                 new.or_else(|| cuda.cuMemPrefetchAsync(part.start, part.len(), device, stream))
             };
-            heed(status, "cuMemPrefetchAsync")?;
+            succeeded(status, "cuMemPrefetchAsync")?;
         }
         Ok(())
     }
@@ -275,7 +262,7 @@ impl RawShared for Managed {
         self.concurrent.map_or(Ok(()), |device| unsafe { self.hint(queue, range, device, false) })
     }
 
-    unsafe fn forgo(&self, queue: RawQueue, range: Range<usize>) -> Result<()> {
+    unsafe fn discard(&self, queue: RawQueue, range: Range<usize>) -> Result<()> {
         // SAFETY: the caller's promise is passed on.
         self.concurrent.map_or(Ok(()), |device| unsafe { self.hint(queue, range, device, true) })
     }

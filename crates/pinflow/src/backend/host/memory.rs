@@ -21,14 +21,11 @@ pub(in crate::backend) struct Block {
 
 impl Block {
     pub fn new(bytes: usize) -> Result<Self> {
-        // Asked for a large alignment, the allocator writes every page. Padding keeps it on `calloc`.
-        let mut padded =
-            bytemuck::try_zeroed_vec(bytes.saturating_add(ALIGNMENT)).map_err(|()| {
-                Error::new(
-                    ErrorKind::OutOfMemory,
-                    format!("the host has no room for {}", Bytes(bytes)),
-                )
-            })?;
+        // A large alignment would make the allocator write every page. With padding it uses `calloc`.
+        let Ok(mut padded) = bytemuck::try_zeroed_vec(bytes.saturating_add(ALIGNMENT)) else {
+            let message = format!("the host has no room for {}", Bytes(bytes));
+            return Err(Error::new(ErrorKind::OutOfMemory, message));
+        };
         let start = (padded.as_mut_ptr() as usize).next_multiple_of(ALIGNMENT);
         Ok(Self { _padded: padded, range: start..start + bytes })
     }

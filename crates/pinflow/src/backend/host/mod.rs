@@ -113,11 +113,8 @@ impl Backend for Host {
     fn alloc(&self, bytes: usize) -> Result<RawMemory> {
         self.machine.check()?;
         if bytes > self.info.max_allocation {
-            let message = format!(
-                "cannot allocate {}: this process may use {}",
-                Bytes(bytes),
-                Bytes(self.info.memory)
-            );
+            let [wanted, limit] = [bytes, self.info.memory].map(Bytes);
+            let message = format!("cannot allocate {wanted}: this process may use {limit}");
             return Err(Error::new(ErrorKind::OutOfMemory, message));
         }
         let block = Block::new(bytes)?;
@@ -145,10 +142,9 @@ impl Backend for Host {
         let range = ptr.addr().get()..ptr.addr().get() + bytes;
         let mut pinned = lock(&self.machine.pinned);
         if pinned.overlapping(&range).is_some() {
-            let message = format!(
-                "cannot register {} at {ptr:p}: some of it is pinned already",
-                Bytes(bytes)
-            );
+            let size = Bytes(bytes);
+            let message =
+                format!("cannot register {size} at {ptr:p}: some of it is pinned already");
             return Err(Error::new(ErrorKind::Driver, message));
         }
         pinned.insert(range, ());
@@ -227,7 +223,7 @@ impl Backend for Host {
     unsafe fn query(&self, event: RawEvent) -> Result<bool> {
         // SAFETY: the event is live.
         let reached = unsafe { Event::of(event) }.point.is_reached();
-        // Checked second, because a job that fails is counted off too.
+        // Checked second, because a job that fails also counts as completed.
         self.machine.check().map(|()| reached)
     }
 

@@ -2,7 +2,7 @@
 //!
 //! The thread starts with the first job, sleeps while there is none, and ends once the queue is
 //! closed and empty. Jobs are numbered, so an event is a count of jobs. After the device is lost,
-//! jobs are counted off without running, so that nothing waits for ever.
+//! jobs count as completed without running, so that nothing waits for ever.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -133,7 +133,7 @@ impl Queue {
         }
     }
 
-    /// Runs the job whose turn it is, and counts it off.
+    /// Runs the job whose turn it is, and counts it as completed.
     unsafe fn run(&self, job: &Job) {
         if self.machine.check().is_ok() {
             match job {

@@ -17,9 +17,7 @@ pub(super) struct Context {
 
 impl Context {
     pub fn new(loader: &'static Loader, properties: Properties) -> Result<Self> {
-        if properties.is_oclgrind {
-            turns::require();
-        }
+        turns::require_if(properties.is_oclgrind);
         let (device, info) = (properties.device as cl_device_id, &properties.info);
         let options = [CL_CONTEXT_PLATFORM, properties.platform as cl_context_properties, 0];
         // SAFETY: the options are terminated, and there is one device.
@@ -29,8 +27,8 @@ impl Context {
                 loader,
                 clCreateContext(options, 1, &device, None, null_mut()),
                 "open {info}"
-            )?;
-            Owned::new(new, loader.clReleaseContext)
+            );
+            Owned::new(new?, loader.clReleaseContext)
         };
         Ok(Self { loader, handle, properties })
     }
@@ -44,9 +42,7 @@ impl Context {
         handle: cl_context,
         properties: Properties,
     ) -> Result<Self> {
-        if properties.is_oclgrind {
-            turns::require();
-        }
+        turns::require_if(properties.is_oclgrind);
         // SAFETY: the context is live.
         unsafe {
             let devices = read!(loader, clGetContextInfo(handle), CL_CONTEXT_DEVICES)?;

@@ -48,7 +48,9 @@ impl OpenClDevice {
     }
 
     pub fn create_buffer(&self, flags: cl_bitfield, bytes: usize) -> Result<RawMemory> {
-        let (cl, info, size) = (&self.context, self.info(), Bytes(bytes));
+        let cl = &self.context;
+        let info = self.info();
+        let size = Bytes(bytes);
         self.check_size(bytes)?;
         let host = null_mut();
         // SAFETY: the context is live, and no host memory is passed.
@@ -173,7 +175,7 @@ impl Backend for OpenClDevice {
         unsafe {
             let result = copy::enqueue(&self.context, queue.ptr(), command, false, null_mut());
             match (result, &self.import) {
-                (Err(refusal), Some(import)) => import.stand_in(queue, command, refusal),
+                (Err(refusal), Some(import)) => import.run_as_kernel(queue, command, refusal),
                 (result, _) => result,
             }
         }
@@ -187,12 +189,12 @@ impl Backend for OpenClDevice {
         let mut event = null_mut();
         // SAFETY: the caller's promise is passed on, and nothing else knows the new event.
         unsafe {
-            // Imported memory may refuse the command, which `enqueue` makes up for.
+            // The driver may refuse the command on imported memory. `enqueue` then uses a kernel.
             if self.import.is_some() {
                 return self.enqueue(queue, command).map(|()| None);
             }
             copy::enqueue(&self.context, queue.ptr(), command, false, &mut event)?;
-            // The command is in the queue now, so a failure is left for the `record` to meet.
+            // The command is in the queue now, so a failure is left for `record` to report.
             Ok(self.flush(queue, event).ok())
         }
     }
@@ -205,7 +207,7 @@ impl Backend for OpenClDevice {
     unsafe fn execute(&self, queue: RawQueue, command: Command) -> Result<()> {
         // SAFETY: the caller's promise is passed on.
         unsafe {
-            // A blocking write is slower, and need not have arrived.
+            // A blocking write is slower, and may return before the data is on the device.
             let blocking = matches!(command, Command::Download { .. });
             let result = copy::enqueue(&self.context, queue.ptr(), command, blocking, null_mut());
             // After a failure, this tells if the device is lost.
@@ -217,7 +219,9 @@ impl Backend for OpenClDevice {
     }
 
     unsafe fn record(&self, queue: RawQueue, _timed: bool) -> Result<RawEvent> {
-        let (cl, raw, mut event) = (&self.context, queue.ptr(), null_mut());
+        let cl = &self.context;
+        let raw = queue.ptr();
+        let mut event = null_mut();
         // SAFETY: the queue is live, and nothing else knows the new event.
         unsafe {
             call!(cl, clEnqueueMarkerWithWaitList(raw, 0, null(), &mut event), "record an event")?;

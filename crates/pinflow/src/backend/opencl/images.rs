@@ -63,21 +63,15 @@ impl Imaging for Context {
         to: RawMemory,
         first: usize,
     ) -> Result<()> {
-        let (origin, region) = ([0, 0, first], [width, height, count]);
-        let (origin, region) = (origin.as_ptr(), region.as_ptr());
+        let origin = [0, 0, first];
+        let size = [width, height, count];
+        let [queue, from, to] = [queue.ptr(), memory.ptr(), to.ptr()];
         // SAFETY: the caller vouches for the queue and for both ranges. The driver copies the
-        // origin and the region during the call.
+        // origin and the size during the call.
         unsafe {
             enqueue!(
                 self,
-                clEnqueueCopyBufferToImage(
-                    queue.ptr(),
-                    memory.ptr(),
-                    to.ptr(),
-                    offset,
-                    origin,
-                    region
-                ),
+                clEnqueueCopyBufferToImage(queue, from, to, offset, origin.as_ptr(), size.as_ptr()),
                 "copy {count} images of {width} x {height} to an image array"
             )
         }

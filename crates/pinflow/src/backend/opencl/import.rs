@@ -11,7 +11,7 @@ use std::sync::OnceLock;
 use super::api::*;
 use super::context::Context;
 use super::kernel::{Kernel, Programs};
-use super::sharing::keeping;
+use super::sharing::tie_host;
 use super::status::check;
 use crate::backend::{Command, HostMemory, Place, RawArg, RawKernel, RawMemory, RawQueue};
 use crate::platform::PAGE;
@@ -59,7 +59,7 @@ impl Import {
 
     /// A buffer that is the whole pages of `host`, and keeps them.
     pub fn buffer(&self, cl: &Context, programs: &Programs, host: &HostMemory) -> Result<usize> {
-        self.trial.get_or_init(|| self.try_out(cl, programs)).as_ref().map_err(Error::clone)?;
+        self.trial.get_or_init(|| self.run_trial(cl, programs)).as_ref().map_err(Error::clone)?;
         self.import(cl, host)
     }
 
@@ -67,7 +67,12 @@ impl Import {
     ///
     /// # Safety
     /// As for [`Backend::enqueue`](crate::backend::Backend::enqueue).
-    pub unsafe fn stand_in(&self, queue: RawQueue, command: Command, refusal: Error) -> Result<()> {
+    pub unsafe fn run_as_kernel(
+        &self,
+        queue: RawQueue,
+        command: Command,
+        refusal: Error,
+    ) -> Result<()> {
         let (Some(Ok(kernel)), Some(CL_INVALID_OPERATION)) =
             (self.trial.get(), refusal.driver_code())
         else {
@@ -87,18 +92,20 @@ impl Import {
     }
 
     fn import(&self, cl: &Context, host: &HostMemory) -> Result<usize> {
-        let (first, bytes, mut status) = (host.ptr().as_ptr().cast(), host.bytes.len(), CL_SUCCESS);
+        let first = host.ptr().as_ptr().cast();
+        let bytes = host.bytes.len();
+        let mut status = CL_SUCCESS;
         // SAFETY: with no properties it imports host memory, which the new buffer then keeps.
         unsafe {
             let buffer =
                 (self.function)(cl.ptr(), CL_MEM_READ_WRITE, null(), first, bytes, &mut status);
             check(status, "clImportMemoryARM", format_args!("import {}", Bytes(bytes)))?;
-            keeping(cl, Owned::new(buffer, cl.clReleaseMemObject), host)
+            tie_host(cl, Owned::new(buffer, cl.clReleaseMemObject), host)
         }
     }
 
     /// Has the kernel copy what the host writes into an imported page to its other half, twice.
-    fn try_out(&self, cl: &Context, programs: &Programs) -> Result<Kernel> {
+    fn run_trial(&self, cl: &Context, programs: &Programs) -> Result<Kernel> {
         const HALF: usize = PAGE / 2;
         let kernel = programs.kernel(&KernelSource::new("move_rows").opencl(MOVE))?;
         let (page, queue) = (HostMemory::pages(PAGE)?, cl.create_queue(0)?);

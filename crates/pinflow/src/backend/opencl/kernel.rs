@@ -43,18 +43,10 @@ impl Programs {
                 create!(cl, clCreateKernel(program, c_name.as_ptr()), "find kernel `{name}`")?;
             let handle = Mutex::new(Owned::new(raw, cl.clReleaseKernel));
             let count = read!(cl, clGetKernelInfo(raw), CL_KERNEL_NUM_ARGS as cl_uint)?;
-            let space = |index| {
-                read!(
-                    cl,
-                    clGetKernelArgInfo(raw, index),
-                    CL_KERNEL_ARG_ADDRESS_QUALIFIER as cl_uint
-                )
-            };
-            let safe_block = read!(
-                cl,
-                clGetKernelWorkGroupInfo(raw, device),
-                CL_KERNEL_WORK_GROUP_SIZE as usize
-            )?;
+            let which = CL_KERNEL_ARG_ADDRESS_QUALIFIER;
+            let space = |index| read!(cl, clGetKernelArgInfo(raw, index), which as cl_uint);
+            let which = CL_KERNEL_WORK_GROUP_SIZE;
+            let safe_block = read!(cl, clGetKernelWorkGroupInfo(raw, device), which as usize)?;
             let which = CL_KERNEL_COMPILE_WORK_GROUP_SIZE;
             let required = read!(cl, clGetKernelWorkGroupInfo(raw, device), which as [usize; 3]);
             Ok(Kernel {
@@ -106,15 +98,15 @@ pub(super) struct Kernel {
     name: String,
     /// Each parameter's address space, where the driver tells.
     spaces: Vec<Option<cl_uint>>,
-    /// A safe size for a block. NVIDIA understates it, so it does not bind a block that the caller
-    /// chose.
+    /// The largest block that the driver vouches for. NVIDIA understates it, so a block that the
+    /// caller chose may be larger.
     safe_block: usize,
     /// From `reqd_work_group_size`.
     required_block: Option<[usize; 3]>,
 }
 
 impl Kernel {
-    /// The driver would follow an eight-byte value as if it were a buffer's handle.
+    /// Tells values from arrays. The driver would dereference an eight-byte value as a `cl_mem`.
     fn check(&self, args: &[RawArg]) -> Result<()> {
         let name = &self.name;
         check_count(name, self.spaces.len(), args)?;
@@ -158,7 +150,9 @@ impl RawKernel for Kernel {
         let axes = threads.iter().rposition(|&side| side > 1).unwrap_or(0) as cl_uint + 1;
 
         let held = lock(&self.handle);
-        let (kernel, all, each) = (held.ptr(), threads.as_ptr(), block.as_ptr());
+        let kernel = held.ptr();
+        let all = threads.as_ptr();
+        let each = block.as_ptr();
         // SAFETY: the lock is held, and the driver copies each value during its call. The arguments
         // match the parameters, and both sizes have every axis.
         unsafe {

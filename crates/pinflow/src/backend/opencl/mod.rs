@@ -28,9 +28,9 @@ use self::api::*;
 use self::context::Context;
 use self::device::OpenClDevice;
 use self::properties::Properties;
-use super::Backend;
 use super::table::Library;
-use crate::{DeviceInfo, Error, ErrorKind, Result};
+use super::{Backend, unavailable};
+use crate::{DeviceInfo, Error, Result};
 
 const NAMES: &[&str] = if cfg!(windows) {
     &["OpenCL.dll"]
@@ -100,8 +100,4 @@ fn load(names: &[&str]) -> Result<System> {
         unavailable(format!("the OpenCL library lacks {missing}: update it to OpenCL 1.2 or later"))
     })?;
     Ok(System { devices: Properties::list(&loader)?, loader })
-}
-
-fn unavailable(message: String) -> Error {
-    Error::new(ErrorKind::Unavailable, message)
 }

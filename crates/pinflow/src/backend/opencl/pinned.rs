@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex};
 
 use super::api::*;
 use super::context::Context;
-use super::sharing::keeping;
+use super::sharing::tie_host;
 use super::status::{check, while_pinning};
 use crate::Result;
 use crate::backend::host::Extents;
@@ -53,13 +53,15 @@ impl PinnedBuffers {
     }
 
     fn pin(&self, create: CreateBufferNv, pages: &HostMemory) -> Result<RawPinned> {
-        let (cl, bytes, mut status) = (&self.context, pages.bytes.len(), CL_SUCCESS);
+        let cl = &self.context;
+        let bytes = pages.bytes.len();
+        let mut status = CL_SUCCESS;
         let (flags, first) = (CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR, pages.address());
         // SAFETY: the context is live, and the new buffer keeps the pages from here on.
         let handle = unsafe {
             let new = create(cl.ptr(), flags, CL_MEM_PINNED_NV, bytes, first as _, &mut status);
             check(status, "clCreateBufferNV", format_args!("pin memory"))?;
-            keeping(cl, Owned::new(new, cl.clReleaseMemObject), pages)?
+            tie_host(cl, Owned::new(new, cl.clReleaseMemObject), pages)?
         };
         lock(&self.mappings).insert(first..first + bytes, ());
         Ok(RawPinned { ptr: pages.ptr(), handle })
@@ -82,17 +84,16 @@ impl PinnedBuffers {
     /// # Safety
     /// `pinned` came from `alloc`, and no queued work uses it.
     pub unsafe fn free(&self, pinned: RawPinned) -> Result<()> {
-        let (cl, queue, buffer) = (&self.context, self.queue.ptr(), pinned.handle as cl_mem);
+        let cl = &self.context;
+        let queue = self.queue.ptr();
+        let buffer = pinned.handle as cl_mem;
         let start = self.extent(pinned.ptr.addr().get()).map_or(0, |extent| extent.start);
         lock(&self.mappings).remove(start);
         // SAFETY: `start` is the buffer's one mapping. Waiting makes the memory really come back.
         unsafe {
             if self.create_nv.is_none() {
-                enqueue!(
-                    cl,
-                    clEnqueueUnmapMemObject(queue, buffer, start as _),
-                    "unmap pinned memory"
-                )?;
+                let host = start as _;
+                enqueue!(cl, clEnqueueUnmapMemObject(queue, buffer, host), "unmap pinned memory")?;
                 call!(cl, clFinish(queue), "unmap pinned memory")?;
             }
             call!(cl, clReleaseMemObject(buffer), "free pinned host memory")
@@ -105,8 +106,8 @@ impl PinnedBuffers {
 
     fn map_new(&self, bytes: usize) -> Result<RawPinned> {
         let (cl, queue) = (&self.context, self.queue.ptr());
-        let (flags, access) =
-            (CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, CL_MAP_READ | CL_MAP_WRITE);
+        let flags = CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR;
+        let access = CL_MAP_READ | CL_MAP_WRITE;
         // SAFETY: the context is live, no host memory is passed, and the new buffer holds `bytes`.
         unsafe {
             let new =

@@ -5,6 +5,7 @@ use std::ptr::null_mut;
 
 use super::api::*;
 use crate::backend::table::text_in;
+use crate::backend::unavailable;
 use crate::{Api, DeviceInfo, Error, ErrorKind, Result};
 
 #[derive(Clone)]
@@ -30,11 +31,8 @@ impl Properties {
         for platform in platforms.map_err(|error| error.with_kind(ErrorKind::Unavailable))? {
             // SAFETY: as above, and the platform is the loader's.
             let devices = handles(|len, to, count| unsafe {
-                call!(
-                    cl,
-                    clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, len, to, count),
-                    "list devices"
-                )
+                let all = CL_DEVICE_TYPE_ALL;
+                call!(cl, clGetDeviceIDs(platform, all, len, to, count), "list devices")
             });
             for device in devices.unwrap_or_default() {
                 // SAFETY: the device is the loader's.
@@ -46,10 +44,9 @@ impl Properties {
         }
         if usable.is_empty() {
             let problem = problem.as_deref().unwrap_or("no installed platform has one");
-            let message = format!(
+            return Err(unavailable(format!(
                 "there is no usable OpenCL device: {problem}. Install the GPU's OpenCL driver, or PoCL for the CPU."
-            );
-            return Err(Error::new(ErrorKind::Unavailable, message));
+            )));
         }
         usable.sort_by_key(|properties| !properties.info.is_gpu);
         for (index, properties) in usable.iter_mut().enumerate() {
@@ -77,10 +74,7 @@ impl Properties {
             return Err(Error::new(ErrorKind::Unsupported, message));
         };
         if property!(CL_DEVICE_AVAILABLE as cl_bool)? == 0 {
-            return Err(Error::new(
-                ErrorKind::Unavailable,
-                format!("{name} is marked as not available"),
-            ));
+            return Err(unavailable(format!("{name} is marked as not available")));
         }
         let platform = property!(CL_DEVICE_PLATFORM as cl_platform_id)?;
         // SAFETY: the platform is the device's.

@@ -1,4 +1,4 @@
-//! Shared arrays on OpenCL. Whatever lies beneath, kernels and commands get a `cl_mem`.
+//! Shared arrays on OpenCL. In every placement, kernels and commands get a `cl_mem`.
 
 use std::ffi::c_void;
 use std::ops::Range;
@@ -26,14 +26,14 @@ const IMPORT_RULE: Alignment = Alignment { start: PAGE, size: PAGE };
 /// What the device of `cl` has, best first.
 pub(super) fn offers(cl: &Context, imports: bool) -> Vec<Offer> {
     let (device, info) = (cl.device(), &cl.properties.info);
-    // SAFETY: the device is live. One of OpenCL 1.2 refuses the second question.
+    // SAFETY: the device is live. OpenCL 1.2 refuses the second query.
     let (vendor, svm) = unsafe {
         (
             read!(cl, clGetDeviceInfo(device), CL_DEVICE_VENDOR_ID as cl_uint),
             read!(cl, clGetDeviceInfo(device), CL_DEVICE_SVM_CAPABILITIES as u64),
         )
     };
-    // Across a bus, SVM migrates whole buffers behind our back, and a mirror does better.
+    // On a discrete GPU, SVM migrates whole buffers implicitly, so a mirror moves less.
     let bound = cl.clSVMAlloc.is_some() && cl.clSVMFree.is_some();
     let svm = svm.ok().filter(|_| bound && info.shares_memory).unwrap_or(0);
     let is_pocl_cpu = !info.is_gpu && info.driver.contains("Portable Computing Language");
@@ -43,7 +43,7 @@ pub(super) fn offers(cl: &Context, imports: bool) -> Vec<Offer> {
         (svm & CL_DEVICE_SVM_COARSE_GRAIN_BUFFER != 0).then_some(mapped(Placement::CoarseSvm)),
         imports
             .then_some(Offer { adopts: Some(IMPORT_RULE), ..Offer::ideal(Placement::ArmImport) }),
-        // An equal address proves nothing: a Mali copies behind it.
+        // An equal address does not prove zero copy: a Mali keeps a second copy all the same.
         Some(Offer {
             zero_copy: info.shares_memory && (is_pocl_cpu || vendor.is_ok_and(|id| id == INTEL)),
             adopts: Some(HOST_PTR_RULE),
@@ -76,27 +76,20 @@ impl Sharing for OpenClDevice {
         self.check_size(bytes)?;
         let (cl, context) = (&self.context, self.context.clone());
         let size = adopted.map_or(bytes.next_multiple_of(PAGE), |_| bytes);
-        let host = || adopted.cloned().map_or_else(|| HostMemory::pages(size), Ok);
-        let (handle, start, svm) = match (placement, &self.import) {
-            (Placement::AllocHostPtr, _) => (
-                self.create_buffer(CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, bytes)?.0,
-                None,
-                false,
-            ),
-            (Placement::FineSvm | Placement::CoarseSvm, _) => {
-                let (handle, start) = svm_buffer(cl, bytes, placement == Placement::FineSvm)?;
-                (handle, Some(start), true)
-            }
-            (Placement::ArmImport, Some(import)) => {
-                let host = host()?;
-                (import.buffer(cl, &self.programs, &host)?, Some(host.address()), false)
-            }
-            _ => {
-                let host = host()?;
+        let svm = matches!(placement, Placement::FineSvm | Placement::CoarseSvm);
+        let (handle, start) = if placement == Placement::AllocHostPtr {
+            (self.create_buffer(CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, bytes)?.0, None)
+        } else if svm {
+            let (handle, start) = svm_buffer(cl, bytes, placement == Placement::FineSvm)?;
+            (handle, Some(start))
+        } else {
+            let host = adopted.cloned().map_or_else(|| HostMemory::pages(size), Ok)?;
+            let handle = match self.import.as_ref().filter(|_| placement == Placement::ArmImport) {
+                Some(import) => import.buffer(cl, &self.programs, &host)?,
                 // SAFETY: the buffer is new, and keeps the memory from here on.
-                let handle = keeping(cl, unsafe { buffer_over(cl, host.address(), size) }?, &host)?;
-                (handle, Some(host.address()), false)
-            }
+                None => tie_host(cl, unsafe { buffer_over(cl, host.address(), size) }?, &host)?,
+            };
+            (handle, Some(host.address()))
         };
         Ok(Box::new(Buffer { context, memory: RawMemory(handle), bytes, start, svm }))
     }
@@ -108,12 +101,8 @@ unsafe fn buffer_over(cl: &Context, start: usize, bytes: usize) -> Result<Owned>
     let (flags, size) = (CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR, Bytes(bytes));
     // SAFETY: the caller's promise is passed on, and the buffer is new.
     unsafe {
-        create!(
-            cl,
-            clCreateBuffer(cl.ptr(), flags, bytes, start as _),
-            "wrap {size} of host memory"
-        )
-        .map(|buffer| Owned::new(buffer, cl.clReleaseMemObject))
+        let new = create!(cl, clCreateBuffer(cl.ptr(), flags, bytes, start as _), "wrap {size}")?;
+        Ok(Owned::new(new, cl.clReleaseMemObject))
     }
 }
 
@@ -132,9 +121,9 @@ fn svm_buffer(cl: &Context, bytes: usize, fine: bool) -> Result<(usize, usize)> 
     }
 }
 
-/// Gives `buffer` a share in `host`, which a driver may touch until some time after the release.
-pub(super) fn keeping(cl: &Context, buffer: Owned, host: &HostMemory) -> Result<usize> {
-    unsafe extern "C" fn let_go(_: cl_mem, share: *mut c_void) {
+/// Keeps `host` allocated until the driver destroys `buffer`, which may be after its release.
+pub(super) fn tie_host(cl: &Context, buffer: Owned, host: &HostMemory) -> Result<usize> {
+    unsafe extern "C" fn drop_share(_: cl_mem, share: *mut c_void) {
         // SAFETY: this is the box from below, and the driver calls once.
         drop(unsafe { Box::from_raw(share.cast::<HostMemory>()) });
     }
@@ -143,10 +132,10 @@ pub(super) fn keeping(cl: &Context, buffer: Owned, host: &HostMemory) -> Result<
     unsafe {
         call!(
             cl,
-            clSetMemObjectDestructorCallback(buffer.ptr(), Some(let_go), share),
+            clSetMemObjectDestructorCallback(buffer.ptr(), Some(drop_share), share),
             "tie host memory to its buffer"
         )
-        .inspect_err(|_| let_go(buffer.ptr(), share))?;
+        .inspect_err(|_| drop_share(buffer.ptr(), share))?;
     }
     Ok(buffer.keep())
 }
@@ -162,7 +151,9 @@ struct Buffer {
 
 impl Buffer {
     unsafe fn migrate(&self, queue: RawQueue, flags: cl_bitfield) -> Result<()> {
-        let (cl, queue, buffer) = (&self.context, queue.ptr(), self.memory.ptr());
+        let cl = &self.context;
+        let queue = queue.ptr();
+        let buffer = self.memory.ptr();
         // SAFETY: the handles are live, and the buffer is not mapped.
         unsafe {
             enqueue!(cl, clEnqueueMigrateMemObjects(queue, 1, &buffer, flags), "move a buffer")
@@ -195,7 +186,9 @@ impl RawShared for Buffer {
     }
 
     unsafe fn unmap(&self, queue: RawQueue, ptr: NonNull<u8>) -> Result<()> {
-        let (cl, buffer, host) = (&self.context, self.memory.ptr(), ptr.as_ptr().cast());
+        let cl = &self.context;
+        let buffer = self.memory.ptr();
+        let host = ptr.as_ptr().cast();
         // SAFETY: the handles are live, and `ptr` is a mapping of the buffer.
         unsafe {
             enqueue!(cl, clEnqueueUnmapMemObject(queue.ptr(), buffer, host), "unmap a buffer")
@@ -207,7 +200,7 @@ impl RawShared for Buffer {
         unsafe { self.migrate(queue, 0) }
     }
 
-    unsafe fn forgo(&self, queue: RawQueue, range: Range<usize>) -> Result<()> {
+    unsafe fn discard(&self, queue: RawQueue, range: Range<usize>) -> Result<()> {
         if range.len() < self.bytes {
             return Ok(());
         }

@@ -1,6 +1,5 @@
-//! Makes calls take turns, once a runtime is in use that is not thread-safe as OpenCL requires.
-//!
-//! Oclgrind is one. It shares state between its contexts, so the lock is the whole process's.
+//! A lock around every OpenCL call, for Oclgrind, which is not thread-safe as OpenCL requires.
+//! Oclgrind shares state between its contexts, so there is one lock for the whole process.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -8,10 +7,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 static REQUIRED: AtomicBool = AtomicBool::new(false);
 static TURN: Mutex<()> = Mutex::new(());
 
-/// From now on, one thread at a time calls OpenCL.
-pub(super) fn require() {
+/// If `needed`, one thread at a time calls OpenCL from now on.
+pub(super) fn require_if(needed: bool) {
     // Any thread that can reach the runtime's handles has synchronised with this one since.
-    REQUIRED.store(true, Ordering::Relaxed);
+    REQUIRED.fetch_or(needed, Ordering::Relaxed);
 }
 
 #[inline]

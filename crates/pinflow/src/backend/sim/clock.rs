@@ -6,7 +6,7 @@
 //!
 //! That needs care, since one thread may poll an event while another, starved of CPU, has yet to
 //! submit what would have overlapped with it. So when costs are set, time moves only while the host
-//! is idle: each thread that uses the device is asleep, or polls in vain.
+//! is idle: each thread that uses the device is asleep, or keeps polling without success.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
@@ -23,9 +23,9 @@ const KERNEL_TIME: Duration = Duration::from_micros(10);
 /// Longer than a thread sleeps between two polls.
 const QUIET: Duration = Duration::from_millis(2);
 /// A thread that stays busy this long without a driver call is not working for the device.
-const PATIENCE: Duration = Duration::from_millis(500);
+const LONGEST_BUSY: Duration = Duration::from_millis(500);
 /// More polls than a thread makes between learning something and acting on it.
-const VAIN_POLLS: usize = 12;
+const IDLE_AFTER_POLLS: usize = 12;
 
 pub(super) struct Clock {
     now: Duration,
@@ -47,7 +47,7 @@ struct Pace {
 struct Caller {
     /// Its `stat` file, on Linux.
     stat: Option<PathBuf>,
-    vain_polls: usize,
+    failed_polls: usize,
 }
 
 impl Clock {
@@ -96,14 +96,14 @@ impl Clock {
         if let Some(pace) = &mut self.pace {
             pace.caller();
             pace.last_activity = Instant::now();
-            pace.threads.values_mut().for_each(|caller| caller.vain_polls = 0);
+            pace.threads.values_mut().for_each(|caller| caller.failed_polls = 0);
         }
     }
 
     /// Whether the host may see work that ends at `time`. Asking moves an idle host's clock on.
     pub fn allows(&mut self, time: Duration) -> bool {
         let Some(pace) = self.pace.as_mut().filter(|_| time > self.now) else { return true };
-        pace.caller().vain_polls += 1;
+        pace.caller().failed_polls += 1;
         if pace.host_is_idle() {
             self.now = self.now.max(pace.ends.pop_first().unwrap_or(time));
             self.note_activity();
@@ -112,7 +112,7 @@ impl Clock {
     }
 
     /// The host has seen work that ends at `time`.
-    pub fn reach(&mut self, time: Duration) {
+    pub fn advance_to(&mut self, time: Duration) {
         self.now = self.now.max(time);
         self.note_activity();
     }
@@ -122,7 +122,7 @@ impl Pace {
     fn caller(&mut self) -> &mut Caller {
         self.threads.entry(thread::current().id()).or_insert_with(|| Caller {
             stat: std::fs::canonicalize("/proc/thread-self/stat").ok(),
-            vain_polls: 0,
+            failed_polls: 0,
         })
     }
 
@@ -130,7 +130,7 @@ impl Pace {
         let quiet = self.last_activity.elapsed();
         let all_idle = |pace: &Self| pace.threads.values().all(Caller::is_idle);
         // A second look catches a thread that was woken by one which then went to sleep.
-        quiet > PATIENCE || quiet > QUIET && all_idle(self) && all_idle(self)
+        quiet > LONGEST_BUSY || quiet > QUIET && all_idle(self) && all_idle(self)
     }
 }
 
@@ -140,6 +140,6 @@ impl Caller {
             let stat = std::fs::read_to_string(self.stat.as_ref()?).ok()?;
             stat.rsplit_once(") ")?.1.chars().next()
         };
-        self.vain_polls >= VAIN_POLLS || !matches!(state(), Some('R' | 'D'))
+        self.failed_polls >= IDLE_AFTER_POLLS || !matches!(state(), Some('R' | 'D'))
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::op::Action;
 use super::profile::{Config, Profile};
-use super::queues::Lane;
+use super::queues::Queue;
 use super::world::World;
 use crate::backend::host::Closure;
 use crate::backend::{
@@ -47,7 +47,7 @@ impl Gpu {
         let mut world = self.call(name)?;
         // SAFETY: the caller's promise is passed on.
         unsafe { world.submit(queue, action)? };
-        self.stir(world);
+        self.run_early(world);
         Ok(())
     }
 }
@@ -99,13 +99,13 @@ impl Backend for Gpu {
     fn create_queue(&self, timed: bool) -> Result<RawQueue> {
         let mut world = self.call("create_queue")?;
         let id = world.new_id();
-        world.queues.insert(id, Lane { timed, ..Lane::default() });
+        world.queues.insert(id, Queue { timed, ..Queue::default() });
         Ok(RawQueue(id))
     }
 
     unsafe fn destroy_queue(&self, queue: RawQueue) -> Result<()> {
         self.world().release("destroy_queue", |world| {
-            world.lane(queue)?.destroyed = true;
+            world.queue(queue)?.destroyed = true;
             world.forget_finished_queues();
             Ok(())
         })
@@ -125,7 +125,7 @@ impl Backend for Gpu {
 
     unsafe fn finish(&self, queue: RawQueue) -> Result<()> {
         let mut world = self.call("finish")?;
-        let end = world.lane(queue)?.end.clone();
+        let end = world.queue(queue)?.end.clone();
         self.wait(world, &end)
     }
 
@@ -134,7 +134,7 @@ impl Backend for Gpu {
         let mut world = self.call("execute")?;
         // SAFETY: the caller's promise is passed on.
         unsafe { world.submit(queue, Action::Move(command))? };
-        let end = world.lane(queue)?.end.clone();
+        let end = world.queue(queue)?.end.clone();
         self.wait(world, &end)
     }
 
@@ -157,10 +157,10 @@ impl Backend for Gpu {
             return Ok(true);
         }
         if refused {
-            self.stir(world);
+            self.run_early(world);
             return Ok(false);
         }
-        self.reach(world, &point)
+        self.run_until(world, &point)
     }
 
     unsafe fn elapsed(&self, from: RawEvent, to: RawEvent) -> Result<Duration> {

@@ -1,4 +1,4 @@
-//! Mapped device memory, at its most hostile.
+//! Mapped device memory, with the least convenient behaviour that OpenCL allows.
 //!
 //! Each map gives a new address. It holds poison until the host has seen the map complete, and
 //! what the host writes there reaches the device only when the unmap runs.
@@ -23,7 +23,7 @@ pub(super) struct Window {
     /// The device memory behind it.
     pub access: Access,
     /// Whether the view shows the old contents.
-    shows: bool,
+    keeps_contents: bool,
     view: usize,
     /// The view's memory, unless that outlives the mapping.
     fresh: Option<Block>,
@@ -59,7 +59,7 @@ impl Window {
         self.opened.store(true, Relaxed);
         // SAFETY: the caller's promise.
         unsafe {
-            if self.shows {
+            if self.keeps_contents {
                 self.view().as_ptr().copy_from_nonoverlapping(start as *const u8, bytes);
             } else if self.fresh.is_none() {
                 self.view().write_bytes(POISON, bytes);
@@ -73,7 +73,7 @@ impl Window {
     /// The device memory is allocated, and nothing uses it or writes the view.
     pub unsafe fn close(&self) {
         let Access { start, bytes, writes, .. } = self.access;
-        if writes && (self.opened.load(Relaxed) || !self.shows) {
+        if writes && (self.opened.load(Relaxed) || !self.keeps_contents) {
             // SAFETY: the caller's promise.
             unsafe { ptr::copy_nonoverlapping(self.view().as_ptr(), start as *mut u8, bytes) }
         }
@@ -117,13 +117,13 @@ impl Gpu {
             Some(address) => (address, None),
             None => poisoned_block(range.len()).map(|block| (block.range().start, Some(block)))?,
         };
-        let shows = access != MapAccess::Overwrite;
+        let keeps_contents = access != MapAccess::Overwrite;
         let access = Access::new(memory.0 + range.start, range.len(), access != MapAccess::Read);
-        let window = Arc::new(Window { access, shows, view, fresh, opened: false.into() });
+        let window = Arc::new(Window { access, keeps_contents, view, fresh, opened: false.into() });
         // SAFETY: a map names no host memory.
         unsafe { world.submit(queue, Action::Map(window.clone()))? };
         world.memory.windows.push(window.clone());
-        self.stir(world);
+        self.run_early(world);
         Ok(window.view())
     }
 
@@ -135,7 +135,7 @@ impl Gpu {
         let window = world.memory.windows.swap_remove(index);
         // SAFETY: an unmap names no host memory.
         unsafe { world.submit(queue, Action::Unmap(window))? };
-        self.stir(world);
+        self.run_early(world);
         Ok(())
     }
 }

@@ -93,7 +93,7 @@ impl World {
     }
 
     /// Lets the device work in host memory, until that is freed as if it were the device's.
-    pub fn reach(&mut self, range: Range<usize>) -> Result<RawMemory> {
+    pub fn add_host_memory(&mut self, range: Range<usize>) -> Result<RawMemory> {
         self.check_room(range.len())?;
         Ok(self.add(range, false, None))
     }

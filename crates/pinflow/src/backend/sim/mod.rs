@@ -1,4 +1,4 @@
-//! A hostile simulated GPU, for testing pipelines on any machine.
+//! A simulated GPU that detects races, for testing pipelines on any machine.
 //!
 //! It really moves bytes and runs [host kernels](crate::KernelSource::host), but as late as queue
 //! and event rules allow, in an order chosen by a seed. Fresh memory holds [`POISON`]. Two accesses
@@ -65,7 +65,7 @@ pub const POISON: u8 = 0xff;
 
 /// Opens the device named by what follows `sim:`: nothing, `SEED` or `SEED:PROFILE`.
 pub(crate) fn open(spec: &str) -> Result<Arc<dyn Backend>> {
-    Ok(Arc::new(Gpu::new(Config { loud: true, ..Config::parse(spec)? })))
+    Ok(Arc::new(Gpu::new(Config { prints_violations: true, ..Config::parse(spec)? })))
 }
 
 /// The settings of a [`Sim`].

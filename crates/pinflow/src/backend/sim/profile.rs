@@ -93,7 +93,7 @@ pub(super) struct Config {
     pub link_rate: Option<usize>,
     pub kernel_time: Option<Duration>,
     /// Whether violations go to standard error too, because nobody holds a `Sim` to ask.
-    pub loud: bool,
+    pub prints_violations: bool,
 }
 
 impl Default for Config {
@@ -105,7 +105,7 @@ impl Default for Config {
             pin_limit: None,
             link_rate: None,
             kernel_time: None,
-            loud: false,
+            prints_violations: false,
         }
     }
 }

@@ -24,7 +24,7 @@ pub(super) struct Point {
 }
 
 #[derive(Default)]
-pub(super) struct Lane {
+pub(super) struct Queue {
     /// The operations that the host has not seen complete; `seen` came before them.
     pub ops: VecDeque<Op>,
     pub seen: u64,
@@ -43,7 +43,7 @@ pub(super) struct Event {
 }
 
 impl World {
-    pub fn lane(&mut self, queue: RawQueue) -> Result<&mut Lane> {
+    pub fn queue(&mut self, queue: RawQueue) -> Result<&mut Queue> {
         if self.queues.get(&queue.0).is_none_or(|lane| lane.destroyed) {
             return Err(self.violation(format!("queue {} is used, but does not exist", queue.0)));
         }
@@ -59,7 +59,7 @@ impl World {
 
     pub fn record(&mut self, queue: RawQueue, timed: bool) -> Result<RawEvent> {
         let now = self.clock.now();
-        let lane = self.lane(queue)?;
+        let lane = self.queue(queue)?;
         if timed && !lane.timed {
             return Err(self.violation(format!("queue {} takes no timed events", queue.0)));
         }
@@ -72,10 +72,10 @@ impl World {
 
     pub fn enqueue_wait(&mut self, queue: RawQueue, event: RawEvent) -> Result<()> {
         let point = self.event(event)?.point.clone();
-        self.lane(queue)?;
+        self.queue(queue)?;
         for (&other, &count) in &point.counts {
             let unseen = self.queues.get(&other).is_some_and(|lane| lane.seen < count);
-            let end = &mut self.lane(queue)?.end;
+            let end = &mut self.queue(queue)?.end;
             if unseen && end.counts.get(&other).is_none_or(|&known| known < count) {
                 end.counts.insert(other, count);
                 end.time = end.time.max(point.time);
@@ -91,7 +91,7 @@ impl World {
     /// # Safety
     /// Its host memory stays valid until the host has seen it complete.
     pub unsafe fn submit(&mut self, queue: RawQueue, action: Action) -> Result<()> {
-        self.lane(queue)?;
+        self.queue(queue)?;
         let mut op = Op {
             name: action.name(),
             queue: queue.0,
@@ -116,9 +116,9 @@ impl World {
             op.source_sum = unsafe { self.watch_host_memory(access) };
         }
         self.count(&op);
-        let ready = self.lane(queue)?.end.time;
+        let ready = self.queue(queue)?.end.time;
         let done = op.action.as_ref().map_or(ready, |action| self.clock.book(action, ready));
-        let lane = self.lane(queue)?;
+        let lane = self.queue(queue)?;
         lane.ops.push_back(op);
         lane.end.counts.insert(queue.0, lane.seen + lane.ops.len() as u64);
         lane.end.time = done;
@@ -186,13 +186,13 @@ impl World {
     }
 
     /// Tells the host that `point`, which has run, is complete.
-    pub fn show(&mut self, point: &Point) -> Result<()> {
-        self.clock.reach(point.time);
+    pub fn mark_seen(&mut self, point: &Point) -> Result<()> {
+        self.clock.advance_to(point.time);
         for (id, &count) in &point.counts {
             while let Some(lane) = self.queues.get_mut(id).filter(|lane| lane.seen < count) {
                 lane.seen += 1;
                 if let Some(op) = lane.ops.pop_front() {
-                    self.hand_back(&op)?;
+                    self.check_returned_memory(&op)?;
                 }
             }
         }
@@ -204,8 +204,8 @@ impl World {
         self.queues.retain(|_, lane| !lane.destroyed || !lane.ops.is_empty());
     }
 
-    /// Checks that the host has kept its hands off the memory that `op` now returns to it.
-    fn hand_back(&mut self, op: &Op) -> Result<()> {
+    /// Checks that the host has not touched the memory that `op` now returns to it.
+    fn check_returned_memory(&mut self, op: &Op) -> Result<()> {
         // SAFETY: an upload's source, its first access, is valid until this very call returns.
         if op.source_sum.is_some_and(|sum| sum != unsafe { op.accesses[0].checksum() }) {
             let place = self.memory.describe(&op.accesses[0]);

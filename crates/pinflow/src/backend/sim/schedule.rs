@@ -1,7 +1,7 @@
 //! When queued work runs: inside the driver calls of whichever thread asks for it.
 //!
 //! Work runs once the host asks for something that needs it, in a seeded order among the queues.
-//! Three seeds in four also run other work early. The lock is let go only around a kernel, which
+//! Three seeds in four also run other work early. The lock is released only around a kernel, which
 //! is the user's code.
 
 use std::sync::MutexGuard;
@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::gpu::Gpu;
 use super::op::Action;
-use super::queues::{Lane, Point};
+use super::queues::{Point, Queue};
 use super::world::{Held, World};
 use crate::Result;
 use crate::backend::{Command, host};
@@ -18,7 +18,7 @@ use crate::backend::{Command, host};
 type Locked<'a> = MutexGuard<'a, World>;
 
 impl World {
-    fn is_ready(&self, lane: &Lane) -> bool {
+    fn is_ready(&self, lane: &Queue) -> bool {
         let next = lane.ops.get((lane.ran - lane.seen) as usize).and_then(|op| op.action.as_ref());
         let holds = |kind| self.stalls.values().any(|&held| held == kind);
         next.is_some_and(|action| match action {
@@ -35,7 +35,7 @@ impl World {
     }
 
     /// One of the `wanted` queues whose next operation may run.
-    fn pick(&mut self, wanted: impl Fn(usize, &Lane) -> bool) -> Option<usize> {
+    fn pick(&mut self, wanted: impl Fn(usize, &Queue) -> bool) -> Option<usize> {
         self.check().ok()?;
         let ready =
             self.queues.iter().filter(|&(&id, lane)| wanted(id, lane) && self.is_ready(lane));
@@ -46,24 +46,24 @@ impl World {
 
 impl Gpu {
     /// Runs what `point` needs, as far as stalls allow. If that is all of it, the host has seen it.
-    pub fn reach<'a>(&'a self, mut world: Locked<'a>, point: &Point) -> Result<bool> {
+    pub fn run_until<'a>(&'a self, mut world: Locked<'a>, point: &Point) -> Result<bool> {
         if !world.clock.allows(point.time) {
             return Ok(false);
         }
-        let needed = |id, lane: &Lane| point.counts.get(&id).is_some_and(|&n| lane.ran < n);
+        let needed = |id, lane: &Queue| point.counts.get(&id).is_some_and(|&n| lane.ran < n);
         while let Some(queue) = world.pick(needed) {
             world = self.run_next(world, queue);
         }
         world.check()?;
         let reached = point.counts.iter().all(|(&queue, &count)| world.has_run(queue, count));
         if reached {
-            world.show(point)?;
+            world.mark_seen(point)?;
         }
         Ok(reached)
     }
 
     pub fn wait<'a>(&'a self, mut world: Locked<'a>, point: &Point) -> Result<()> {
-        while !self.reach(world, point)? {
+        while !self.run_until(world, point)? {
             thread::sleep(Duration::from_micros(100));
             world = self.world();
         }
@@ -71,7 +71,7 @@ impl Gpu {
     }
 
     /// Runs some work that nobody has asked for yet, if the seed says so.
-    pub fn stir<'a>(&'a self, mut world: Locked<'a>) {
+    pub fn run_early<'a>(&'a self, mut world: Locked<'a>) {
         let eagerness = world.config.seed as usize % 4;
         while world.random(4) < eagerness
             && let Some(queue) = world.pick(|_, _| true)

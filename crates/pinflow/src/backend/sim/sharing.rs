@@ -39,7 +39,7 @@ impl Sharing for Gpu {
         vec![host, Offer { zero_copy: profile.shares_memory(), ..mapped(Placement::Managed) }]
     }
 
-    /// The most hostile placement, even on a profile that does not offer it.
+    /// The placement with the fewest guarantees, even on a profile that does not offer it.
     fn mappable(&self) -> Option<Placement> {
         let maps = self.profile.shares_memory() && self.profile.caches_pinned();
         maps.then_some(Placement::AllocHostPtr)
@@ -63,7 +63,7 @@ impl Sharing for Gpu {
         };
         let memory = match &host {
             Some(host) if matches!(placement, Placement::HostMemory | Placement::ArmImport) => {
-                world.reach(host.address()..host.address() + bytes)?
+                world.add_host_memory(host.address()..host.address() + bytes)?
             }
             _ => world.alloc(bytes, true)?,
         };
@@ -116,7 +116,7 @@ impl RawShared for Allocation {
         self.gpu.unmap(queue, ptr)
     }
 
-    unsafe fn forgo(&self, queue: RawQueue, range: Range<usize>) -> Result<()> {
+    unsafe fn discard(&self, queue: RawQueue, range: Range<usize>) -> Result<()> {
         let to = self.memory.at(range.start);
         // SAFETY: the caller's promise is passed on.
         unsafe { self.gpu.enqueue(queue, Command::Zero { to, bytes: range.len() }) }

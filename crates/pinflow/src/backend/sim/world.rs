@@ -10,14 +10,14 @@ use super::Stats;
 use super::clock::Clock;
 use super::memory::Memory;
 use super::profile::Config;
-use super::queues::{Event, Lane};
+use super::queues::{Event, Queue};
 use crate::{Error, ErrorKind, Result};
 
 pub(super) struct World {
     pub config: Config,
     pub stats: Stats,
     pub memory: Memory,
-    pub queues: BTreeMap<usize, Lane>,
+    pub queues: BTreeMap<usize, Queue>,
     pub events: BTreeMap<usize, Event>,
     pub stalls: BTreeMap<usize, Held>,
     pub faults: Faults,
@@ -142,7 +142,7 @@ impl World {
     pub fn violation(&mut self, message: String) -> Error {
         let text = format!("sim violation (seed {}): {message}", self.config.seed);
         crate::sync::contain(|| tracing::error!("{text}"));
-        if self.config.loud {
+        if self.config.prints_violations {
             // A destructor has nowhere to return the error, and test harnesses swallow `eprintln`.
             _ = writeln!(std::io::stderr(), "{text}");
         }
