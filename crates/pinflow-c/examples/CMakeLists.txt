@@ -6,6 +6,10 @@ include(setup.cmake)
 
 add_program(upload_rate upload_rate.c)
 
+if(CMAKE_CUDA_COMPILER)
+  add_program(halve_images halve_images.cu)
+endif()
+
 if(OpenCL_FOUND)
   add_program(zero_copy_vec zero_copy_vec.cpp OpenCL::OpenCL)
   add_program(push_frames push_frames.c OpenCL::OpenCL)

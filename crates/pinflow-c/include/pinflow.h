@@ -31,11 +31,12 @@
 // exactly those. `pinflow_submission_begin` gives its native pointer.
 typedef struct pinflow_array pinflow_array;
 
-// One GPU, or the CPU, with its copy queues and memory pools. Open each once: what is made from
-// one opening works with no other. It closes when it and all of that have been destroyed.
+// One GPU, or the CPU, with its copy queues and memory pools. Open each device once: an array or
+// a queue works only with the opening that made it. The device closes when this handle and
+// everything made from it have been destroyed.
 typedef struct pinflow_device pinflow_device;
 
-// A point in a queue. Only work that pinflow does not see needs one to be ordered.
+// A point in a queue. You need one only to order work that is outside any submission.
 typedef struct pinflow_event pinflow_event;
 
 // Gives batches of records on the device, with the next ones always on their way.
@@ -44,7 +45,7 @@ typedef struct pinflow_feed pinflow_feed;
 // A pipeline that is given its frames one at a time.
 typedef struct pinflow_frames pinflow_frames;
 
-// The CPU's turn with a shared array. Every other use of the array fails until it is destroyed.
+// The CPU's access to a shared array. Every other use of the array fails until it is destroyed.
 typedef struct pinflow_host_view pinflow_host_view;
 
 // Page-locked host memory, which the device reads and writes with no copy by the CPU. Where the
@@ -58,7 +59,7 @@ typedef struct pinflow_queue pinflow_queue;
 typedef struct pinflow_registered pinflow_registered;
 
 // A growable array that both the CPU and kernels use. Each side asks to read, write or overwrite
-// it, and only what is stale and needed moves. Where the device shares the host's memory, nothing.
+// it, and only stale bytes that are needed move. If the device shares the host's memory, none do.
 typedef struct pinflow_shared pinflow_shared;
 
 // Takes elements as they arrive: into a file, or by your function.
@@ -67,7 +68,7 @@ typedef struct pinflow_sink pinflow_sink;
 // Elements that are read on demand: from files, from a packed array, or by your function.
 typedef struct pinflow_source pinflow_source;
 
-// The time in which you may launch kernels on some arrays.
+// Permission to launch kernels on some arrays, from its beginning to its end.
 typedef struct pinflow_submission pinflow_submission;
 
 // A recording of a device's transfers and submissions, from any thread.
@@ -130,7 +131,7 @@ typedef struct pinflow_view {
     // The bytes between neighbours along each axis, which may be negative. Zero leaves no gap, so
     // a pitched image needs only `strides[0]`.
     ptrdiff_t strides[PINFLOW_MAX_RANK];
-    // In the place of `data`, for records that were allocated one by one: the address of each.
+    // Instead of `data`, for records that were allocated one by one: the address of each.
     // The table itself is read only during the call that is given the view.
     const void *const *records;
 } pinflow_view;
@@ -180,7 +181,7 @@ typedef struct pinflow_device_options {
     size_t memory;
     // The most bytes of pinned memory for staging. By default, 64 MiB.
     size_t staging;
-    // The most threads that a transfer keeps busy. By default, one a CPU, up to 32.
+    // The most threads that a transfer keeps busy. By default, the process's share of the cores.
     size_t threads;
 } pinflow_device_options;
 
@@ -192,7 +193,7 @@ typedef struct pinflow_device_info {
     char id[32];
     // The product name.
     char name[256];
-    // What its user should know, a line each: that pinning failed, or that memory was leaked.
+    // Warnings, one a line: that pinning failed, or that memory was leaked.
     char notices[1024];
     // Whether it shares physical memory with the host.
     bool shares_memory;
@@ -200,7 +201,7 @@ typedef struct pinflow_device_info {
     void *native_context;
     // Its memory in bytes.
     size_t memory;
-    // The bytes of that which pinflow holds.
+    // The bytes of device memory that pinflow holds.
     size_t memory_used;
     // The bytes delivered to device memory since it was opened.
     size_t bytes_uploaded;
@@ -279,7 +280,8 @@ typedef struct pinflow_shared_info {
     size_t len;
     // How many it can hold without moving.
     size_t capacity;
-    // Where the host finds the first until then. NULL if the driver may move it.
+    // The host address of the first element, until the array outgrows its capacity. NULL if the
+    // driver may map it at a different address each time.
     void *address;
 } pinflow_shared_info;
 
@@ -384,7 +386,7 @@ typedef struct pinflow_device_ptr {
 typedef struct pinflow_step {
     // The `cudaStream_t` or `cl_command_queue` to launch on.
     void *stream;
-    // The same, for a submission of other arrays that the kernels use.
+    // The same queue, for a submission of other arrays that the kernels use.
     const struct pinflow_queue *queue;
     // The inputs, which the step may change. Pushed frames come first, then what is pushed with them.
     const struct pinflow_device_ptr *inputs;
@@ -422,8 +424,8 @@ typedef struct pinflow_record {
     size_t len;
 } pinflow_record;
 
-// A pipeline. All inputs and outputs have the same number of records, and no output overlaps
-// another or an input.
+// A pipeline. All inputs and outputs have the same number of records. An output may be exactly the
+// memory of an input, to work in place. Any other overlap with an output is refused.
 typedef struct pinflow_pipeline_options {
     // Set it to `sizeof(pinflow_pipeline_options)`.
     size_t struct_size;
@@ -441,7 +443,7 @@ typedef struct pinflow_pipeline_options {
     size_t output_count;
     // The records in a chunk. By default one pushed frame, and otherwise some megabytes.
     size_t chunk;
-    // The step's queue. By default, a new one.
+    // The step's queue. By default a new one, as from `pinflow_queue_create`.
     const struct pinflow_queue *queue;
     // What `pinflow_frames_push_with` gives with each frame, such as a projection's matrix.
     const struct pinflow_record *pushed;
@@ -616,14 +618,14 @@ pinflow_status pinflow_sink_commit(struct pinflow_sink *sink);
 // Destroys the handle. A file that was not committed is removed, and an earlier one stays.
 void pinflow_sink_destroy(struct pinflow_sink *sink);
 
-// Opens `count` files or folders as one array: .npy, safetensors, TIFF, MRC, MetaImage or
-// headerless. Single images are stacked, and stacks are joined. `options` may be NULL.
+// Opens `count` files or folders as one array, in any format that `pinflow info` reads.
+// Single images are stacked, and stacks are joined. `options` may be NULL.
 pinflow_status pinflow_source_open(const char *const *paths,
                                    size_t count,
                                    const struct pinflow_open_options *options,
                                    struct pinflow_source **out);
 
-// Starts a file in the format of its extension: .npy, .tif, .tiff, .mha, .mhd, .raw or .bin. It
+// Starts a file in the format of its extension, such as .npy, .tif, .h5 or .zarr. It
 // appears, whole, at `pinflow_sink_commit`. `options` may be NULL.
 pinflow_status pinflow_sink_create(const char *name,
                                    const struct pinflow_layout *layout,
@@ -670,7 +672,8 @@ void pinflow_device_destroy(struct pinflow_device *device);
 // Limits the bytes that pinflow pins in this process. The default is a quarter of its memory.
 pinflow_status pinflow_set_pinned_budget(size_t bytes);
 
-// Makes a queue that orders itself against no other, not even CUDA's default stream.
+// Makes a queue. On CUDA it is ordered with the default stream, as one from `cudaStreamCreate` is.
+// To avoid that, borrow a stream that was made with `cudaStreamNonBlocking`.
 pinflow_status pinflow_queue_create(const struct pinflow_device *device,
                                     struct pinflow_queue **out);
 
@@ -720,7 +723,9 @@ pinflow_status pinflow_array_create(const struct pinflow_device *device,
 
 // Wraps your CUDA device pointer or `cl_mem`, which outlives the result.
 //
-// If work on it is still queued, make its first use a submission that writes it on that queue.
+// On CUDA its first use waits for the work that a `cudaMemcpy` would wait for now: that of the
+// default stream and of every blocking stream. To wait for a non-blocking stream or an OpenCL
+// queue, make the first use a submission that writes the array on that queue.
 pinflow_status pinflow_array_borrow(const struct pinflow_device *device,
                                     void *native,
                                     pinflow_dtype dtype,
@@ -813,8 +818,8 @@ pinflow_status pinflow_registered_create(const struct pinflow_device *device,
 // Whether all of the memory is really page-locked. Transfers give the same results either way.
 bool pinflow_registered_is_pinned(const struct pinflow_registered *registered);
 
-// Unregisters the memory, which on CUDA waits for the whole GPU. Call it before you free the
-// memory, and after the feeds and pipelines that use that have ended.
+// Unregisters the memory, which on CUDA waits for the whole GPU. Call it after the feeds and
+// pipelines that use the memory have ended, and before you free the memory.
 void pinflow_registered_destroy(struct pinflow_registered *registered);
 
 // Makes a shared array of `len` zeroed elements of `element_size` bytes, aligned to 64 bytes or
@@ -837,7 +842,7 @@ pinflow_status pinflow_shared_host(struct pinflow_shared *shared,
                                    void **data,
                                    struct pinflow_host_view **out);
 
-// Ends the CPU's turn.
+// Ends the CPU's access.
 void pinflow_host_view_destroy(struct pinflow_host_view *view);
 
 // Appends a copy of `len` elements. The room at least doubles if the array has to move.
@@ -921,8 +926,8 @@ pinflow_status pinflow_pipeline_run(const struct pinflow_device *device,
                                     struct pinflow_report *report);
 
 // Starts a pipeline whose first input is pushed: frames of `len` elements, which are `dtype` on
-// the device. The memory of any other inputs and outputs is its own until it is finished or
-// destroyed.
+// the device. The pipeline uses the memory of any other inputs and outputs until it is finished
+// or destroyed.
 pinflow_status pinflow_pipeline_start(const struct pinflow_device *device,
                                       const struct pinflow_pipeline_options *options,
                                       pinflow_dtype dtype,

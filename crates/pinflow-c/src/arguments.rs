@@ -83,9 +83,11 @@ pub(crate) unsafe fn read_options<T: Versioned>(from: *const T) -> Result<T> {
     // SAFETY: only bytes of both structs are touched, and zeros are valid for the rest.
     unsafe {
         if !from.is_null() {
-            let (size, from) = (size_at(from)?, from.cast::<u8>());
+            let size = size_at(from)?;
+            let from = from.cast::<u8>();
             if (size_of::<T>()..size).any(|at| from.add(at).read() != 0) {
-                let (name, ours) = (T::NAME, env!("CARGO_PKG_VERSION"));
+                let name = T::NAME;
+                let ours = env!("CARGO_PKG_VERSION");
                 let message = format!("the {name} has a field set that pinflow {ours} lacks");
                 return Err(Failure::new(PINFLOW_UNSUPPORTED, message));
             }
@@ -110,7 +112,8 @@ pub(crate) unsafe fn write_result<T: Versioned>(
     }
     // SAFETY: only bytes of both structs are touched.
     unsafe {
-        let (size, value) = (size_at(to)?, work()?);
+        let size = size_at(to)?;
+        let value = work()?;
         to.cast::<u8>().write_bytes(0, size);
         to.cast::<u8>().copy_from((&raw const value).cast(), size.min(size_of::<T>()));
         to.cast::<usize>().write(size);
@@ -127,7 +130,7 @@ pub(crate) fn text<const N: usize>(text: &str) -> [c_char; N] {
 }
 
 /// Zero stands for the default.
-pub(crate) fn chosen(value: usize) -> Option<usize> {
+pub(crate) fn nonzero(value: usize) -> Option<usize> {
     (value != 0).then_some(value)
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use pinflow::{Array, Destination, Layout, Region, Report, Source, Step};
+use pinflow::{Api, Array, Destination, ErrorKind, Layout, Region, Report, Source, Step};
 
 use crate::arguments::{create, required, write_result};
 use crate::device::pinflow_device;
@@ -39,7 +39,9 @@ pub extern "C" fn pinflow_array_create(
 
 /// Wraps your CUDA device pointer or `cl_mem`, which outlives the result.
 ///
-/// If work on it is still queued, make its first use a submission that writes it on that queue.
+/// On CUDA its first use waits for the work that a `cudaMemcpy` would wait for now: that of the
+/// default stream and of every blocking stream. To wait for a non-blocking stream or an OpenCL
+/// queue, make the first use a submission that writes the array on that queue.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pinflow_array_borrow(
     device: Option<&pinflow_device>,
@@ -49,10 +51,27 @@ pub unsafe extern "C" fn pinflow_array_borrow(
     out: Option<&mut MaybeUninit<*mut pinflow_array>>,
 ) -> pinflow_status {
     create(out, || {
-        let (device, dtype) = (&required(device, "device")?.0, decode(dtype)?);
+        let device = &required(device, "device")?.0;
+        let dtype = decode(dtype)?;
         // SAFETY: the caller vouches for the memory.
-        Ok(pinflow_array::new(unsafe { device.borrow_array(native, Layout::new(dtype, &[len])?) }?))
+        let mut array = unsafe { device.borrow_array(native, Layout::new(dtype, &[len])?) }?;
+        follow_default_stream(&mut array)?;
+        Ok(pinflow_array::new(array))
     })
+}
+
+/// Makes the array's uses wait for the work that is in CUDA's default stream now.
+fn follow_default_stream(array: &mut Array) -> Result<()> {
+    if array.device().info().api != Api::Cuda {
+        return Ok(());
+    }
+    // SAFETY: the default stream lives as long as its context.
+    match unsafe { array.device().borrow_queue(std::ptr::null_mut()) } {
+        Ok(queue) => Ok(queue.submit(array.write(), |_, _| Ok(()))?),
+        // A blocking stream is capturing a graph, which any use of the default stream would end.
+        Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(()),
+        Err(error) => Err(error.into()),
+    }
 }
 
 /// Replaces the contents by those of `from`, which has as many elements, converting them to the

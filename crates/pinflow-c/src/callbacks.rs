@@ -9,7 +9,7 @@ use pinflow::{Drain, Error, ErrorKind, Fill, Hints, Layout, Sink, Source};
 
 use crate::arguments::{Versioned, create, read_options, required};
 use crate::ends::{Target, pinflow_sink, pinflow_source};
-use crate::status::{Failure, PINFLOW_CALLBACK, Result, call, pinflow_status, watching};
+use crate::status::{Failure, PINFLOW_CALLBACK, Result, call, pinflow_status, with_last_failure};
 use crate::view::pinflow_layout;
 
 /// Writes the `count` elements from `first` on, counted in C order, to `elements`. It returns 0,
@@ -95,7 +95,7 @@ impl<F> Function<F> {
     ) -> Result<(), Error> {
         let size = self.layout.dtype().size();
         let first = range.start + offset / size;
-        let (code, cause) = watching(|| call(first, bytes / size));
+        let (code, cause) = with_last_failure(|| call(first, bytes / size));
         if code == 0 {
             return Ok(());
         }

@@ -5,11 +5,12 @@ use std::mem::MaybeUninit;
 
 use pinflow::{Device, DeviceBuilder};
 
-use crate::arguments::{Versioned, chosen, create, read_options, required, text, write_result};
+use crate::arguments::{Versioned, create, nonzero, read_options, required, text, write_result};
 use crate::status::{Result, call, destroy, pinflow_status};
 
-/// One GPU, or the CPU, with its copy queues and memory pools. Open each once: what is made from
-/// one opening works with no other. It closes when it and all of that have been destroyed.
+/// One GPU, or the CPU, with its copy queues and memory pools. Open each device once: an array or
+/// a queue works only with the opening that made it. The device closes when this handle and
+/// everything made from it have been destroyed.
 pub struct pinflow_device(pub(crate) Device);
 
 /// A device's budgets.
@@ -21,7 +22,7 @@ pub struct pinflow_device_options {
     pub memory: usize,
     /// The most bytes of pinned memory for staging. By default, 64 MiB.
     pub staging: usize,
-    /// The most threads that a transfer keeps busy. By default, one a CPU, up to 32.
+    /// The most threads that a transfer keeps busy. By default, the process's share of the cores.
     pub threads: usize,
 }
 
@@ -40,7 +41,7 @@ pub struct pinflow_device_info {
     pub id: [c_char; 32],
     /// The product name.
     pub name: [c_char; 256],
-    /// What its user should know, a line each: that pinning failed, or that memory was leaked.
+    /// Warnings, one a line: that pinning failed, or that memory was leaked.
     pub notices: [c_char; 1024],
     /// Whether it shares physical memory with the host.
     pub shares_memory: bool,
@@ -48,7 +49,7 @@ pub struct pinflow_device_info {
     pub native_context: *mut c_void,
     /// Its memory in bytes.
     pub memory: usize,
-    /// The bytes of that which pinflow holds.
+    /// The bytes of device memory that pinflow holds.
     pub memory_used: usize,
     /// The bytes delivered to device memory since it was opened.
     pub bytes_uploaded: usize,
@@ -67,9 +68,10 @@ unsafe impl Versioned for pinflow_device_info {
 unsafe fn builder(options: *const pinflow_device_options) -> Result<DeviceBuilder> {
     // SAFETY: the caller's promise is passed on.
     let options = unsafe { read_options(options) }?;
-    let builder = chosen(options.memory).into_iter().fold(Device::builder(), DeviceBuilder::memory);
-    let builder = chosen(options.staging).into_iter().fold(builder, DeviceBuilder::staging);
-    Ok(chosen(options.threads).into_iter().fold(builder, DeviceBuilder::threads))
+    let builder =
+        nonzero(options.memory).into_iter().fold(Device::builder(), DeviceBuilder::memory);
+    let builder = nonzero(options.staging).into_iter().fold(builder, DeviceBuilder::staging);
+    Ok(nonzero(options.threads).into_iter().fold(builder, DeviceBuilder::threads))
 }
 
 /// Opens the device called `name`: "auto", "cuda[:N]", "opencl[:N]" or "host". NULL takes the name
@@ -139,7 +141,8 @@ pub unsafe extern "C" fn pinflow_device_get_info(
     let describe = || {
         required(std::ptr::NonNull::new(info), "info")?;
         let device = &required(device, "device")?.0;
-        let (facts, traffic) = (device.info(), device.traffic());
+        let facts = device.info();
+        let traffic = device.traffic();
         Ok(pinflow_device_info {
             struct_size: 0,
             id: text(&facts.id()),

@@ -5,7 +5,7 @@ use std::ptr::{NonNull, null, null_mut};
 
 use pinflow::{Batch, Error, Feed, Order, Position, Route};
 
-use crate::arguments::{Versioned, chosen, create, list, read_options, required, write_result};
+use crate::arguments::{Versioned, create, list, nonzero, read_options, required, write_result};
 use crate::array::pinflow_array;
 use crate::device::pinflow_device;
 use crate::guarded::{Guarded, Writer};
@@ -187,13 +187,14 @@ pub unsafe extern "C" fn pinflow_feed_start(
             .batch_size(options.batch_size.max(1))
             .drop_last(options.drop_last)
             .cache(options.cache);
-        if let Some(batches) = chosen(options.prefetch) {
+        if let Some(batches) = nonzero(options.prefetch) {
             builder = builder.prefetch(batches);
         }
         if let Some(route) = options.route()? {
             builder = builder.route(route);
         }
-        let (feed, inputs) = (Some(builder.start()?), options.input_count);
+        let feed = Some(builder.start()?);
+        let inputs = options.input_count;
         let running = Running { feed, inputs, indices: Vec::new(), failure: None };
         Ok(pinflow_feed(Guarded::new("feed", running)))
     })

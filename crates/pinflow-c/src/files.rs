@@ -48,8 +48,8 @@ unsafe impl Versioned for pinflow_create_options {
     const FIRST_SIZE: usize = 24;
 }
 
-/// Opens `count` files or folders as one array: .npy, safetensors, TIFF, MRC, MetaImage or
-/// headerless. Single images are stacked, and stacks are joined. `options` may be NULL.
+/// Opens `count` files or folders as one array, in any format that `pinflow info` reads.
+/// Single images are stacked, and stacks are joined. `options` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pinflow_source_open(
     paths: *const *const c_char,
@@ -75,7 +75,7 @@ pub unsafe extern "C" fn pinflow_source_open(
     })
 }
 
-/// Starts a file in the format of its extension: .npy, .tif, .tiff, .mha, .mhd, .raw or .bin. It
+/// Starts a file in the format of its extension, such as .npy, .tif, .h5 or .zarr. It
 /// appears, whole, at `pinflow_sink_commit`. `options` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pinflow_sink_create(

@@ -14,6 +14,7 @@ mod status;
 mod callbacks;
 mod ends;
 mod files;
+mod overlap;
 mod view;
 
 mod device;

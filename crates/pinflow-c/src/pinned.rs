@@ -15,7 +15,7 @@ use crate::view::{decode, pinflow_dtype};
 
 /// Page-locked host memory, which the device reads and writes with no copy by the CPU. Where the
 /// driver refuses to pin, it works at the speed of ordinary memory, and the device has a notice.
-pub struct pinflow_pinned(Guarded<Box<dyn Untyped>>);
+pub struct pinflow_pinned(Guarded<Box<dyn AnyPinned>>);
 
 /// Your own memory, page-locked for as long as this lives.
 pub struct pinflow_registered(Registered);
@@ -28,7 +28,7 @@ enum State<T: Element> {
 }
 
 /// A `State` of any element type.
-trait Untyped: Send {
+trait AnyPinned: Send {
     fn start_upload(&mut self, to: &mut Array) -> Result<()>;
     fn start_download(&mut self, from: &Array) -> Result<()>;
     fn is_done(&self) -> bool;
@@ -36,7 +36,7 @@ trait Untyped: Send {
 }
 
 impl<T: Element> State<T> {
-    fn create(device: &Device, len: usize) -> Result<Box<dyn Untyped>> {
+    fn create(device: &Device, len: usize) -> Result<Box<dyn AnyPinned>> {
         Ok(Box::new(Self::Held(device.pinned(len)?)))
     }
 
@@ -73,7 +73,7 @@ impl<T: Element> State<T> {
     }
 }
 
-impl<T: Element> Untyped for State<T> {
+impl<T: Element> AnyPinned for State<T> {
     fn start_upload(&mut self, to: &mut Array) -> Result<()> {
         self.lend(&to.layout().clone(), |buffer| to.start_upload(buffer))
     }
@@ -218,8 +218,8 @@ pub extern "C" fn pinflow_registered_is_pinned(registered: Option<&pinflow_regis
     pinned
 }
 
-/// Unregisters the memory, which on CUDA waits for the whole GPU. Call it before you free the
-/// memory, and after the feeds and pipelines that use that have ended.
+/// Unregisters the memory, which on CUDA waits for the whole GPU. Call it after the feeds and
+/// pipelines that use the memory have ended, and before you free the memory.
 #[unsafe(no_mangle)]
 pub extern "C" fn pinflow_registered_destroy(registered: Option<Box<pinflow_registered>>) {
     destroy(registered);

@@ -5,12 +5,13 @@ use std::mem::MaybeUninit;
 
 use pinflow::{Array, DevicePtr, Error, ErrorKind, Frames, Layout, Pipeline, Source, Step};
 
-use crate::arguments::{Versioned, chosen, create, list, read_options, required, write_result};
+use crate::arguments::{Versioned, create, list, nonzero, read_options, required, write_result};
 use crate::device::pinflow_device;
 use crate::guarded::{Guarded, Writer};
-use crate::queue::{admit_cpu, pinflow_queue};
+use crate::overlap;
+use crate::queue::{pinflow_queue, wait_if_on_cpu};
 use crate::report::pinflow_report;
-use crate::status::{Failure, Result, call, destroy, pinflow_status, watching};
+use crate::status::{Failure, Result, call, destroy, pinflow_status, with_last_failure};
 use crate::view::{decode, destinations, encode, sources};
 use crate::view::{pinflow_dtype, pinflow_input, pinflow_output, pinflow_view, pinflow_view_mut};
 
@@ -30,7 +31,7 @@ pub struct pinflow_device_ptr {
 pub struct pinflow_step {
     /// The `cudaStream_t` or `cl_command_queue` to launch on.
     pub stream: *mut c_void,
-    /// The same, for a submission of other arrays that the kernels use.
+    /// The same queue, for a submission of other arrays that the kernels use.
     pub queue: *const pinflow_queue,
     /// The inputs, which the step may change. Pushed frames come first, then what is pushed with them.
     pub inputs: *const pinflow_device_ptr,
@@ -68,8 +69,8 @@ impl pinflow_record {
     }
 }
 
-/// A pipeline. All inputs and outputs have the same number of records, and no output overlaps
-/// another or an input.
+/// A pipeline. All inputs and outputs have the same number of records. An output may be exactly the
+/// memory of an input, to work in place. Any other overlap with an output is refused.
 #[repr(C)]
 pub struct pinflow_pipeline_options {
     /// Set it to `sizeof(pinflow_pipeline_options)`.
@@ -88,7 +89,7 @@ pub struct pinflow_pipeline_options {
     pub output_count: usize,
     /// The records in a chunk. By default one pushed frame, and otherwise some megabytes.
     pub chunk: usize,
-    /// The step's queue. By default, a new one.
+    /// The step's queue. By default a new one, as from `pinflow_queue_create`.
     pub queue: *const pinflow_queue,
     /// What `pinflow_frames_push_with` gives with each frame, such as a projection's matrix.
     pub pushed: *const pinflow_record,
@@ -121,8 +122,9 @@ impl Callback {
         let inputs: Vec<_> = inputs.iter_mut().map(Array::write).collect();
         let outputs: Vec<_> = outputs.iter_mut().map(Array::overwrite).collect();
         queue.submit((inputs, outputs), |stream, (inputs, outputs)| {
-            admit_cpu(queue)?;
-            let (inputs, outputs) = (describe(&inputs), describe(&outputs));
+            wait_if_on_cpu(queue)?;
+            let inputs = describe(&inputs);
+            let outputs = describe(&outputs);
             let queue = pinflow_queue { queue: queue.clone(), native: stream.native() };
             let chunk = pinflow_step {
                 stream: queue.native,
@@ -136,7 +138,7 @@ impl Callback {
                 records: records.len(),
             };
             // SAFETY: the caller vouches for its function, and `chunk` outlives the call.
-            let (code, cause) = watching(|| unsafe { (self.step)(&chunk, self.user) });
+            let (code, cause) = with_last_failure(|| unsafe { (self.step)(&chunk, self.user) });
             if code == 0 {
                 return Ok(());
             }
@@ -163,7 +165,8 @@ unsafe fn build(
     device: Option<&pinflow_device>,
     options: *const pinflow_pipeline_options,
 ) -> Result<(Pipeline<'static>, Callback)> {
-    let mut pipeline = required(device, "device")?.0.pipeline();
+    let device = &required(device, "device")?.0;
+    let mut pipeline = device.pipeline();
     // SAFETY: the caller's promise is passed on.
     unsafe {
         let options = read_options(options)?;
@@ -174,16 +177,31 @@ unsafe fn build(
         for (destination, dtype) in destinations(options.outputs, options.output_count)? {
             pipeline = pipeline.output_as(destination, dtype);
         }
+        check_overlap(&options)?;
         for record in list(options.pushed, options.pushed_count, "pushed")? {
             pipeline = pipeline.pushed(record.layout()?);
         }
         if let Some(record) = options.result.as_ref() {
             pipeline = pipeline.result(record.layout()?);
         }
-        if let Some(queue) = options.queue.as_ref() {
-            pipeline = pipeline.queue(&queue.queue);
-        }
-        Ok((chosen(options.chunk).into_iter().fold(pipeline, Pipeline::chunk), callback))
+        pipeline = match options.queue.as_ref() {
+            Some(queue) => pipeline.queue(&queue.queue),
+            None => pipeline.queue(&device.blocking_queue()?),
+        };
+        Ok((nonzero(options.chunk).into_iter().fold(pipeline, Pipeline::chunk), callback))
+    }
+}
+
+/// # Safety
+/// The inputs and outputs are as documented.
+unsafe fn check_overlap(options: &pinflow_pipeline_options) -> Result<()> {
+    // SAFETY: the caller's promise is passed on.
+    unsafe {
+        let inputs = list(options.inputs, options.input_count, "inputs")?.iter();
+        let inputs: Result<Vec<_>> = inputs.map(|input| input.view.footprints()).collect();
+        let outputs = list(options.outputs, options.output_count, "outputs")?.iter();
+        let outputs: Result<Vec<_>> = outputs.map(|output| output.view.footprints()).collect();
+        overlap::check(&inputs?, &outputs?)
     }
 }
 
@@ -207,8 +225,8 @@ pub unsafe extern "C" fn pinflow_pipeline_run(
 }
 
 /// Starts a pipeline whose first input is pushed: frames of `len` elements, which are `dtype` on
-/// the device. The memory of any other inputs and outputs is its own until it is finished or
-/// destroyed.
+/// the device. The pipeline uses the memory of any other inputs and outputs until it is finished
+/// or destroyed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pinflow_pipeline_start(
     device: Option<&pinflow_device>,

@@ -15,7 +15,7 @@ pub struct pinflow_queue {
     pub(crate) native: *mut c_void,
 }
 
-/// A point in a queue. Only work that pinflow does not see needs one to be ordered.
+/// A point in a queue. You need one only to order work that is outside any submission.
 pub struct pinflow_event(Event);
 
 impl pinflow_queue {
@@ -24,13 +24,14 @@ impl pinflow_queue {
     }
 }
 
-/// Makes a queue that orders itself against no other, not even CUDA's default stream.
+/// Makes a queue. On CUDA it is ordered with the default stream, as one from `cudaStreamCreate` is.
+/// To avoid that, borrow a stream that was made with `cudaStreamNonBlocking`.
 #[unsafe(no_mangle)]
 pub extern "C" fn pinflow_queue_create(
     device: Option<&pinflow_device>,
     out: Option<&mut MaybeUninit<*mut pinflow_queue>>,
 ) -> pinflow_status {
-    create(out, || pinflow_queue::new(required(device, "device")?.0.queue()?))
+    create(out, || pinflow_queue::new(required(device, "device")?.0.blocking_queue()?))
 }
 
 /// Wraps your `cudaStream_t` (NULL is the default stream) or in-order `cl_command_queue`, which
@@ -116,9 +117,9 @@ pub extern "C" fn pinflow_event_destroy(event: Option<Box<pinflow_event>>) {
     destroy(event);
 }
 
-/// Where there is nothing to launch on, C works on the arrays at once. So the queue has to have
-/// reached this point.
-pub(crate) fn admit_cpu(queue: &Queue) -> pinflow::Result<()> {
+/// On a device without kernels, C code works on the arrays directly. So it must first wait for the
+/// queue's earlier work.
+pub(crate) fn wait_if_on_cpu(queue: &Queue) -> pinflow::Result<()> {
     match queue.device().info().api {
         pinflow::Api::Host | pinflow::Api::Sim => queue.wait(),
         _ => Ok(()),

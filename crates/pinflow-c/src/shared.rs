@@ -15,14 +15,14 @@ use crate::status::{Failure, PINFLOW_OUT_OF_RANGE, Result, call, destroy, pinflo
 use crate::submission::{Mode, pinflow_mode};
 
 /// A growable array that both the CPU and kernels use. Each side asks to read, write or overwrite
-/// it, and only what is stale and needed moves. Where the device shares the host's memory, nothing.
+/// it, and only stale bytes that are needed move. If the device shares the host's memory, none do.
 pub struct pinflow_shared {
     pub(crate) elements: Guarded<Elements>,
     /// Kept apart, so that it can be read whoever has the elements.
     info: Mutex<pinflow_shared_info>,
 }
 
-/// The CPU's turn with a shared array. Every other use of the array fails until it is destroyed.
+/// The CPU's access to a shared array. Every other use of the array fails until it is destroyed.
 pub struct pinflow_host_view {
     _turn: Writing<Elements>,
 }
@@ -79,7 +79,8 @@ pub struct pinflow_shared_info {
     pub len: usize,
     /// How many it can hold without moving.
     pub capacity: usize,
-    /// Where the host finds the first until then. NULL if the driver may move it.
+    /// The host address of the first element, until the array outgrows its capacity. NULL if the
+    /// driver may map it at a different address each time.
     pub address: *mut c_void,
 }
 
@@ -106,7 +107,7 @@ impl pinflow_shared {
             capacity: 0,
             address: null_mut(),
         };
-        elements.measure(&mut info);
+        elements.update(&mut info);
         Self { elements: Guarded::new("shared array", elements), info: Mutex::new(info) }
     }
 
@@ -117,7 +118,7 @@ impl pinflow_shared {
 
 impl Elements {
     /// Brings up to date what growth changes.
-    fn measure(&self, info: &mut pinflow_shared_info) {
+    fn update(&self, info: &mut pinflow_shared_info) {
         (info.len, info.capacity) = (self.len(), self.bytes.capacity() / self.size);
         info.address = self.bytes.address().map_or(null_mut(), |first| first.as_ptr().cast());
     }
@@ -148,8 +149,8 @@ fn in_bytes(len: usize, size: usize) -> Result<usize> {
     })
 }
 
-/// Says that the figures in a shared array's message are not the caller's elements.
-pub(crate) fn counting_bytes(error: Error) -> Error {
+/// Adds to an error that its positions count bytes, and not the caller's elements.
+pub(crate) fn note_byte_units(error: Error) -> Error {
     match error.kind() {
         ErrorKind::OutOfRange | ErrorKind::Poisoned => error.context("counting bytes as elements"),
         _ => error,
@@ -165,7 +166,7 @@ fn change(
         let shared = required(shared, "shared")?;
         let mut elements = shared.elements.write(Writer::Call)?;
         let result = body(&mut elements);
-        elements.measure(&mut shared.info());
+        elements.update(&mut shared.info());
         result
     })
 }
@@ -230,18 +231,19 @@ pub unsafe extern "C" fn pinflow_shared_host(
     create(out, || {
         let data = required(data, "data")?.write(null_mut());
         let mut turn = required(shared, "shared")?.elements.write(Writer::HostView)?;
-        let (range, bytes) = (turn.locate(range)?, &mut turn.bytes);
+        let range = turn.locate(range)?;
+        let bytes = &mut turn.bytes;
         let first = match Mode::decode(mode)? {
             Mode::Read => bytes.host_range(range).map(|bytes| bytes.as_ptr().cast_mut()),
             Mode::Write => bytes.host_mut_range(range).map(<[u8]>::as_mut_ptr),
             Mode::Overwrite => bytes.host_overwrite_range(range).map(<[u8]>::as_mut_ptr),
         };
-        *data = first.map_err(counting_bytes)?.cast();
+        *data = first.map_err(note_byte_units)?.cast();
         Ok(pinflow_host_view { _turn: turn })
     })
 }
 
-/// Ends the CPU's turn.
+/// Ends the CPU's access.
 #[unsafe(no_mangle)]
 pub extern "C" fn pinflow_host_view_destroy(view: Option<Box<pinflow_host_view>>) {
     destroy(view);
@@ -259,7 +261,7 @@ pub unsafe extern "C" fn pinflow_shared_extend(
     change(shared, |Elements { bytes, size }| {
         // SAFETY: the caller vouches for the elements.
         let values = unsafe { list(values.cast(), in_bytes(len, *size)?, "values") }?;
-        Ok(bytes.extend_from_slice(values).map_err(counting_bytes)?)
+        Ok(bytes.extend_from_slice(values).map_err(note_byte_units)?)
     })
 }
 
@@ -272,7 +274,7 @@ pub unsafe extern "C" fn pinflow_shared_resize(
     // SAFETY: the handle is null or live.
     let shared = unsafe { shared.as_ref() };
     change(shared, |Elements { bytes, size }| {
-        Ok(bytes.resize(in_bytes(len, *size)?, 0).map_err(counting_bytes)?)
+        Ok(bytes.resize(in_bytes(len, *size)?, 0).map_err(note_byte_units)?)
     })
 }
 
@@ -286,7 +288,7 @@ pub unsafe extern "C" fn pinflow_shared_reserve(
     let shared = unsafe { shared.as_ref() };
     change(shared, |Elements { bytes, size }| {
         let additional = in_bytes(capacity, *size)?.saturating_sub(bytes.len());
-        Ok(bytes.reserve(additional).map_err(counting_bytes)?)
+        Ok(bytes.reserve(additional).map_err(note_byte_units)?)
     })
 }
 

@@ -107,7 +107,7 @@ pub(crate) fn destroy<T>(handle: Option<Box<T>>) {
 }
 
 /// Runs the caller's code, and also gives the message of the last call that failed inside it.
-pub(crate) fn watching<R>(callback: impl FnOnce() -> R) -> (R, Option<String>) {
+pub(crate) fn with_last_failure<R>(callback: impl FnOnce() -> R) -> (R, Option<String>) {
     let before = LAST.try_with(|last| last.borrow().0).unwrap_or(0);
     let result = callback();
     let message = LAST.try_with(|last| {
@@ -135,7 +135,7 @@ mod tests {
 
     #[test]
     fn a_panic_becomes_a_status_with_its_message() {
-        let (status, message) = watching(|| call(|| panic!("out of {}", "cheese\0")));
+        let (status, message) = with_last_failure(|| call(|| panic!("out of {}", "cheese\0")));
         assert_eq!(status, PINFLOW_INTERNAL);
         assert!(message.unwrap().contains("out of cheese"));
     }

@@ -12,8 +12,8 @@ use pinflow::{Array, Error, ErrorKind, Queue, Use};
 use crate::arguments::{create, list, required};
 use crate::array::pinflow_array;
 use crate::guarded::{Reading, Writer, Writing};
-use crate::queue::{admit_cpu, pinflow_queue};
-use crate::shared::{Elements, counting_bytes, pinflow_range, pinflow_shared};
+use crate::queue::{pinflow_queue, wait_if_on_cpu};
+use crate::shared::{Elements, note_byte_units, pinflow_range, pinflow_shared};
 use crate::status::{Failure, Result, call, pinflow_status};
 
 /// What a use does with the elements.
@@ -41,7 +41,7 @@ pub struct pinflow_use {
     pub native: *mut c_void,
 }
 
-/// The time in which you may launch kernels on some arrays.
+/// Permission to launch kernels on some arrays, from its beginning to its end.
 pub struct pinflow_submission {
     held: Vec<Held>,
     queue: Queue,
@@ -102,7 +102,7 @@ impl Held {
 
     /// Only the first half overwrites. A second overwrite would let the driver drop what the
     /// kernels have written.
-    fn ask(&mut self) -> Use<'_> {
+    fn next_use(&mut self) -> Use<'_> {
         let overwrites = |mode: &mut Mode| std::mem::replace(mode, Mode::Write) == Mode::Overwrite;
         match self {
             Self::ReadArray(array) => array.read(),
@@ -125,11 +125,11 @@ impl pinflow_submission {
             .held
             .iter()
             .any(|held| matches!(held, Held::ReadShared(..) | Held::WriteShared(..)));
-        let uses: Vec<_> = self.held.iter_mut().map(Held::ask).collect();
+        let uses: Vec<_> = self.held.iter_mut().map(Held::next_use).collect();
         let submitted = self.queue.submit(uses, |_, pointers| {
             enqueue(&pointers.into_iter().map(|pointer| pointer.native()).collect::<Vec<_>>())
         });
-        Ok(submitted.map_err(|error| if any_shared { counting_bytes(error) } else { error })?)
+        Ok(submitted.map_err(|error| if any_shared { note_byte_units(error) } else { error })?)
     }
 }
 
@@ -160,7 +160,7 @@ pub unsafe extern "C" fn pinflow_submission_begin(
                 Ok(())
             })?;
         }
-        admit_cpu(&submission.queue)?;
+        wait_if_on_cpu(&submission.queue)?;
         Ok(submission)
     })
 }
@@ -176,7 +176,8 @@ pub extern "C" fn pinflow_submission_end(
     launched: bool,
 ) -> pinflow_status {
     call(|| {
-        let (mut submission, mut recorded) = (required(submission, "submission")?, false);
+        let mut submission = required(submission, "submission")?;
+        let mut recorded = false;
         let result = submission.submit(|_| {
             recorded = true;
             launched.then_some(()).ok_or_else(|| Error::new(ErrorKind::Callback, "a launch failed"))

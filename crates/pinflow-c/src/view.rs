@@ -6,6 +6,7 @@ use pinflow::{Concat, DType, Destination, Layout, Source, View, ViewMut};
 
 use crate::arguments::{list, required};
 use crate::ends::{pinflow_sink, pinflow_source};
+use crate::overlap::Footprint;
 use crate::status::{Failure, Result};
 
 /// An element type. Integers and floats convert to one another: floats round to nearest even, and
@@ -110,7 +111,7 @@ pub struct pinflow_view {
     /// The bytes between neighbours along each axis, which may be negative. Zero leaves no gap, so
     /// a pitched image needs only `strides[0]`.
     pub strides: [isize; PINFLOW_MAX_RANK],
-    /// In the place of `data`, for records that were allocated one by one: the address of each.
+    /// Instead of `data`, for records that were allocated one by one: the address of each.
     /// The table itself is read only during the call that is given the view.
     pub records: *const *const c_void,
 }
@@ -214,6 +215,24 @@ impl pinflow_view {
         });
         Ok(Box::new(Concat::stack(records.collect::<Result<Vec<_>>>()?)?))
     }
+
+    /// The memory that it describes.
+    ///
+    /// # Safety
+    /// `records` is null, or has an address for each record.
+    pub(crate) unsafe fn footprints(&self) -> Result<Vec<Footprint>> {
+        let (layout, strides) = geometry(self.dtype, self.rank, &self.shape, self.strides)?;
+        if self.strides == HANDLE_STRIDES || layout.is_empty() {
+            return Ok(Vec::new());
+        }
+        if self.records.is_null() {
+            return Ok(vec![Footprint::new(self.data.addr(), &layout, &strides)]);
+        }
+        // SAFETY: the caller vouches for the table.
+        let table = unsafe { list(self.records, layout.records(), "records") }?;
+        let record = layout.record();
+        Ok(table.iter().map(|data| Footprint::new(data.addr(), &record, &strides[1..])).collect())
+    }
 }
 
 impl pinflow_view_mut {
@@ -226,9 +245,18 @@ impl pinflow_view_mut {
             return required(unsafe { self.data.cast::<pinflow_sink>().as_ref() }, "sink")?
                 .open(&layout);
         }
-        let (first, strides) = (start(self.data, &layout)?, &strides[..self.rank as usize]);
+        let first = start(self.data, &layout)?;
+        let strides = &strides[..self.rank as usize];
         // SAFETY: the caller vouches for the memory.
         Ok(unsafe { ViewMut::from_raw(first, layout, strides) }?.into())
+    }
+
+    /// The memory that it describes.
+    pub(crate) fn footprints(&self) -> Result<Vec<Footprint>> {
+        let Self { data, dtype, rank, shape, strides } = *self;
+        let view = pinflow_view { data, dtype, rank, shape, strides, records: std::ptr::null() };
+        // SAFETY: it has no table.
+        unsafe { view.footprints() }
     }
 }
 

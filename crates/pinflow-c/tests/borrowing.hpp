@@ -98,6 +98,61 @@ TEST(the_default_streams_can_be_borrowed) {
     }
 }
 
+/// Makes later work in CUDA's default stream wait for the program's queue.
+inline void default_stream_follows(const Program &program) {
+    cudaEvent_t event = program.record(program.queue);
+    check(cudaStreamWaitEvent(nullptr, event));
+    check(cudaEventDestroy(event));
+}
+
+TEST(borrowed_memory_waits_for_the_default_stream) {
+    const Values values = pattern(5000, 1);
+    void *x = program.allocate(values), *y = program.allocate(Values(5000));
+    pinflow::Pinned<uint32_t> result(gpu, 5000);
+    {
+        std::optional<Stall> stall(program);
+        default_stream_follows(program);
+        program.add(nullptr, x, y, 5000);
+        const auto borrowed = pinflow::Buffer<uint32_t>::borrow(gpu, y, 5000);
+        auto pending = borrowed.start_download(std::move(result));
+        const bool was_early = pending.is_done();
+        stall.reset();
+        CHECK(!was_early && copy_of(pending.wait()) == values);
+    }
+    CHECK(program.take(x, 5000) == program.take(y, 5000));
+}
+
+TEST(a_launch_that_forgets_its_stream_is_ordered_all_the_same) {
+    const Values values = pattern(5000, 1);
+    auto x = upload(values), y = upload(values);
+    const pinflow::Queue ours(gpu);
+    pinflow::Pinned<uint32_t> result(gpu, 5000);
+    std::optional<Stall> stall(program);
+    default_stream_follows(program);
+    ours.submit(x.read(), y.write(), [&](auto, auto from, auto to) {
+        program.add(nullptr, native(from), native(to), 5000);
+    });
+    auto pending = y.start_download(std::move(result));
+    const bool was_early = pending.is_done();
+    stall.reset();
+    CHECK(!was_early && copy_of(pending.wait()) == sum(values, values));
+}
+
+TEST(a_launch_that_fails_unchecked_throws_and_poisons_its_output) {
+    const auto too_many_threads = [](cudaStream_t stream) {
+        add_kernel<<<1, 4096, 0, stream>>>(nullptr, nullptr, 0);
+    };
+    auto y = upload({1, 2});
+    FAILS(PINFLOW_CALLBACK, "launch",
+          queue.submit(y.write(), [&](auto stream, auto) { too_many_threads(stream.cuda()); }));
+    FAILS(PINFLOW_POISONED, "launch failed", download(y));
+    Values output(2);
+    FAILS(PINFLOW_CALLBACK, "launch", pinflow::Pipeline(gpu).output(output).run([&](auto &step) {
+        too_many_threads(step.stream().cuda());
+    }));
+    check(cudaGetLastError());
+}
+
 TEST(a_stream_that_is_capturing_is_refused_and_the_capture_survives) {
     auto x = upload({1}), y = upload({2});
     cudaGraph_t graph;

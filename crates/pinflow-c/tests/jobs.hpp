@@ -58,6 +58,31 @@ TEST(an_exception_in_a_step_reaches_the_caller_once_the_transfers_have_stopped) 
     copy();
 }
 
+TEST(a_pipeline_works_in_place_and_refuses_any_other_overlap) {
+    const Values values = pattern(large, 1);
+    Values memory = values;
+    const auto twice = [&](const pinflow::Step &next) {
+        const auto x = next.input<uint32_t>(), y = next.output<uint32_t>();
+        program.copy(native(next.stream()), native(x), native(y), x.size());
+        adding()(next.stream(), x, y);
+    };
+    const pinflow::View front(memory.data(), {large - 1000});
+    const pinflow::ViewMut back(memory.data() + 1000, {large - 1000});
+    FAILS(PINFLOW_INVALID_INPUT, "output 0 overlaps input 0",
+          pinflow::Pipeline(gpu).input(front).output(back).run(twice));
+    FAILS(PINFLOW_INVALID_INPUT, "outputs 0 and 1 overlap",
+          pinflow::Pipeline(gpu).input(values).output(memory).output(memory).run(twice));
+    const std::array<const uint32_t *, 2> swapped{memory.data() + 10, memory.data()};
+    FAILS(PINFLOW_INVALID_INPUT, "output 0 overlaps input 0",
+          pinflow::Pipeline(gpu)
+              .input(pinflow::View::of_records(swapped.data(), {2, 10}))
+              .output({memory.data(), {2, 10}})
+              .run(twice));
+    CHECK(memory == values);
+    pinflow::Pipeline(gpu).input(memory).output(memory).chunk(50'000).run(twice);
+    CHECK(memory == sum(values, values));
+}
+
 TEST(pushed_frames_may_be_refilled_at_once_and_a_wrong_one_is_only_refused) {
     constexpr size_t count = 10, size = 20'000;
     Values output(count * size), expected, frame;

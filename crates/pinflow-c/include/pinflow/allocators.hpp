@@ -104,7 +104,7 @@ template <class T> class SharedAllocator : public detail::AllocatorOf<T, Shared<
     using Base = detail::AllocatorOf<T, Shared<std::byte>>;
 
 public:
-    /// The block at the null address proves the device, and serves vectors that have no memory.
+    /// The block at the null address tests the device at once, and serves vectors with no memory.
     SharedAllocator(const Device &device) : Base(device) { this->heap_->add(nullptr, block(1)); }
     template <class U> SharedAllocator(const SharedAllocator<U> &other) noexcept : Base(other) {}
 

@@ -16,7 +16,7 @@ public:
                  size) {}
 
     /// Wraps your CUDA device pointer or cl_mem. Destroying the result waits for its uses, and
-    /// frees nothing. If work on it is still queued, first submit it for writing on that queue.
+    /// frees nothing. pinflow_array_borrow says which of your queued work its first use waits for.
     static Buffer borrow(const Device &device, void *native, size_t size) {
         return Buffer(detail::make<pinflow_array>(pinflow_array_borrow, device.handle(), native,
                                                   detail::dtype<T>(), size),

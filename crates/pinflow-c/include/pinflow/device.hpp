@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "error.hpp"
+#include "launch_check.hpp"
 
 // The drivers' handle types, so that neither driver's header is needed.
 struct CUstream_st;
@@ -22,7 +23,8 @@ struct DeviceOptions : pinflow_device_options {
     DeviceOptions() noexcept : pinflow_device_options(detail::blank<pinflow_device_options>()) {}
 };
 
-/// One GPU, or the CPU. Open each once: what is made from one opening works with no other.
+/// One GPU, or the CPU. Open each once: a buffer or a queue works only with the opening that made
+/// it.
 class Device {
 public:
     /// The device that PINFLOW_DEVICE names; else a CUDA GPU, else an OpenCL GPU, else "host".
@@ -140,7 +142,7 @@ void submit_uses(const pinflow_queue *queue, Args args, std::index_sequence<I...
     const Stream stream(pinflow_queue_native(queue));
     static_assert(std::is_void_v<decltype(enqueue(stream, std::get<I>(args).granted(uses[I])...))>,
                   "a result would be ignored: report a failed launch by throwing");
-    enqueue(stream, std::get<I>(args).granted(uses[I])...);
+    checking_launches([&] { enqueue(stream, std::get<I>(args).granted(uses[I])...); });
     check(pinflow_submission_end(open.release(), true));
 }
 
@@ -150,7 +152,7 @@ template <class... Args> void submit(const pinflow_queue *queue, Args &...args) 
 
 } // namespace detail
 
-/// A point in a queue. Only work that pinflow does not see needs one to be ordered.
+/// A point in a queue. You need one only to order work that is outside any submission.
 class Event {
 public:
     /// Wraps your cl_event, or your recorded cudaEvent_t. It outlives the result, and is not
@@ -185,7 +187,7 @@ private:
 /// Work that runs on a device in order: a CUDA stream, or an OpenCL command queue.
 class Queue {
 public:
-    /// A new queue, which orders itself against no other.
+    /// A new queue. On CUDA it is ordered with the default stream, as one from cudaStreamCreate is.
     explicit Queue(const Device &device)
         : handle_(detail::make<pinflow_queue>(pinflow_queue_create, device.handle())) {}
 
@@ -196,8 +198,9 @@ public:
     }
 
     /// Takes any number of uses and then a function, which it calls with the Stream and a DevicePtr
-    /// for each use. What that launches follows the arrays' earlier uses, and their later uses
-    /// follow it. If it throws, the arrays that it was to write are invalid until overwritten.
+    /// for each use. The function's launches wait for the arrays' earlier uses, and later uses wait
+    /// for them. If it throws, the arrays that it was to write are invalid until overwritten. Under
+    /// nvcc, a launch that fails throws.
     ///
     ///     queue.submit(x.read(), y.write(), [&](auto stream, auto x, auto y) {
     ///         add<<<blocks, 256, 0, stream.cuda()>>>(x.get(), y.get(), y.size());

@@ -63,7 +63,7 @@ Owner<Handle> from_function(Make make_handle, const std::vector<size_t> &shape, 
 /// given that view returns, or the pipeline that is given it has started.
 class Source {
 public:
-    /// A file, or the files of a folder: .npy, safetensors, TIFF, MRC or MetaImage.
+    /// A file, or the files of a folder, in any format that `pinflow info` reads.
     static Source open(const std::string &path) { return open_all({path}); }
 
     /// Files and folders as one array. Single images are stacked, and stacks are joined.

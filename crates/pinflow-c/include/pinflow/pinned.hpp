@@ -65,8 +65,8 @@ private:
     Pinned<T> buffer_;
 };
 
-/// Your own memory, page-locked in place for as long as this lives. Destroy it before that memory,
-/// and after the feeds and pipelines that use that. On CUDA this waits for the whole GPU.
+/// Your own memory, page-locked in place for as long as this lives. Destroy it after the feeds and
+/// pipelines that use the memory, and before the memory. On CUDA that waits for the whole GPU.
 class Registered {
 public:
     Registered(const Device &device, void *data, size_t bytes)

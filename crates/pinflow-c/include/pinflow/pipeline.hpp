@@ -64,7 +64,7 @@ private:
 
 namespace detail {
 
-/// Carries the step's exception round the library, through which it must not unwind.
+/// Catches the step's exception, which must not unwind through the library, and rethrows it later.
 class Callback {
 public:
     virtual ~Callback() = default;
@@ -102,7 +102,9 @@ public:
     explicit CallbackTo(Function function) : function_(std::forward<Function>(function)) {}
 
 private:
-    void run(const Step &step) override { function_(step); }
+    void run(const Step &step) override {
+        checking_launches([&] { function_(step); });
+    }
 
     Function function_;
 };
@@ -177,7 +179,8 @@ private:
 ///
 /// Inputs and outputs are cut along their first axis into chunks of whole records. The step is
 /// called with a `const Step &` on your thread, once a chunk and in order, and only enqueues work.
-/// If it throws, the transfers stop, and then the exception reaches you.
+/// If it throws, the transfers stop, and then the exception reaches you. Under nvcc, a launch that
+/// fails throws.
 class Pipeline {
 public:
     /// The device, and the queue if one is given, must live until `run` or `start` is called.
@@ -191,7 +194,7 @@ public:
         return add(inputs_, from, detail::dtype<T>());
     }
 
-    /// Adds an output, which overlaps no other and no input.
+    /// Adds an output. It may be exactly the memory of an input. Any other overlap is refused.
     Pipeline &output(const ViewMut &to) { return add(outputs_, to, 0); }
     /// Adds an output that the step writes as `T`, and that is converted on the way out.
     template <class T> Pipeline &output_as(const ViewMut &to) {

@@ -13,7 +13,7 @@ struct SharedOptions : pinflow_shared_options {
     SharedOptions() noexcept : pinflow_shared_options(detail::blank<pinflow_shared_options>()) {}
 };
 
-/// The CPU's turn with a shared array. While it lives, every other use of the elements throws.
+/// The CPU's access to a shared array. While it lives, every other use of the elements throws.
 template <class T> class HostView {
 public:
     size_t size() const noexcept { return handle_ ? size_ : 0; }
