@@ -4,10 +4,11 @@ use std::time::{Duration, Instant};
 
 use pinflow::{DType, Destination, Device, Error, Gather, Layout, Report, Result, Source};
 
+use crate::coverage::refuse_astra_vectors;
 use crate::geometry::{Centred, MAX_SIDE, centre};
-use crate::kernel::Method;
+use crate::kernel::Program;
 use crate::pass::Pass;
-use crate::plan::{Needs, Plan};
+use crate::plan::{Constraints, Plan};
 use crate::{Matrix, Volume};
 
 const MAX_VIEWS: usize = 1 << 24;
@@ -26,7 +27,7 @@ pub struct Backprojector {
 }
 
 impl Backprojector {
-    /// One that interpolates with the GPU's texture hardware, where there is any.
+    /// A backprojector that interpolates with the GPU's texture hardware, where there is any.
     pub fn new(device: &Device, volume: Volume) -> Self {
         Self { device: device.clone(), volume, exact: false }
     }
@@ -41,8 +42,11 @@ impl Backprojector {
     ///
     /// A job does this itself. Calling it first keeps the compiler out of that job's time.
     pub fn prepare(&self, shape: [usize; 3]) -> Result<Outline> {
-        let (method, plan) = self.plan(shape)?;
-        Ok(Outline { textures: method.textures, passes: self.volume.size()[2].div_ceil(plan.slab) })
+        let (program, plan) = self.plan(shape)?;
+        Ok(Outline {
+            textures: program.textures,
+            passes: self.volume.size()[2].div_ceil(plan.slab),
+        })
     }
 
     /// Backprojects `views`, of shape `[views, rows, columns]` and any real type, into `out`.
@@ -55,20 +59,25 @@ impl Backprojector {
         matrices: &[Matrix],
         out: impl Into<Destination<'a>>,
     ) -> Result<Report> {
-        let (started, out) = (Instant::now(), out.into());
+        let started = Instant::now();
+        let out = out.into();
         self.records_in_slice(&out)?;
         let (shape, matrices) = self.check(&views.layout(), matrices)?;
         let mut pass = self.begin(shape)?;
-        let report = self.pull(&mut pass, &views, &matrices)?;
-        self.deliver(pass, out, (started, report), |pass| self.pull(pass, &views, &matrices))
+        let report = self.upload_views(&mut pass, &views, &matrices)?;
+        self.download_volume(pass, out, (started, report), |pass| {
+            self.upload_views(pass, &views, &matrices)
+        })
     }
 
     /// The time that the kernels of [`run`](Self::run) take on their own, with nothing else going
-    /// on. It is the floor of that job's time, and takes longer to find.
+    /// on. No job can be faster. This call takes longer than the job.
     pub fn kernel_time(&self, views: impl Source, matrices: &[Matrix]) -> Result<Duration> {
         let (shape, matrices) = self.check(&views.layout(), matrices)?;
-        let (mut pass, mut total) = (self.begin(shape)?, Duration::ZERO);
-        let (Plan { chunk, piece, slab, .. }, depth) = (pass.plan, self.volume.size()[2]);
+        let mut pass = self.begin(shape)?;
+        let mut total = Duration::ZERO;
+        let Plan { chunk, piece, slab, .. } = pass.plan;
+        let depth = self.volume.size()[2];
         let mut timed = |pass: &mut Pass, work: &mut dyn FnMut(&mut Pass) -> Result<()>| {
             pass.queue.wait()?;
             let started = Instant::now();
@@ -81,8 +90,8 @@ impl Backprojector {
             pass.restart(first..end);
             for (first, matrices) in (0..).step_by(chunk).zip(matrices.chunks(chunk)) {
                 let part = Gather::new(&views, Vec::from_iter(first..first + matrices.len()))?;
-                pass.hold(&self.device.load_as(part, DType::F32)?, matrices)?;
-                timed(&mut pass, &mut Pass::advance)?;
+                pass.store_views(&self.device.load_as(part, DType::F32)?, matrices)?;
+                timed(&mut pass, &mut Pass::launch_if_ready)?;
             }
             let mut pieces = (first..end).step_by(piece).map(|z| z..end.min(z + piece));
             timed(&mut pass, &mut |pass| pieces.try_for_each(|z| pass.finish(z, &mut out)))?;
@@ -101,6 +110,7 @@ impl Backprojector {
                 matrices.len()
             )));
         }
+        refuse_astra_vectors(matrices)?;
         let centred = |(view, matrix)| centre(matrix, view, &self.volume, [height, width]);
         Ok((
             [count, height, width],
@@ -108,7 +118,7 @@ impl Backprojector {
         ))
     }
 
-    fn plan(&self, shape @ [views, height, width]: [usize; 3]) -> Result<(Method, Plan)> {
+    fn plan(&self, shape @ [views, height, width]: [usize; 3]) -> Result<(Program, Plan)> {
         if shape.contains(&0) || views > MAX_VIEWS || height.max(width) > MAX_SIDE {
             return Err(Error::invalid(format!(
                 "a scan has 1 to {MAX_VIEWS} views of 1 to {MAX_SIDE} rows and columns, not \
@@ -119,29 +129,30 @@ impl Backprojector {
         let mut stacks = (4..=12).rev().map(|bits| 1 << bits);
         let wanted = !self.exact && height.min(width) >= NARROWEST_TEXTURE;
         let stack = stacks.find(|&n| wanted && self.device.has_images([n, height, width]));
-        let needs = || {
-            let (usage, max_allocation) = (self.device.usage(), self.device.info().max_allocation);
-            let (room, max_store) =
-                (usage.limit.saturating_sub(usage.used), stack.unwrap_or(views));
-            Needs { volume: self.volume, shape, max_store, room, max_allocation }
+        let constraints = || {
+            let usage = self.device.usage();
+            let max_allocation = self.device.info().max_allocation;
+            let room = usage.limit.saturating_sub(usage.used);
+            let max_store = stack.unwrap_or(views);
+            Constraints { volume: self.volume, shape, max_store, room, max_allocation }
         };
-        let plan = match needs().ideal() {
+        let plan = match constraints().ideal() {
             Some(plan) => plan,
             None => {
                 // Part of what is in use may only be kept for reuse.
                 self.device.trim();
-                needs().plan()?
+                constraints().plan()?
             }
         };
-        Ok((Method::new(&self.device, stack.is_some())?, plan))
+        Ok((Program::new(&self.device, stack.is_some())?, plan))
     }
 
     pub(crate) fn begin(&self, shape: [usize; 3]) -> Result<Pass> {
-        let (method, plan) = self.plan(shape)?;
-        Pass::new(&self.device, &method, self.volume, [shape[1], shape[2]], plan)
+        let (program, plan) = self.plan(shape)?;
+        Pass::new(&self.device, &program, self.volume, [shape[1], shape[2]], plan)
     }
 
-    pub(crate) fn pull(
+    pub(crate) fn upload_views(
         &self,
         pass: &mut Pass,
         views: &dyn Source,
@@ -155,15 +166,17 @@ impl Backprojector {
 
     /// Finishes the volume piece by piece into `out`. `pass` has had its views, and `again` gives
     /// them to it for each further slab.
-    pub(crate) fn deliver(
+    pub(crate) fn download_volume(
         &self,
         mut pass: Pass,
         out: Destination<'_>,
         (started, first): (Instant, Report),
         mut again: impl FnMut(&mut Pass) -> Result<Report>,
     ) -> Result<Report> {
-        let (records, depth) = (self.records_in_slice(&out)?, self.volume.size()[2]);
-        let (views, before) = (first.records, first.elapsed);
+        let records = self.records_in_slice(&out)?;
+        let depth = self.volume.size()[2];
+        let views = first.records;
+        let before = first.elapsed;
         let mut uploads = first;
         let pipeline = self.device.pipeline().queue(&pass.queue).chunk(pass.plan.piece * records);
         let mut download = pipeline.output_as(out, DType::F32).run(|step| {
@@ -176,13 +189,15 @@ impl Backprojector {
         })?;
         download.elapsed = download.elapsed.saturating_sub(uploads.elapsed - before);
         let mut report = uploads + download;
-        (report.records, report.elapsed) = (views, started.elapsed());
+        report.records = views;
+        report.elapsed = started.elapsed();
         Ok(report)
     }
 
     /// A pipeline cuts `out` along its first axis, so that axis must divide into slices.
     pub(crate) fn records_in_slice(&self, out: &Destination<'_>) -> Result<usize> {
-        let (given, wanted) = (out.layout(), self.volume.layout());
+        let given = out.layout();
+        let wanted = self.volume.layout();
         DType::F32.check_conversion(given.dtype())?;
         if given.shape() != wanted.shape() && given.shape() != [wanted.len()] {
             return Err(Error::invalid(format!("the output is {given}, but the volume {wanted}")));

@@ -6,11 +6,11 @@ use pinflow::{Error, Result};
 use crate::geometry::centre;
 use crate::{Matrix, Volume};
 
-/// The voxels that stand for the volume.
+/// How many voxels are sampled.
 const SAMPLES: usize = 8000;
 /// A geometry is refused unless the views together see one voxel in this many.
 const SPARSEST: usize = 1000;
-/// Of a longer scan, this many evenly spaced views are asked.
+/// Of a longer scan, this many evenly spaced views are tested.
 const MOST_VIEWS: usize = 1 << 14;
 
 type Vector = [f64; 3];
@@ -18,21 +18,15 @@ type Vector = [f64; 3];
 /// Fails if `volume` misses a detector of `[rows, columns]`: if under a thousandth of its voxels
 /// lie in any view, or if `matrices` are really the vectors of an ASTRA geometry.
 ///
-/// A [`Backprojector`](crate::Backprojector) does not ask this, since one part of a larger volume
-/// may rightly lie outside every view.
+/// A [`Backprojector`](crate::Backprojector) refuses ASTRA's vectors too. It accepts a volume that
+/// no view sees, since that may be one part of a larger volume, and its sums are rightly zero.
 pub fn check_geometry(volume: &Volume, matrices: &[Matrix], detector: [usize; 2]) -> Result<()> {
-    if are_astra_vectors(matrices) {
-        return Err(Error::invalid(
-            "these are ASTRA's vectors (source or ray, detector centre, u, v), not projection \
-             matrices: taken as matrices, they make the volume miss the detector. Convert each view \
-             to the 3 x 4 matrix that maps (x, y, z, 1) to (column * w, row * w, w)",
-        ));
-    }
+    refuse_astra_vectors(matrices)?;
     for (view, matrix) in matrices.iter().enumerate() {
         centre(matrix, view, volume, detector)?;
     }
-    let asked = matrices.iter().step_by(matrices.len().div_ceil(MOST_VIEWS).max(1));
-    let is_seen = |&point: &Vector| asked.clone().any(|matrix| sees(matrix, point, detector));
+    let tested = matrices.iter().step_by(matrices.len().div_ceil(MOST_VIEWS).max(1));
+    let is_seen = |&point: &Vector| tested.clone().any(|matrix| sees(matrix, point, detector));
     let seen = (0..SAMPLES).map(|index| sample(volume, index)).filter(is_seen);
     if seen.take(SAMPLES / SPARSEST).count() == SAMPLES / SPARSEST {
         return Ok(());
@@ -44,6 +38,17 @@ pub fn check_geometry(volume: &Volume, matrices: &[Matrix], detector: [usize; 2]
          the view's corner, and that the voxel size ({}) is in its unit",
         volume.voxel_size()
     )))
+}
+
+pub(crate) fn refuse_astra_vectors(matrices: &[Matrix]) -> Result<()> {
+    if !are_astra_vectors(matrices) {
+        return Ok(());
+    }
+    Err(Error::invalid(
+        "these are ASTRA's vectors (source or ray, detector centre, u, v), not projection \
+         matrices: taken as matrices, they make the volume miss the detector. Convert each view \
+         to the 3 x 4 matrix that maps (x, y, z, 1) to (column * w, row * w, w)",
+    ))
 }
 
 /// The centre of one voxel. Irrational steps spread the samples evenly, with no plane left out.
@@ -74,7 +79,7 @@ fn are_astra_vectors(matrices: &[Matrix]) -> bool {
     views().all(faces) && views().any(turned)
 }
 
-/// Of the angle between two lines. It is NaN if either vector is zero.
+/// The cosine of the angle between two lines. It is NaN if either vector is zero.
 fn cosine(a: Vector, b: Vector) -> f64 {
     let dot = |a: Vector, b: Vector| a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
     dot(a, b).abs() / (dot(a, a) * dot(b, b)).sqrt()

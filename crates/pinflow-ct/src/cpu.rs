@@ -37,8 +37,8 @@ struct Row<'a> {
 pub(crate) fn launch(args: &HostArgs<'_>) -> Result<()> {
     let launch: Launch = args.value(4)?;
     let [size_x, size_y, _] = launch.size.map(|side| side as usize);
-    let (slices, first) =
-        (launch.first_z as usize..launch.end_z as usize, launch.first_view as usize);
+    let slices = launch.first_z as usize..launch.end_z as usize;
+    let first = launch.first_view as usize;
     let (sums, pixels): (&[f32], &[f32]) = (args.input(1)?, args.input(2)?);
     let views = Views {
         launch,
@@ -87,7 +87,8 @@ impl Views<'_> {
         for (pixels, matrix) in self.pixels.chunks((width * height) as usize).zip(self.matrices) {
             let view = View { pixels, width, height };
             for row in &mut *tile {
-                let (y, z) = (row.y as i32 - size_y / 2, row.z as i32 - size_z / 2);
+                let y = row.y as i32 - size_y / 2;
+                let z = row.z as i32 - size_z / 2;
                 let along = |[a, b, c, d]: [f32; 4]| [a, b * y as f32 + (c * z as f32 + d)];
                 let line = [along(matrix[0]), along(matrix[1]), along(matrix[2])];
                 for (x, run) in (-(size_x / 2)..).step_by(RUN).zip(row.voxels.chunks_mut(RUN)) {
@@ -109,26 +110,33 @@ impl View<'_> {
     /// Adds the view to the voxels from `x` on. `line` is the slope and offset of U, V and w.
     #[inline(always)]
     fn add(&self, line: &[[f32; 2]; 3], x: i32, sums: &mut [f32]) {
-        let (Self { pixels, width, height }, len) = (*self, sums.len().min(RUN));
+        let Self { pixels, width, height } = *self;
+        let len = sums.len().min(RUN);
         let project = |x: i32| {
             let at = |[slope, offset]: [f32; 2]| slope * x as f32 + offset;
             let r = 1.0 / at(line[2]);
             (split(at(line[0]) * r, width), split(at(line[1]) * r, height), r * r)
         };
-        let (mut columns, mut rows) = ([0; RUN], [0; RUN]);
-        let (mut across, mut down, mut weights) = ([0.0; RUN], [0.0; RUN], [0.0; RUN]);
+        let mut columns = [0; RUN];
+        let mut rows = [0; RUN];
+        let mut across = [0.0; RUN];
+        let mut down = [0.0; RUN];
+        let mut weights = [0.0; RUN];
         for k in 0..RUN {
             ((columns[k], across[k]), (rows[k], down[k]), weights[k]) = project(x + k as i32);
         }
         // The run's image is a straight line, so its ends tell where it lies.
-        let (left, right) = (columns[0].min(columns[len - 1]), columns[0].max(columns[len - 1]));
-        let (top, bottom) = (rows[0].min(rows[len - 1]), rows[0].max(rows[len - 1]));
+        let left = columns[0].min(columns[len - 1]);
+        let right = columns[0].max(columns[len - 1]);
+        let top = rows[0].min(rows[len - 1]);
+        let bottom = rows[0].max(rows[len - 1]);
         if right < -2 || left > width || bottom < -2 || top > height {
             return;
         }
         let (mut upper, mut lower) = ([[0.0; 2]; RUN], [[0.0; 2]; RUN]);
         if left > 0 && right < width - 2 && top > 0 && bottom < height - 2 {
-            let (next_row, last) = (&pixels[width as usize..], pixels.len() - width as usize - 2);
+            let next_row = &pixels[width as usize..];
+            let last = pixels.len() - width as usize - 2;
             let index = |k: usize| rows[k].wrapping_mul(width).wrapping_add(columns[k]) as u32;
             let taps: [u32; RUN] = from_fn(|k| index(k).min(last as u32));
             for k in 0..RUN {
@@ -141,7 +149,8 @@ impl View<'_> {
         } else {
             let near = |i: i32, side: i32| (-1..side).contains(&i);
             for k in (0..len).filter(|&k| near(columns[k], width) && near(rows[k], height)) {
-                let (i, j) = (columns[k], rows[k]);
+                let i = columns[k];
+                let j = rows[k];
                 upper[k] = [self.pixel(i, j), self.pixel(i + 1, j)];
                 lower[k] = [self.pixel(i, j + 1), self.pixel(i + 1, j + 1)];
             }

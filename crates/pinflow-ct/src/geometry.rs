@@ -138,8 +138,8 @@ pub(crate) fn centre(
         let [x, y, z, _] = row.map(|value| value * volume.voxel);
         [x, y, z, apply(row, middle)].map(|value| (value * sign) as f32)
     });
-    let weighable = depths.iter().all(|depth| (depth.powi(-2) as f32).is_normal());
-    if !weighable || centred.as_flattened().iter().any(|value| !value.is_finite()) {
+    let weights_fit = depths.iter().all(|depth| (depth.powi(-2) as f32).is_normal());
+    if !weights_fit || centred.as_flattened().iter().any(|value| !value.is_finite()) {
         return Err(Error::invalid(format!(
             "the matrix of view {view}, or its weight 1/w², is out of float32's range. Scale it"
         )));

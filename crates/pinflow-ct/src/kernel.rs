@@ -44,14 +44,14 @@ unsafe impl bytemuck::Pod for Launch {}
 
 /// A compiled kernel, and whether it reads textures.
 #[derive(Clone, Debug)]
-pub(crate) struct Method {
+pub(crate) struct Program {
     kernel: Kernel,
     /// The threads of a block, which divide those of a tile.
     block: usize,
     pub textures: bool,
 }
 
-impl Method {
+impl Program {
     /// Builds the kernel for the largest blocks that the device takes. The device caches the builds.
     pub fn new(device: &Device, textures: bool) -> Result<Self> {
         let (ptx, define) = match textures {
@@ -90,7 +90,7 @@ pub(crate) enum Start<'a> {
 /// Views on the device that wait to be backprojected, with their matrices.
 pub(crate) struct Store {
     queue: Queue,
-    method: Method,
+    program: Program,
     volume: Volume,
     /// Its capacity, and a view's height and width.
     shape: [usize; 3],
@@ -101,14 +101,19 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub fn new(queue: &Queue, method: &Method, volume: Volume, shape: [usize; 3]) -> Result<Self> {
-        let pixels = match method.textures {
+    pub fn new(
+        queue: &Queue,
+        program: &Program,
+        volume: Volume,
+        shape: [usize; 3],
+    ) -> Result<Self> {
+        let pixels = match program.textures {
             true => Pixels::Images(queue.device().images(shape)?),
             false => Pixels::Array(queue.device().array(Layout::new(DType::F32, &shape)?)?),
         };
         let queue = queue.clone();
-        let method = method.clone();
-        Ok(Self { queue, method, volume, shape, pixels, matrices: Vec::new(), uploaded: None })
+        let program = program.clone();
+        Ok(Self { queue, program, volume, shape, pixels, matrices: Vec::new(), uploaded: None })
     }
 
     pub fn len(&self) -> usize {
@@ -122,7 +127,8 @@ impl Store {
 
     /// Appends `views`, which has one for each matrix.
     pub fn append(&mut self, views: &Array, matrices: &[Centred]) -> Result<()> {
-        let (first, view_len) = (self.len(), self.shape[1] * self.shape[2]);
+        let first = self.len();
+        let view_len = self.shape[1] * self.shape[2];
         if views.len() != matrices.len() * view_len {
             let message = format!("{} is not {} views", views.layout(), matrices.len());
             return Err(Error::invalid(message));
@@ -159,7 +165,8 @@ impl Store {
         out: &mut Array,
         slices: Range<usize>,
     ) -> Result<()> {
-        let ([x, y, z], [_, height, width]) = (self.volume.size(), self.shape);
+        let [x, y, z] = self.volume.size();
+        let [_, height, width] = self.shape;
         let holds = |array: &Array, first: usize| {
             let room = array.layout().bytes() / (x * y * size_of::<f32>());
             first <= slices.start && slices.end <= z.min(first + room)
@@ -181,9 +188,10 @@ impl Store {
         let uses = (out.write(), views, others.map(Array::read).collect::<Vec<_>>());
         let layers = slices.end.div_ceil(TILE[2]) - slices.start / TILE[2];
         let threads = [x.div_ceil(TILE[0]) * THREADS, y.div_ceil(TILE[1]), layers];
-        let grid = Grid::blocks(threads, [self.method.block, 1, 1]);
+        let grid = Grid::blocks(threads, [self.program.block, 1, 1]);
         self.queue.submit(uses, |stream, (out, views, others)| {
-            let (matrices, sums) = (others[0], others[others.len() - 1]);
+            let matrices = others[0];
+            let sums = others[others.len() - 1];
             for first_view in (0..self.len().max(1)).step_by(THREADS) {
                 let launch = Launch {
                     size: [x, y, z].map(|side| side as i32),
@@ -201,7 +209,7 @@ impl Store {
                 // SAFETY: these are the kernel's parameters, and the slices lie in their arrays.
                 // The store has these views and matrices, and the kernel reads within a view. It
                 // writes only `out`, and reads `sums` only if there are any.
-                unsafe { stream.launch(&self.method.kernel, grid, &args) }?;
+                unsafe { stream.launch(&self.program.kernel, grid, &args) }?;
             }
             Ok(())
         })

@@ -3,6 +3,7 @@
 //! Text is read as people and spreadsheets write it, but nothing is guessed: every line of numbers
 //! is one row or one whole matrix, and a line that is neither is an error that names it.
 
+use std::collections::HashSet;
 use std::io::Read;
 use std::path::Path;
 
@@ -18,7 +19,8 @@ const MAX_BYTES: usize = 256 << 20;
 ///
 /// An array file has the shape `[views, 3, 4]`, `[views, 12]` or `[3 * views, 4]`. Text has 4 or 12
 /// numbers a line, between spaces, tabs, commas or semicolons. Square brackets, quotes, `#` comments and
-/// headings above the numbers are skipped.
+/// titles above the numbers are skipped. Columns whose headings give their place, as `p11` to `p34`,
+/// `m0` to `m11` or `x`, `y` and `z` do, may be in any order.
 pub fn read_matrices(path: impl AsRef<Path>) -> Result<Vec<Matrix>> {
     let path = path.as_ref();
     let named = |error: Error| error.context(path.display());
@@ -47,27 +49,33 @@ fn from_array(array: &pinflow_formats::Dataset) -> Result<Vec<f64>> {
 }
 
 fn read_text(path: &Path) -> Result<String> {
-    let foreign = || Error::invalid("it is neither a text file of matrices nor a .npy file");
+    let not_text = || Error::invalid("it is neither a text file of matrices nor a .npy file");
     let text = pinflow_formats::open_text(path).map_err(|error| match error.kind() {
-        std::io::ErrorKind::InvalidData => foreign(),
+        std::io::ErrorKind::InvalidData => not_text(),
         _ => error.into(),
     })?;
     let mut bytes = Vec::new();
     if text.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_BYTES || bytes.contains(&0) {
-        return Err(foreign());
+        return Err(not_text());
     }
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 fn from_text(text: &str) -> Result<Vec<f64>> {
-    let (mut values, mut first) = (Vec::new(), None);
-    let (mut doubtful, mut any_point, mut decimal_comma) = (None, false, false);
+    let mut values = Vec::new();
+    let mut headings = Vec::new();
+    let mut first = None;
+    let mut ambiguous = None;
+    let mut any_point = false;
+    let mut decimal_comma = false;
     for (line, text) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
         let fields = fields(text);
         let numbers: Vec<_> = fields.iter().filter_map(|field| number(field)).collect();
-        // A row with a slip in it must not pass for a heading.
+        // A row with a typing error in it must not be taken for a heading.
         let heading = first.is_none() && numbers.len() < 3 && numbers.len() < fields.len();
         if fields.is_empty() || heading {
+            // NumPy writes its heading as a comment.
+            headings.extend(first.is_none().then(|| (line, text.trim_start_matches(['#', '%']))));
             continue;
         }
         if let Some(field) = fields.iter().find(|field| number(field).is_none()) {
@@ -79,7 +87,7 @@ fn from_text(text: &str) -> Result<Vec<f64>> {
         for field in &fields {
             any_point |= field.contains('.');
             if may_be_thousands(field) {
-                doubtful.get_or_insert_with(|| format!("line {line}: {field:?}"));
+                ambiguous.get_or_insert_with(|| format!("line {line}: {field:?}"));
             } else {
                 decimal_comma |= field.contains(',');
             }
@@ -96,16 +104,62 @@ fn from_text(text: &str) -> Result<Vec<f64>> {
         let message = format!("line {line} has {} numbers, but {problem}", numbers.len());
         return Err(Error::invalid(message));
     }
-    if let Some(place) = doubtful.filter(|_| any_point || !decimal_comma) {
+    if let Some(place) = ambiguous.filter(|_| any_point || !decimal_comma) {
         return Err(Error::invalid(format!(
             "{place} may have a decimal comma or a thousands separator. Write it like 1234.5"
         )));
+    }
+    if let Some((_, columns)) = first {
+        sort_columns(&mut values, columns, &headings)?;
     }
     match values.len() / 4 {
         0 => Err(Error::invalid("it holds no matrices: write 3 rows of 4 numbers for each view")),
         rows if rows.is_multiple_of(3) => Ok(values),
         rows => Err(Error::invalid(format!("it has {rows} rows, but each matrix takes 3"))),
     }
+}
+
+/// Puts each line of `columns` values into the order that one of the numbered `headings` gives.
+fn sort_columns(values: &mut [f64], columns: usize, headings: &[(usize, &str)]) -> Result<()> {
+    let places_in = |&(line, text): &(usize, &str)| {
+        let names = Some(fields(text)).filter(|names| names.len() == columns)?;
+        Some((line, column_places(&names)?))
+    };
+    let Some((line, places)) = headings.iter().find_map(places_in) else { return Ok(()) };
+    let mut order = Vec::from_iter(0..columns);
+    order.sort_by_key(|&column| &places[column]);
+    // In a 3 x 4 matrix the first four places share a row, and in its transpose only three do.
+    let row = |rank: usize| places[order[rank]].first();
+    if columns == 12 && places[0].len() == 2 && row(0) != row(3) {
+        return Err(Error::invalid(format!(
+            "the headings in line {line} are not those of 3 rows and 4 columns. Name each column \
+             by its row and then its column, as in p11 to p34"
+        )));
+    }
+    for line in values.chunks_mut(columns) {
+        let sorted = Vec::from_iter(order.iter().map(|&column| line[column]));
+        line.copy_from_slice(&sorted);
+    }
+    Ok(())
+}
+
+/// The indices in each of `names`, if they differ only in those, or are x, y, z and one more.
+fn column_places(names: &[String]) -> Option<Vec<Vec<usize>>> {
+    let is_digit = |c: char| c.is_ascii_digit();
+    let numbers = |name: &String| name.split(|c| !is_digit(c)).flat_map(str::parse).collect();
+    let axis = |name: &String| ["x", "y", "z"].iter().position(|a| name.eq_ignore_ascii_case(a));
+    let letters: HashSet<_> = names.iter().map(|name| name.replace(is_digit, "")).collect();
+    let mut places: Vec<Vec<usize>> = match letters.len() {
+        1 => names.iter().map(numbers).collect(),
+        _ => names.iter().map(|name| vec![axis(name).unwrap_or(3)]).collect(),
+    };
+    // Twelve numbers in one run end at 11 or 12. Larger ones are a row and a column, as in p23.
+    if places.len() == 12 && places.iter().all(|p| p.len() == 1) && places.iter().any(|p| p[0] > 12)
+    {
+        places = places.iter().map(|place| vec![place[0] / 10, place[0] % 10]).collect();
+    }
+    let distinct: HashSet<_> = places.iter().collect();
+    (distinct.len() == names.len()).then_some(places)
 }
 
 /// A line's fields. A comma is a decimal mark where it is quoted, or where it lies inside one of the
@@ -160,6 +214,11 @@ mod tests {
             "\"1,5\",-2,\"0,003\",4\n5,6,7,8\n9,10,11,\"12,25\"",
             "[[[1.5, -2., 3.e-03, 4.],\n [5., 6., 7., 8.],\n [9., 10., 11., 12.25]]]",
             "# one view\n1.5\t-2\t3D-3\t+4\t5\t6\t7\t8\t9\t10\t11\t12.25 # the first",
+            "z,Y,x,offset\n0.003,-2,1.5,4\n7,6,5,8\n11,10,9,12.25",
+            "# p11 p21 p31 p12 p22 p32 p13 p23 p33 p14 p24 p34\n1.5 5 9 -2 6 10 3e-3 7 11 4 8 12.25",
+            "A_2_3,A_0_0,A_0_1,A_0_2,A_0_3,A_1_0,A_1_1,A_1_2,A_1_3,A_2_0,A_2_1,A_2_2\n\
+             12.25,1.5,-2,3e-3,4,5,6,7,8,9,10,11",
+            "m1 m10 m11 m12 m2 m3 m4 m5 m6 m7 m8 m9\n1.5 10 11 12.25 -2 3e-3 4 5 6 7 8 9",
         ] {
             assert_eq!(from_text(text).unwrap(), expected, "{text:?}");
         }
@@ -176,6 +235,10 @@ mod tests {
             ("1 2 3\n", "one row of 4"),
             ("1;2;3;1.234,5\n", "line 1 has 5 numbers"),
             ("1 2 3 4\n5 6 7 8\n", "2 rows"),
+            (
+                "m11 m12 m13 m21 m22 m23 m31 m32 m33 m41 m42 m43\n1 2 3 4 5 6 7 8 9 10 11 12",
+                "line 1 are not those of 3 rows and 4 columns",
+            ),
             ("nothing\n", "no matrices"),
         ] {
             let message = from_text(text).unwrap_err().to_string();

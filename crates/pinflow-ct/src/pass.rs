@@ -6,10 +6,10 @@ use pinflow::{Array, DType, Device, Layout, Queue, Result};
 
 use crate::Volume;
 use crate::geometry::Centred;
-use crate::kernel::{Method, Start, Store};
+use crate::kernel::{Program, Start, Store};
 use crate::plan::Plan;
 
-/// The slab is always the sums, if any were made, plus the views in the store.
+/// At any time, the slab's value is `sums`, if there are any, plus the views in `store`.
 pub(crate) struct Pass {
     pub queue: Queue,
     pub plan: Plan,
@@ -25,37 +25,42 @@ impl Pass {
     /// Allocates all that the job holds beside its pipelines, and begins with the first slab.
     pub fn new(
         device: &Device,
-        method: &Method,
+        program: &Program,
         volume: Volume,
         [height, width]: [usize; 2],
         plan: Plan,
     ) -> Result<Self> {
-        let (queue, slices) = (device.queue()?, 0..plan.slab.min(volume.size()[2]));
+        let queue = device.queue()?;
+        let slices = 0..plan.slab.min(volume.size()[2]);
         let layout = Layout::new(DType::F32, &[slices.len(), volume.slice_len()])?;
         let sums = (plan.head > 0).then(|| device.array(layout)).transpose()?;
-        let store = Store::new(&queue, method, volume, [plan.store, height, width])?;
+        let store = Store::new(&queue, program, volume, [plan.store, height, width])?;
         Ok(Self { queue, plan, slices, store, sums, taken: 0, summed: 0 })
     }
 
     /// Begins again, for other slices.
     pub fn restart(&mut self, slices: Range<usize>) {
-        (self.slices, self.taken, self.summed) = (slices, 0, 0);
+        self.slices = slices;
+        self.taken = 0;
+        self.summed = 0;
         self.store.clear();
     }
 
     /// Takes the next chunk of views, and starts a batch if that completes one.
     pub fn take(&mut self, views: &Array, matrices: &[Centred]) -> Result<()> {
-        self.hold(views, matrices)?;
-        self.advance()
+        self.store_views(views, matrices)?;
+        self.launch_if_ready()
     }
 
-    pub fn hold(&mut self, views: &Array, matrices: &[Centred]) -> Result<()> {
+    /// Appends the views to the store.
+    pub fn store_views(&mut self, views: &Array, matrices: &[Centred]) -> Result<()> {
         self.store.append(views, matrices)?;
         self.taken += matrices.len();
         if self.batch_is_ready() { self.store.upload_matrices() } else { Ok(()) }
     }
 
-    pub fn advance(&mut self) -> Result<()> {
+    /// Adds the stored views to the sums, if they make a batch.
+    pub fn launch_if_ready(&mut self) -> Result<()> {
         let ready = self.batch_is_ready();
         if let Some(sums) = self.sums.as_mut().filter(|_| ready) {
             let start = if self.summed == 0 { Start::Zero } else { Start::Output };

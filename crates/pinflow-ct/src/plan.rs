@@ -9,7 +9,7 @@ use pinflow::{Bytes, Error, ErrorKind, Result};
 use crate::Volume;
 use crate::kernel::TILE;
 
-/// Fewer views a launch would leave it waiting for the sums' trip through memory.
+/// With fewer views in a launch, reading and writing the sums would take most of its time.
 const CHUNK: usize = 16;
 /// The chunks or pieces that a pipeline keeps on the device, given room.
 const DEPTH: usize = 4;
@@ -36,7 +36,7 @@ pub(crate) struct Plan {
     pub slab: usize,
 }
 
-pub(crate) struct Needs {
+pub(crate) struct Constraints {
     pub volume: Volume,
     /// Views, rows and columns.
     pub shape: [usize; 3],
@@ -46,7 +46,7 @@ pub(crate) struct Needs {
     pub max_allocation: usize,
 }
 
-impl Needs {
+impl Constraints {
     /// The plan that is fastest, if there is room for it.
     pub fn ideal(&self) -> Option<Plan> {
         Some(self.single_pass(CHUNK, usize::MAX, usize::MAX)).filter(|plan| self.fits(plan))
@@ -80,7 +80,8 @@ impl Needs {
     }
 
     fn single_pass(&self, chunk: usize, max_store: usize, max_piece: usize) -> Plan {
-        let (views, slices) = (self.shape[0], self.volume.size()[2]);
+        let views = self.shape[0];
+        let slices = self.volume.size()[2];
         let chunk = chunk.min(views).min(self.max_store);
         let most = (max_store.min(self.max_store) / chunk).max(1);
         // Twice a view's kernel time over its upload time. Work is put off only if there is plenty.
@@ -104,8 +105,8 @@ impl Needs {
 
     fn bytes(&self, plan: &Plan) -> usize {
         let slots = |records: usize| if records == 1 { 2 } else { DEPTH * records };
-        let (sums, matrices) =
-            (if plan.head == 0 { 0 } else { plan.slab }, DEPTH * 48 * plan.store);
+        let sums = if plan.head == 0 { 0 } else { plan.slab };
+        let matrices = DEPTH * 48 * plan.store;
         let views = (plan.store + slots(plan.chunk)) * self.view_bytes();
         views + (sums + slots(plan.piece)) * self.slice_bytes() + matrices + SLACK
     }
@@ -123,21 +124,22 @@ impl Needs {
 mod tests {
     use super::*;
 
-    fn needs(edge: usize, room: usize) -> Needs {
-        let (volume, shape) = (Volume::rabbitct(edge).unwrap(), [496, 960, 1248]);
-        Needs { volume, shape, max_store: 2048, room, max_allocation: room }
+    fn constraints(edge: usize, room: usize) -> Constraints {
+        let volume = Volume::rabbitct(edge).unwrap();
+        let shape = [496, 960, 1248];
+        Constraints { volume, shape, max_store: 2048, room, max_allocation: room }
     }
 
     #[test]
     fn the_tail_and_the_batches_grow_with_the_work_in_a_view() {
-        let plan = |edge| needs(edge, 80 << 30).plan().unwrap();
+        let plan = |edge| constraints(edge, 80 << 30).plan().unwrap();
         let found = [256, 512, 1024].map(plan).map(|plan| (plan.batch, 496 - plan.head));
         assert_eq!(found, [(16, 16), (16, 96), (64, 96)]);
     }
 
     #[test]
     fn views_that_fit_stay_on_the_device_when_the_volume_does_not() {
-        let plan = needs(1024, 3500 << 20).plan().unwrap();
+        let plan = constraints(1024, 3500 << 20).plan().unwrap();
         assert_eq!((plan.head, plan.store, plan.slab), (0, 496, 1024));
     }
 
@@ -145,14 +147,14 @@ mod tests {
     fn every_budget_gets_a_consistent_plan_or_the_least_that_would_do() {
         for (edge, room) in [100, 512, 1024].into_iter().flat_map(|e| (0..600).map(move |n| (e, n)))
         {
-            let needs = needs(edge, (room * room) << 14);
-            match needs.plan() {
+            let constraints = constraints(edge, (room * room) << 14);
+            match constraints.plan() {
                 Ok(plan) => {
                     assert!(plan.slab >= edge || plan.slab.is_multiple_of(plan.piece), "{plan:?}");
                     assert!(plan.head.is_multiple_of(plan.chunk) && plan.head < 496, "{plan:?}");
                     assert!(plan.store >= plan.batch.min(plan.head).max(496 - plan.head));
                 }
-                Err(error) => assert!(needs.room < 36 << 20, "{edge}: {error}"),
+                Err(error) => assert!(constraints.room < 36 << 20, "{edge}: {error}"),
             }
         }
     }

@@ -1,6 +1,6 @@
 //! A job that is given its views one at a time.
 //!
-//! There is one matrix for each view that was taken, whichever pushes were refused.
+//! A refused push adds neither its view nor its matrix, so the two lists stay in step.
 
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use pinflow::{DType, Destination, Error, ErrorKind, Frames, Layout, Report, Result, Source, View};
 
+use crate::coverage::refuse_astra_vectors;
 use crate::geometry::{Centred, centre};
 use crate::pass::Pass;
 use crate::{Backprojector, Matrix};
@@ -26,6 +27,8 @@ struct Running {
     state: Arc<Mutex<State>>,
     /// The views, if there will be further passes over them.
     kept: Option<Vec<f32>>,
+    /// The matrices as they were pushed. Only the whole scan shows whether they are ASTRA's vectors.
+    given_matrices: Vec<Matrix>,
     started: Instant,
 }
 
@@ -40,7 +43,8 @@ impl Backprojector {
     /// If that takes several [passes](crate::Outline::passes), it keeps a copy of the views in host
     /// memory.
     pub fn start(&self, shape: [usize; 3]) -> Result<Session> {
-        let (started, pass) = (Instant::now(), self.begin(shape)?);
+        let started = Instant::now();
+        let pass = self.begin(shape)?;
         let kept = (pass.slices.end < self.volume.size()[2]).then(|| reserve(shape)).transpose()?;
         let pipeline = self.device.pipeline().queue(&pass.queue).chunk(pass.plan.chunk);
         let state = Arc::new(Mutex::new(State { pass, matrices: Vec::new() }));
@@ -49,7 +53,7 @@ impl Backprojector {
             let State { pass, matrices } = &mut *lock(&shared);
             pass.take(&step.inputs[0], &matrices[step.records])
         })?;
-        let running = Some(Running { frames, state, kept, started });
+        let running = Some(Running { frames, state, kept, given_matrices: Vec::new(), started });
         Ok(Session { backprojector: self.clone(), shape, running })
     }
 }
@@ -63,7 +67,8 @@ fn finished() -> Error {
 }
 
 fn reserve(shape: [usize; 3]) -> Result<Vec<f32>> {
-    let (mut views, layout) = (Vec::new(), Layout::new(DType::F32, &shape)?);
+    let mut views = Vec::new();
+    let layout = Layout::new(DType::F32, &shape)?;
     views.try_reserve_exact(layout.len()).map(|()| views).map_err(|_| {
         Error::new(ErrorKind::OutOfMemory, format!("no host memory to keep views of {layout}"))
     })
@@ -75,8 +80,10 @@ impl Session {
     /// The view is free to change as soon as this returns, and the device is not waited for unless
     /// it is many views behind. A view or matrix that is refused leaves the job as it was.
     pub fn push(&mut self, matrix: &Matrix, view: impl Source) -> Result<()> {
-        let Running { frames, state, kept, .. } = self.running.as_mut().ok_or_else(finished)?;
-        let ([views, height, width], index) = (self.shape, lock(state).matrices.len());
+        let Running { frames, state, kept, given_matrices, .. } =
+            self.running.as_mut().ok_or_else(finished)?;
+        let [views, height, width] = self.shape;
+        let index = lock(state).matrices.len();
         let given = view.layout();
         given.dtype().check_conversion(DType::F32)?;
         if given.shape() != [height, width] && given.shape() != [height * width] {
@@ -87,15 +94,19 @@ impl Session {
             let message = format!("the backprojection was started for only {views} views");
             return Err(Error::new(ErrorKind::OutOfRange, message));
         }
-        let matrix = centre(matrix, index, &self.backprojector.volume, [height, width])?;
+        let centred = centre(matrix, index, &self.backprojector.volume, [height, width])?;
+        let mut keep_matrix = || {
+            lock(state).matrices.push(centred);
+            given_matrices.push(*matrix);
+        };
         let Some(kept) = kept else {
-            lock(state).matrices.push(matrix);
+            keep_matrix();
             return frames.push(view);
         };
         kept.resize((index + 1) * given.len(), 0.0);
         let copy = &mut kept[index * given.len()..];
         pinflow::read_into(&view, 0, copy)?;
-        lock(state).matrices.push(matrix);
+        keep_matrix();
         frames.push(&*copy)
     }
 
@@ -103,18 +114,21 @@ impl Session {
     ///
     /// An `out` of the wrong shape or type is refused, and leaves the job as it was.
     pub fn finish<'a>(&mut self, out: impl Into<Destination<'a>>) -> Result<Report> {
-        let (backprojector, [_, height, width], out) =
-            (&self.backprojector, self.shape, out.into());
+        let backprojector = &self.backprojector;
+        let [_, height, width] = self.shape;
+        let out = out.into();
         backprojector.records_in_slice(&out)?;
-        let Running { frames, state, kept, started } = self.running.take().ok_or_else(finished)?;
+        let Running { frames, state, kept, given_matrices, started } =
+            self.running.take().ok_or_else(finished)?;
+        refuse_astra_vectors(&given_matrices)?;
         let report = frames.finish()?;
         let state = Arc::into_inner(state).expect("the step was dropped with its pipeline");
         let State { pass, matrices } = state.into_inner().unwrap_or_else(PoisonError::into_inner);
         let kept = kept.unwrap_or_default();
-        backprojector.deliver(pass, out, (started, report), |pass| {
+        backprojector.download_volume(pass, out, (started, report), |pass| {
             let shape = [matrices.len(), height, width];
             let views = View::new(&kept[..shape.iter().product()]).shaped(&shape)?;
-            backprojector.pull(pass, &views, &matrices)
+            backprojector.upload_views(pass, &views, &matrices)
         })
     }
 }

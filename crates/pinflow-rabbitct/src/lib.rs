@@ -1,7 +1,7 @@
 //! pinflow's backprojection as a module for the RabbitCT benchmark's runner.
 //!
 //! The runner times only its calls for single views. So the last of those waits for the device and
-//! downloads the volume, and nothing hides in the untimed finish.
+//! downloads the volume, and the untimed finish has no work left.
 //!
 //! `PINFLOW_DEVICE` picks the device, and `PINFLOW_EXACT=1` interpolates in float32. A function that
 //! fails says why on stderr.
@@ -100,8 +100,8 @@ impl Job {
     }
 }
 
-/// Runs one of the five functions, and lets neither an error nor a panic through.
-fn answer(
+/// Runs one of the five functions, and turns an error or a panic into `false`.
+fn run_guarded(
     data: Option<&mut GlobalData>,
     work: impl FnOnce(&mut Option<Job>, &mut GlobalData) -> Result<()>,
 ) -> bool {
@@ -126,13 +126,13 @@ fn unload(job: &mut Option<Job>, data: &mut GlobalData) {
 /// Does nothing: the matrices are taken with their views.
 #[unsafe(no_mangle)]
 pub extern "C" fn RCTPrepareAlgorithm(data: Option<&mut GlobalData>) -> bool {
-    answer(data, |_, _| Ok(()))
+    run_guarded(data, |_, _| Ok(()))
 }
 
 /// Opens the device, compiles the kernel and allocates device memory.
 #[unsafe(no_mangle)]
 pub extern "C" fn RCTLoadAlgorithm(data: Option<&mut GlobalData>) -> bool {
-    answer(data, |job, data| {
+    run_guarded(data, |job, data| {
         unload(job, data);
         Job::load(data).map(|new| *job = Some(new))
     })
@@ -144,7 +144,7 @@ pub extern "C" fn RCTLoadAlgorithm(data: Option<&mut GlobalData>) -> bool {
 /// `A_n`, `I_n` and `f_L` are null, or point to arrays of the sizes that were loaded.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn RCTAlgorithmBackprojection(data: Option<&mut GlobalData>) -> bool {
-    answer(data, |job, data| {
+    run_guarded(data, |job, data| {
         let job = loaded(job)?;
         // SAFETY: the caller's promise is passed on.
         unsafe { job.push(data) }.inspect_err(|_| job.session = None)
@@ -158,13 +158,13 @@ pub unsafe extern "C" fn RCTAlgorithmBackprojection(data: Option<&mut GlobalData
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn RCTFinishAlgorithm(data: Option<&mut GlobalData>) -> bool {
     // SAFETY: the caller's promise is passed on.
-    answer(data, |job, data| unsafe { loaded(job)?.finish(data) })
+    run_guarded(data, |job, data| unsafe { loaded(job)?.finish(data) })
 }
 
 /// Closes the device, and frees the volume if the runner brought none.
 #[unsafe(no_mangle)]
 pub extern "C" fn RCTUnloadAlgorithm(data: Option<&mut GlobalData>) -> bool {
-    answer(data, |job, data| {
+    run_guarded(data, |job, data| {
         unload(job, data);
         Ok(())
     })

@@ -24,7 +24,8 @@ impl Ramp {
         let tap = |i: usize| 2.0 / (PI * PI * spacing * (1.0 - 4.0 * i.min(len - i).pow(2) as f64));
         let mut taps: Vec<_> = (0..len).map(|i| Complex32::from(tap(i) as f32)).collect();
         let mut planner = FftPlanner::new();
-        let (forward, inverse) = (planner.plan_fft_forward(len), planner.plan_fft_inverse(len));
+        let forward = planner.plan_fft_forward(len);
+        let inverse = planner.plan_fft_inverse(len);
         forward.process(&mut taps);
         Self { width, forward, inverse, spectrum: taps.iter().map(|c| c.re / len as f32).collect() }
     }

@@ -50,7 +50,8 @@ pub(super) struct Head([Ellipsoid; 10]);
 impl Head {
     pub fn new() -> Self {
         Self(TABLE.map(|(density, centre, axes, degrees)| {
-            let ((sin, cos), [a, b, c]) = (degrees.to_radians().sin_cos(), axes.map(|n| n * SCALE));
+            let (sin, cos) = degrees.to_radians().sin_cos();
+            let [a, b, c] = axes.map(|n| n * SCALE);
             let to_ball = [[cos / a, sin / a, 0.0], [-sin / b, cos / b, 0.0], [0.0, 0.0, 1.0 / c]];
             Ellipsoid { density, centre: centre.map(|n| n * SCALE), to_ball }
         }))
@@ -67,17 +68,23 @@ impl Head {
     /// Adds to `sums[i]` the integral over `t` of the density at `source + t (first + i step)`.
     pub fn integrate(&self, source: Vector, first: Vector, step: Vector, sums: &mut [f64]) {
         for part in &self.0 {
-            let (s, d, e) = (part.point(source), part.direction(first), part.direction(step));
+            let s = part.point(source);
+            let d = part.direction(first);
+            let e = part.direction(step);
             // Ray i meets the surface where a t² + 2 b t + c = 0.
-            let (c, [b0, b1]) = (dot(s, s) - 1.0, [dot(s, d), dot(s, e)]);
+            let c = dot(s, s) - 1.0;
+            let [b0, b1] = [dot(s, d), dot(s, e)];
             let [a0, a1, a2] = [dot(d, d), dot(d, e), dot(e, e)];
             // b² - a c is a parabola in i, which is positive between its roots.
             let [q0, q1, q2] = [b0 * b0 - a0 * c, b0 * b1 - a1 * c, b1 * b1 - a2 * c];
-            let (middle, half) = (-q1 / q2, (q1 * q1 - q0 * q2).max(0.0).sqrt() / q2.abs());
-            let (start, end) = ((middle - half).ceil() as usize, (middle + half).ceil() as usize);
+            let middle = -q1 / q2;
+            let half = (q1 * q1 - q0 * q2).max(0.0).sqrt() / q2.abs();
+            let start = (middle - half).ceil() as usize;
+            let end = (middle + half).ceil() as usize;
             for (i, sum) in sums.iter_mut().enumerate().take(end).skip(start) {
                 let i = i as f64;
-                let (a, q) = (a0 + i * (2.0 * a1 + i * a2), q0 + i * (2.0 * q1 + i * q2));
+                let a = a0 + i * (2.0 * a1 + i * a2);
+                let q = q0 + i * (2.0 * q1 + i * q2);
                 *sum += part.density * 2.0 * q.max(0.0).sqrt() / a;
             }
         }

@@ -54,14 +54,17 @@ impl Phantom {
         let focal = DISTANCE / (DETECTOR[0] / height as f64).max(DETECTOR[1] / width as f64);
         let matrix = |view| {
             let (sin, cos) = angle(view, views).sin_cos();
-            let (w, gain) = ([-cos / RADIUS, -sin / RADIUS, 0.0, 1.0], focal / RADIUS);
+            let w = [-cos / RADIUS, -sin / RADIUS, 0.0, 1.0];
+            let gain = focal / RADIUS;
             let row = |along: [f64; 4], side: usize| {
                 [0, 1, 2, 3].map(|i| gain * along[i] + middle(side) * w[i])
             };
-            let (u, v) = (row([-sin, cos, 0.0, 0.0], width), row([0.0, 0.0, 1.0, 0.0], height));
+            let u = row([-sin, cos, 0.0, 0.0], width);
+            let v = row([0.0, 0.0, 1.0, 0.0], height);
             Matrix::from_rows([u, v, w])
         };
-        let (matrices, ramp) = ((0..views).map(matrix).collect(), Ramp::new(width, RADIUS / focal));
+        let matrices = (0..views).map(matrix).collect();
+        let ramp = Ramp::new(width, RADIUS / focal);
         Ok(Self { shape, focal, matrices, head: Head::new(), ramp })
     }
 
@@ -82,7 +85,8 @@ impl Phantom {
     }
 
     fn filtered_rows(&self, view: usize, rows: Range<usize>) -> Vec<f32> {
-        let ([views, height, width], focal) = (self.shape, self.focal);
+        let [views, height, width] = self.shape;
+        let focal = self.focal;
         let angle = angle(view, views);
         let (sin, cos) = angle.sin_cos();
         // Integrals are by a ray's parameter. Its length times its cosine is `focal`.
@@ -91,9 +95,11 @@ impl Phantom {
             parker(angle, fan) * focal * ARC / views as f64
         };
         let weights: Vec<f64> = (0..width).map(weight).collect();
-        let (source, step) = ([RADIUS * cos, RADIUS * sin, 0.0], [-sin, cos, 0.0]);
+        let source = [RADIUS * cos, RADIUS * sin, 0.0];
+        let step = [-sin, cos, 0.0];
         let [x, y] = [-focal * cos + middle(width) * sin, -focal * sin - middle(width) * cos];
-        let (mut pixels, mut sums) = (Vec::with_capacity(rows.len() * width), vec![0.0; width]);
+        let mut pixels = Vec::with_capacity(rows.len() * width);
+        let mut sums = vec![0.0; width];
         for row in rows {
             sums.as_mut_slice().fill(0.0);
             self.head.integrate(source, [x, y, row as f64 - middle(height)], step, &mut sums);
@@ -136,7 +142,8 @@ impl Source for Phantom {
             return Err(Error::new(ErrorKind::OutOfRange, message));
         }
         while !range.is_empty() {
-            let (view, first) = (range.start / (height * width), range.start % (height * width));
+            let view = range.start / (height * width);
+            let first = range.start % (height * width);
             let count = range.len().min(height * width - first);
             // Rows are filtered in pairs, and the same pairs keep the rounding the same.
             let end = (first + count).div_ceil(width).next_multiple_of(2).min(height);

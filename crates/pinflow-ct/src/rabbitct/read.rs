@@ -25,7 +25,8 @@ impl Scan {
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let bytes = open_bytes(path)?;
-        let (len, named) = (bytes.layout().len(), |error: Error| error.context(path.display()));
+        let len = bytes.layout().len();
+        let named = |error: Error| error.context(path.display());
         let header = find_header(&bytes).map_err(named)?;
         let matrix = |view| {
             let mut values = [[0_u8; 8]; 12];
@@ -66,14 +67,16 @@ impl Scan {
     /// The reference volume with `edge` voxels on each axis, if the file has one.
     pub fn reference(&self, edge: usize) -> Option<Reference> {
         let index = REFERENCE_EDGES.iter().position(|&known| known == edge)?;
-        let (start, units) = (self.header.reference_at(index), self.header.units);
+        let start = self.header.reference_at(index);
+        let units = self.header.units;
         (self.header.reference_at(index + 1) <= self.bytes.layout().len())
             .then(|| Reference::new(self.bytes.clone(), start, edge.pow(3), units))
     }
 
     /// A reference volume of this scan that is a file of its own: bare uint16, `edge` on each axis.
     pub fn reference_in(&self, path: impl AsRef<Path>, edge: usize) -> Result<Reference> {
-        let (bytes, layout) = (open_bytes(path.as_ref())?, Layout::new(DType::U16, &[edge; 3])?);
+        let bytes = open_bytes(path.as_ref())?;
+        let layout = Layout::new(DType::U16, &[edge; 3])?;
         if bytes.layout().len() != layout.bytes() {
             return Err(Error::invalid(format!(
                 "{} has {} bytes, but a reference volume of {layout} has {}",
@@ -96,10 +99,11 @@ impl Source for Scan {
             let message = format!("elements {range:?} do not lie within {}", self.layout);
             return Err(Error::new(ErrorKind::OutOfRange, message));
         }
-        let (view_len, encoding) =
-            (self.header.view_len(), Encoding::new(DType::F32, ByteOrder::Little));
+        let view_len = self.header.view_len();
+        let encoding = Encoding::new(DType::F32, ByteOrder::Little);
         while !range.is_empty() {
-            let (view, pixel) = (range.start / view_len, range.start % view_len);
+            let view = range.start / view_len;
+            let pixel = range.start % view_len;
             let count = range.len().min(view_len - pixel);
             let start = self.header.record_at(view) + MATRIX_BYTES + pixel * size_of::<f32>();
             out.read(encoding, count, |at, to| pinflow::read_into(&self.bytes, start + at, to))?;
@@ -124,7 +128,7 @@ fn ends(header: Header) -> impl Iterator<Item = usize> {
     (0..=REFERENCE_EDGES.len()).map(move |references| header.reference_at(references))
 }
 
-/// Version 2 begins with its number and version 1 with the width, so the length has the last word.
+/// Version 2 begins with its number and version 1 with the width, so the file's length decides.
 fn find_header(bytes: &Dataset) -> Result<Header> {
     let (len, mut words) = (bytes.layout().len(), [[0_u8; 4]; 6]);
     if len < size_of_val(&words) {
@@ -136,17 +140,19 @@ fn find_header(bytes: &Dataset) -> Result<Header> {
         let fields = &words[version as usize - 1..];
         let shape = [2, 1, 0].map(|field| fields[field] as usize);
         let units = Units { scale: f32::from_bits(fields[3]), offset: f32::from_bits(fields[4]) };
-        let sound = !shape.contains(&0) && shape[1].max(shape[2]) <= MAX_SIDE && shape[0] < 1 << 24;
+        let plausible =
+            !shape.contains(&0) && shape[1].max(shape[2]) <= MAX_SIDE && shape[0] < 1 << 24;
         // Read as version 1, version 2 has its view count for a scale, and that is subnormal.
         let fits = if version == 2 { words[0] == 2 } else { !units.scale.is_subnormal() };
-        (sound && fits).then_some(Header { version, shape, units })
+        (plausible && fits).then_some(Header { version, shape, units })
     };
     let readings = [2, 1].into_iter().filter_map(parse);
     let exact = readings.clone().find(|&header| ends(header).any(|end| end == len));
     let Some(header) = exact.or(readings.clone().next()) else {
         return Err(Error::invalid("it does not begin like a RabbitCT file of version 1 or 2"));
     };
-    let ([views, height, width], end) = (header.shape, header.reference_at(0));
+    let [views, height, width] = header.shape;
+    let end = header.reference_at(0);
     let promise = format!("{views} views of {width} x {height}");
     let record = header.record_at(1) - header.record_at(0);
     let problem = if exact.is_some() || (len > end && !(len - end).is_multiple_of(record)) {

@@ -40,7 +40,8 @@ impl<'a> Writer<'a> {
     /// Computes the file on all cores, and writes it to `to`, which has that [layout](Self::layout).
     pub fn write(&self, to: &impl Sink) -> Result<()> {
         let Header { version, shape: [views, height, width], units } = self.header;
-        let (scale, offset) = (units.scale.to_bits(), units.offset.to_bits());
+        let scale = units.scale.to_bits();
+        let offset = units.offset.to_bits();
         let words = [version, width as u32, height as u32, views as u32, scale, offset];
         pinflow::write_from(to, 0, words.map(u32::to_le_bytes).as_flattened())?;
 

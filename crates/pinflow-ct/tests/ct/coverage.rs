@@ -1,6 +1,9 @@
 //! Geometries that miss the detector, and odd ones that do not.
 
-use pinflow_ct::{Matrix, Phantom, Volume, check_geometry};
+use pinflow::View;
+use pinflow_ct::{Backprojector, Matrix, Phantom, Volume, check_geometry};
+
+use crate::support::{assert_fails, device};
 
 const DETECTOR: [usize; 2] = [96, 128];
 
@@ -78,4 +81,21 @@ fn astras_vectors_are_named_in_any_unit() {
         });
         assert!(check(&vectors, 3.0, DETECTOR).unwrap_err().contains("ASTRA's vectors"));
     }
+}
+
+#[test]
+fn a_job_and_a_session_refuse_astras_vectors_too() {
+    let vectors = orbit(|sin, cos, _| {
+        [1e3 * sin, -1e3 * cos, 0.0, -500.0 * sin, 500.0 * cos, 0.0, cos, sin, 0.0, 0.0, 0.0, 1.0]
+    });
+    // So small a volume does not reach what would be a source, which is refused in any case.
+    let job = Backprojector::new(&device(), Volume::new([4; 3], 0.1).unwrap());
+    let pixels = vec![1f32; vectors.len() * 64];
+    let shape = [vectors.len(), 8, 8];
+    let mut out = [0f32; 64];
+    let views = View::new(&pixels).shaped(&shape).unwrap();
+    assert_fails(job.run(views, &vectors, &mut out[..]), "ASTRA's vectors");
+    let mut session = job.start(shape).unwrap();
+    vectors.iter().for_each(|vectors| session.push(vectors, &pixels[..64]).unwrap());
+    assert_fails(session.finish(&mut out[..]), "ASTRA's vectors");
 }
