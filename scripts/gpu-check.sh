@@ -83,7 +83,7 @@ smaller_checks() {
     group "$device-examples" bash -ec 'for example; do "$example"; done' - "$built"/examples/*
 }
 
-pytest=(python3 -m pytest --quiet --tb short -p no:cacheprovider --durations 10)
+pytest=(python3 -m pytest --quiet --tb short -o "cache_dir=$built/cache" --durations 10)
 # These start their own processes on the CPU, and take the longest.
 trainers='lightning_trains or face_s_trainer'
 # These time the GPU, or watch its memory.
