@@ -10,8 +10,8 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
@@ -22,9 +22,10 @@ use super::policy::{self, ChunkThreads, Options, Pace, Segment, Shape, Way};
 use super::progress::{Polled, ProgressThread};
 use super::queues::Queues;
 use super::request::Endpoints;
-use super::schedule::{Action, Chunk, Via};
+use super::schedule::{Action, Via};
 use super::staging::{Ring, Staging};
 use super::state::{Effects, Live, State, Turn};
+use super::stragglers::OnHost;
 use super::wire::{Cutter, Finish, Wires};
 use super::{Client, Request, Transfer, in_callback, panic_point};
 use crate::backend::{Backend, Driver, Event, MapAccess, QueueHandle, SCHEDULE_LOCKED, omits};
@@ -403,17 +404,12 @@ impl Engine {
                     let owner = transfer.client.owner();
                     let first = chunk.range.start;
                     transfer.on_host.fetch_add(1, Relaxed);
-                    let chunk = Mutex::new(Some(chunk));
-                    let work = HostWork {
-                        transfer,
-                        threads,
-                        charged,
-                        window,
-                        first,
-                        busy_nanos: 0.into(),
-                        chunk,
-                        engine,
-                    };
+                    let may_overtake = chunk.may_overtake;
+                    let on_host = OnHost::new(chunk, threads);
+                    if may_overtake {
+                        state.stragglers.watch(&on_host);
+                    }
+                    let work = HostWork { transfer, on_host, charged, window, first, engine };
                     workers().push(work, pieces, (self.id, owner), helpers);
                     effects.has_host_work = true;
                 }
@@ -484,8 +480,10 @@ impl Engine {
     pub(super) fn poll(&self) -> Polled {
         let mut polled = Polled::default();
         for _ in 0..POLL_ROUNDS {
+            let now = Instant::now();
             let state = lock(&self.state);
             let events = state.watched();
+            let has_stragglers = state.stragglers.has_late(now);
             polled.status = state.status();
             drop(state);
             polled.watching = !events.is_empty();
@@ -493,9 +491,9 @@ impl Engine {
                 panic_point(self);
                 events.iter().filter(|event| event.poll().unwrap_or(false)).count() > 0
             });
-            let moves = landed == Some(true) || polled.status.unsent;
+            let moves = landed == Some(true) || polled.status.unsent || has_stragglers;
             if moves || (!polled.status.idle && self.driver().lost().is_some()) {
-                self.update(|_, _| {});
+                self.update(|state, _| state.overtake_stragglers(now));
             }
             if !moves {
                 break;
@@ -637,14 +635,11 @@ impl Engine {
 /// A chunk while the workers fill or drain it. The last of them hands it back to the engine.
 struct HostWork {
     transfer: Arc<Transfer>,
-    threads: ChunkThreads,
+    on_host: Arc<OnHost>,
     charged: bool,
     /// The address of the chunk's first element, and that element's number.
     window: usize,
     first: usize,
-    /// The time of its pieces together.
-    busy_nanos: AtomicU64,
-    chunk: Mutex<Option<Chunk>>,
     /// Declared last: a closing device waits for this share, and so for the events above.
     engine: Arc<Engine>,
 }
@@ -652,32 +647,33 @@ struct HostWork {
 impl HostWork {
     fn run_piece(&self, piece: usize) -> Result<()> {
         let Transfer { ends, client, .. } = &*self.transfer;
+        let ChunkThreads { pieces, store, demote: demotes, .. } = &self.on_host.threads;
         let began = Instant::now();
         // Not before: the time that it waits for a worker is that of other stages.
         if piece == 0 && self.charged {
             client.job.begin(ends.host.stage(), began);
         }
-        if piece + 1 == self.threads.pieces.count() {
+        if piece + 1 == pieces.count() {
+            self.on_host.begin_last_piece(began);
             client.waiting_chunks.fetch_sub(1, Relaxed);
         }
         panic_point(&self.engine);
         self.transfer.check_host_end()?;
         let traced = self.engine.tracer.now();
         let mut bytes = 0;
-        let result = self.threads.pieces.runs(piece).try_for_each(|run| {
+        for run in pieces.runs(piece) {
             let window = self.window + ends.bytes(&(self.first..run.start));
             let len = ends.bytes(&run);
             bytes += len;
-            // SAFETY: pieces are disjoint parts of the window, which `self.chunk` keeps for us.
-            unsafe { ends.host.exchange(run, window, ends.dtype, self.threads.store) }?;
-            if self.threads.demote {
+            // SAFETY: pieces are disjoint parts of the window, which the chunk keeps for us.
+            unsafe { ends.host.exchange(run, window, ends.dtype, *store) }?;
+            if *demotes {
                 demote(std::ptr::slice_from_raw_parts(window as *const u8, len));
             }
-            Ok(())
-        });
-        self.busy_nanos.fetch_add(began.elapsed().as_nanos() as u64, Relaxed);
+        }
+        self.on_host.finish_piece(piece, began.elapsed());
         self.engine.tracer.on_host(traced, ends.host.activity(), bytes);
-        result
+        Ok(())
     }
 }
 
@@ -690,12 +686,12 @@ impl Work for HostWork {
 
     fn has_slack(&self) -> bool {
         // A device that runs on the CPU has a better use for the core.
-        self.threads.has_slack || !self.engine.driver().info().is_gpu
+        self.on_host.threads.has_slack || !self.engine.driver().info().is_gpu
     }
 
     fn finish(&self) {
-        let Self { transfer, engine, .. } = self;
-        let Some(chunk) = lock(&self.chunk).take() else { return };
+        let Self { transfer, on_host, engine, .. } = self;
+        let Some(chunk) = lock(&on_host.chunk).take() else { return };
         engine.update(|state, effects| {
             transfer.on_host.fetch_sub(1, Release);
             if self.charged {
@@ -704,9 +700,8 @@ impl Work for HostWork {
             if transfer.error().is_some() {
                 state.cancel(transfer.id, effects);
             }
-            state
-                .schedule
-                .host_work_done(chunk, Duration::from_nanos(self.busy_nanos.load(Relaxed)));
+            state.stragglers.forget(on_host);
+            state.schedule.host_work_done(chunk, on_host.busy());
         });
         // A worker is awake anyway, and may free a slot sooner than any sleeper would.
         engine.poll();

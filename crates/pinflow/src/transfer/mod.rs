@@ -22,6 +22,7 @@ mod request;
 mod schedule;
 mod staging;
 mod state;
+mod stragglers;
 #[cfg(test)]
 mod tests;
 mod wire;

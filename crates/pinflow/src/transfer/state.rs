@@ -15,9 +15,11 @@ use smallvec::SmallVec;
 use super::Transfer;
 use super::policy::{Options, Pace, Segment, Way};
 use super::schedule::{Chunk, Schedule, Via};
+use super::stragglers::Stragglers;
 use crate::backend::{Event, QueueHandle};
 use crate::memory::Dependency;
 use crate::report::{Choice, Direction, Tally};
+use crate::sync::lock;
 use crate::{Error, Route};
 
 /// The place of a blocked transfer: its event's queue, that event's place there, and its own number.
@@ -87,6 +89,7 @@ pub(super) struct Status {
 #[repr(align(128))]
 pub(super) struct State {
     pub schedule: Schedule,
+    pub stragglers: Stragglers,
     live: BTreeMap<u64, Live>,
     /// How many of those have each pace.
     paces: [usize; 4],
@@ -104,6 +107,7 @@ impl State {
     pub(super) fn new(options: Options) -> Self {
         Self {
             schedule: Schedule::new(options),
+            stragglers: Stragglers::default(),
             live: BTreeMap::new(),
             paces: [0; 4],
             finishing: 0,
@@ -234,6 +238,18 @@ impl State {
         self.oldest_blocked().find(|(_, event)| event.is_done()).map(|(place, _)| *place)
     }
 
+    /// Has other threads do the work of the workers that are late.
+    pub(super) fn overtake_stragglers(&mut self, now: Instant) {
+        while let Some(late) = self.stragglers.take_late(now) {
+            let is_wanted = |chunk: &&mut Chunk| {
+                self.live.get(&chunk.transfer).is_some_and(|live| live.transfer.error().is_none())
+            };
+            if let Some(chunk) = lock(&late.chunk).as_mut().filter(is_wanted) {
+                self.schedule.overtake(chunk, &late.unfinished());
+            }
+        }
+    }
+
     /// Settles a transfer's fence, and reviews those that waited for it.
     pub(super) fn settle(&mut self, id: u64, lanes: [&QueueHandle; 2], effects: &mut Effects) {
         let Some(live) = self.live.get_mut(&id) else { return };
@@ -305,6 +321,7 @@ impl State {
     /// that in any state.
     pub(super) fn abandon(&mut self, error: &Error, effects: &mut Effects) {
         self.schedule.clear();
+        self.stragglers = Stragglers::default();
         self.blocked.clear();
         self.live.values().for_each(|live| live.transfer.fail(error.clone()));
         if self.lanes.iter().any(|lane| lane.sending.is_some()) {

@@ -1,6 +1,9 @@
-//! The engine's own faults: a panic at any step, cancelled bytes, and the cost of a long line.
+//! The engine's own faults: a panic at any step, cancelled bytes, a long line, and a straggler.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
@@ -8,7 +11,7 @@ use super::Engine;
 use crate::memory::Mode;
 use crate::sim::{Profile, Sim};
 use crate::sync::lock;
-use crate::{DType, Device, ErrorKind, Layout, Order, Result, View, Wire};
+use crate::{DType, Device, ErrorKind, Fill, Hints, Layout, Order, Result, Source, View, Wire};
 
 const LEN: usize = 40_000;
 
@@ -152,4 +155,59 @@ fn a_transfer_goes_plain_until_the_device_has_room_for_a_kernel() {
     let report = array.upload(makes_room).unwrap();
     assert!(report.wire == Wire::AsStored && report.bytes_uploaded > report.bytes_read + 2 * LEN);
     assert!(array.to_vec::<u16>().unwrap() == values && sim.violations().is_empty());
+}
+
+/// Memory whose first reader on a worker stops in the middle of its piece, until the gate opens.
+struct Straggling<'a> {
+    values: &'a [u32],
+    has_struck: AtomicBool,
+    gate: &'a Mutex<()>,
+}
+
+impl Source for Straggling<'_> {
+    fn layout(&self) -> Layout {
+        Layout::new(DType::U32, &[self.values.len() / LEN, LEN]).unwrap()
+    }
+
+    fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+        let on_worker = std::thread::current().name().is_some_and(|n| n.starts_with("pinflow-c"));
+        if on_worker && !self.has_struck.swap(true, SeqCst) {
+            out.put(&vec![u32::MAX; range.len() / 2])?;
+            drop(lock(self.gate));
+            return out.put(&vec![u32::MAX; range.len().div_ceil(2)]);
+        }
+        out.put(&self.values[range])
+    }
+
+    fn hints(&self) -> Hints {
+        self.values.hints()
+    }
+
+    fn memory(&self, first: usize) -> Option<&[u8]> {
+        self.values.memory(first)
+    }
+}
+
+#[test]
+fn a_feed_goes_on_past_a_worker_that_has_lost_its_core_and_uses_nothing_that_it_wrote() {
+    let sim = Sim::builder().build();
+    let gpu = sim.device_with(&Device::builder().staging(4 << 20).threads(3)).unwrap();
+    let values = Vec::from_iter(0..8 * LEN as u32);
+    let gate = Mutex::new(());
+    let source = Straggling { values: &values, has_struck: false.into(), gate: &gate };
+    let closed = lock(&gate);
+    let feed = gpu.feed(&source).batch_size(2).order(Order::sequential().epochs(20));
+    let report = feed.run(|mut feed| {
+        let _closed = closed;
+        while !source.has_struck.load(SeqCst) {
+            std::thread::yield_now();
+        }
+        for (batch, expected) in feed.by_ref().zip(values.chunks(2 * LEN).cycle()) {
+            assert!(batch?.to_vec::<u32>()? == expected);
+        }
+        Ok(feed.report())
+    });
+    assert_eq!(report.unwrap().bytes_uploaded, 20 * size_of_val(&*values));
+    assert_eq!(sim.stats().bytes_uploaded, 20 * size_of_val(&*values));
+    assert_eq!(sim.violations(), [""; 0]);
 }

@@ -92,6 +92,11 @@ impl Shape {
         self.range.len() * self.size
     }
 
+    /// Whether the host's side lies in RAM, where any thread may read any of it.
+    pub(super) fn is_in_ram(&self) -> bool {
+        self.hints.is_in_memory() && !self.hints.is_serial() && self.contiguous > 0
+    }
+
     /// Whether the host's side is one run of memory that needs no conversion.
     pub(super) fn is_plain(&self) -> bool {
         !self.converting && self.contiguous >= self.range.len()

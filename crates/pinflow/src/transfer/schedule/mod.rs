@@ -64,6 +64,8 @@ struct Load {
     slots: usize,
     /// Its transfers that are not yet admitted.
     blocked: usize,
+    /// Those of its slots that only a straggler still holds.
+    overtaken: usize,
     /// Its job's [count of waits](Job::waits) when a chunk last went to the workers.
     waits: usize,
 }
@@ -108,6 +110,8 @@ pub(super) struct Chunk {
     pub range: Range<usize>,
     pub via: Via,
     pub slot: Option<Slot>,
+    /// Whether other threads may fill it again, in the place of a straggler.
+    pub may_overtake: bool,
     client: Arc<Client>,
     direction: Direction,
     bytes: usize,
@@ -162,6 +166,8 @@ struct Entry {
     shape: Shape,
     /// What is not yet cut into chunks.
     segments: VecDeque<Segment>,
+    /// The end of the furthest chunk so far.
+    cut_to: usize,
     /// Present if any segment is staged.
     ring: Option<Arc<Ring>>,
     /// Present if the host's work is large enough to share out.
@@ -234,6 +240,7 @@ impl Schedule {
             client,
             shape,
             segments,
+            cut_to: 0,
             ring,
             tuner,
             admitted: false,
@@ -357,8 +364,48 @@ impl Schedule {
         }
         match (chunk.via, chunk.direction) {
             (Via::Staged(_), Direction::Down) => self.retire(chunk),
+            (Via::Staged(_), Direction::Up) if !chunk.unsent => {
+                lock(&chunk.client.load).overtaken -= 1;
+                self.retire(chunk);
+            }
             (_, direction) => self.lanes[direction as usize].outbox.push_back(chunk),
         }
+    }
+
+    /// Stops waiting for the stragglers who may still write the elements `unfinished` of `chunk`.
+    ///
+    /// The units of its slot that they do not touch are sent. The elements of the others are cut
+    /// again, so nothing that a straggler writes is ever read. It keeps those units and the host end.
+    pub(super) fn overtake(&mut self, chunk: &mut Chunk, unfinished: &[Range<usize>]) {
+        let Some(entry) = self.entries.get_mut(&chunk.transfer) else { return };
+        let (Via::Staged(address), Some(slot)) = (chunk.via, &mut chunk.slot) else { return };
+        // A blocking call cannot return while a straggler reads its source, so its end gains nothing.
+        if entry.client.pace.blocks() && entry.segments.is_empty() {
+            return;
+        }
+        let lane = &mut self.lanes[Direction::Up as usize];
+        let Range { start, end } = chunk.range;
+        let size = entry.shape.size;
+        let unit = slot.unit_bytes() / size;
+        let is_late = |&first: &usize| {
+            unfinished.iter().any(|run| run.start < first + unit && first < run.end)
+        };
+        let units = Vec::from_iter((start..end).step_by(unit));
+        for run in units.chunk_by(|a, b| is_late(a) == is_late(b)).rev() {
+            let range = run[0]..end.min(run[0] + run.len() * unit);
+            if is_late(&range.start) {
+                entry.segments.push_front(Segment { range, way: Way::Staged });
+                lane.in_line.insert((entry.client.line(), chunk.transfer));
+            } else {
+                let address = address + (range.start - start) * size;
+                let part = slot.split_off(address..address + range.len() * size);
+                lock(&entry.client.load).slots += 1;
+                let via = Via::Staged(address);
+                lane.outbox.push_back(entry.chunk(chunk.transfer, range, via, Some(part)));
+            }
+        }
+        lock(&entry.client.load).overtaken += 1;
+        self.count_down(chunk, false);
     }
 
     /// Ends a chunk that neither the workers nor the device have.
@@ -503,6 +550,7 @@ impl Entry {
         let priority = match slots {
             0 if self.client.pace.blocks() => Priority::FirstBlocking,
             0 => Priority::First,
+            _ if lock(&self.client.load).overtaken > 0 => Priority::AnySize,
             _ => Priority::More,
         };
         let slot = self.ring.as_ref()?.take(bytes, priority)?;
@@ -515,7 +563,13 @@ impl Entry {
     fn cut(&mut self, transfer: u64, end: usize, via: Via, slot: Option<Slot>) -> Chunk {
         let range = mem::replace(&mut self.segments[0].range.start, end)..end;
         self.segments.pop_front_if(|segment| segment.range.is_empty());
-        self.chunk(transfer, range, via, slot)
+        // Only memory is sure to give the same elements twice. One that is slow for any thread
+        // takes no more than two.
+        let may_overtake = matches!((via, self.shape.direction), (Via::Staged(_), Direction::Up))
+            && self.shape.is_in_ram()
+            && range.start >= self.cut_to;
+        self.cut_to = self.cut_to.max(end);
+        Chunk { may_overtake, ..self.chunk(transfer, range, via, slot) }
     }
 
     fn chunk(&mut self, transfer: u64, range: Range<usize>, via: Via, slot: Option<Slot>) -> Chunk {
@@ -527,6 +581,7 @@ impl Entry {
             range,
             via,
             slot,
+            may_overtake: false,
             client: self.client.clone(),
             direction: self.shape.direction,
             unsent: true,

@@ -35,7 +35,7 @@ impl Rig {
     }
 
     fn add(&mut self, id: u64, client: &Arc<Client>, direction: Direction, way: Way, bytes: usize) {
-        let hints = Hints::new().with_serial(client.serial);
+        let hints = Hints::new().with_serial(client.serial).with_in_memory(true);
         let range = 0..bytes;
         let segments = [Segment { range: range.clone(), way }].into();
         let shape = Shape {
@@ -175,4 +175,46 @@ fn small_direct_copies_are_queued_a_few_dozen_at_a_time_but_a_blocking_one_at_on
     assert_eq!((rig.in_flight.len(), rig.in_flight[64].transfer), (65, 1001));
     while rig.land() {}
     assert_eq!(rig.released.len(), 1001);
+}
+
+#[test]
+fn a_straggler_keeps_only_its_units_and_the_host_end_while_its_chunk_goes_on() {
+    const UNIT: usize = MIB / 2;
+    let mut rig = Rig::new();
+    rig.add(1, &client(Pace::Streaming, false), Up, Way::Staged, 4 * MIB);
+    rig.admit(1);
+    let mut late = rig.on_host.pop_front().unwrap();
+    assert!(late.may_overtake);
+    rig.schedule.overtake(&mut late, &[UNIT + 5..UNIT + 6, 4 * UNIT - 1..4 * UNIT + 1]);
+    rig.advance();
+    assert_eq!(late.slot.as_ref().unwrap().bytes(), 3 * UNIT);
+    assert!(rig.settled.is_empty() && rig.on_host.iter().all(|again| !again.may_overtake));
+    while rig.work() {}
+
+    // Each element is sent once, from a unit that the straggler does not have.
+    let units = |chunk: &Chunk| {
+        let Via::Staged(address) = chunk.via else { panic!("{:?}", chunk.via) };
+        (chunk.range.start / UNIT..chunk.range.end / UNIT, address / UNIT)
+    };
+    let sent = Vec::from_iter(rig.in_flight.iter().map(units));
+    assert_eq!(sent, [(5..8, 5), (2..3, 2), (0..1, 0), (1..2, 8), (3..5, 9)]);
+    while rig.land() {}
+    assert!(rig.settled == [1] && rig.released.is_empty());
+    rig.on_host.push_back(late);
+    assert!(rig.work() && rig.released == [1] && rig.in_flight.is_empty());
+}
+
+#[test]
+fn stragglers_in_every_slot_do_not_stop_a_long_upload() {
+    let mut rig = Rig::new();
+    rig.add(1, &client(Pace::Streaming, false), Up, Way::Staged, 100 * MIB);
+    rig.admit(1);
+    let mut late = std::mem::take(&mut rig.on_host);
+    for chunk in &mut late {
+        let last = chunk.range.end - 1..chunk.range.end;
+        rig.schedule.overtake(chunk, &[last]);
+    }
+    rig.advance();
+    while rig.work() || rig.land() {}
+    assert!(late.len() == 7 && rig.settled == [1] && rig.released.is_empty());
 }

@@ -30,6 +30,8 @@ const SMALLEST: usize = UNITS * 256;
 pub(super) enum Priority {
     /// The taker has slots already, so it waits for one of the full size.
     More,
+    /// It has slots already, but stragglers hold scattered units, so a smaller one will do.
+    AnySize,
     /// A background job's only slot: a smaller one will do, or the first unit held back.
     First,
     /// A blocking call's only slot: the last unit too.
@@ -48,6 +50,7 @@ impl Units {
     fn take(&self, from: u32, wanted: usize, priority: Priority) -> Option<u64> {
         let (allowed, least) = match priority {
             Priority::More => (u64::MAX >> 2, wanted),
+            Priority::AnySize => (u64::MAX >> 2, 1),
             Priority::First => (u64::MAX >> 1, 1),
             Priority::FirstBlocking => (u64::MAX, 1),
         };
@@ -126,6 +129,20 @@ impl Slot {
 
     pub(super) fn bytes(&self) -> usize {
         self.units.count_ones() as usize * self.ring.unit
+    }
+
+    /// It can be split at the multiples of this many bytes.
+    pub(super) fn unit_bytes(&self) -> usize {
+        self.ring.unit
+    }
+
+    /// Takes the units at `addresses` out of it. What is left is of use only for its drop.
+    pub(super) fn split_off(&mut self, addresses: Range<usize>) -> Self {
+        let first = (addresses.start - self.ring.address) / self.ring.unit;
+        let count = addresses.len().div_ceil(self.ring.unit);
+        let units = self.units & ((1 << count) - 1) << first;
+        self.units &= !units;
+        Self { ring: self.ring.clone(), units }
     }
 
     /// Keeps the whole ring allocated for ever. Returns its size if no earlier slot did so.
