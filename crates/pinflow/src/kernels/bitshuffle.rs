@@ -18,12 +18,16 @@ const MAX_BLOCK: usize = 8192;
 const HEADER: usize = 12;
 
 /// The kernel that finds the blocks, and the one that decodes them.
-pub(crate) fn kernel_sources() -> [KernelSource; 2] {
-    let source = |name| {
-        decode::kernel_source(name, include_str!("bitshuffle.cu"))
-            .ptx(include_str!("bitshuffle.ptx"))
-    };
-    [source("find_blocks").host(find_on_host), source("decode_blocks").host(decode_on_host)]
+pub(crate) fn find_blocks_source() -> KernelSource {
+    kernel_source("find_blocks").host(find_on_host)
+}
+
+pub(crate) fn decode_blocks_source() -> KernelSource {
+    kernel_source("decode_blocks").host(decode_on_host)
+}
+
+fn kernel_source(name: &'static str) -> KernelSource {
+    decode::kernel_source(name, include_str!("bitshuffle.cu")).ptx(include_str!("bitshuffle.ptx"))
 }
 
 /// The scratch memory for so many entries, the longest of which decodes to `longest` elements.

@@ -166,7 +166,8 @@ struct Bitshuffle {
 impl Bitshuffle {
     fn on(gpu: Device) -> Self {
         let build = |source| Launcher::build(gpu.driver(), &source).unwrap();
-        Self { kernels: bitshuffle::kernel_sources().map(build), gpu }
+        let sources = [bitshuffle::find_blocks_source(), bitshuffle::decode_blocks_source()];
+        Self { kernels: sources.map(build), gpu }
     }
 
     fn run(&self, job: &Job) -> (Vec<u8>, u32) {

@@ -6,7 +6,6 @@ use std::time::Instant;
 use super::policy::LARGEST_DRIVER_COPY;
 use super::request::Endpoints;
 use super::{Engine, Request, panic_point};
-use crate::backend::omits;
 use crate::copy::Store;
 use crate::memory::{Fence, Lease, Mode};
 use crate::report::{Choice, Direction, Job};
@@ -31,12 +30,7 @@ impl DriverCopy<'_> {
         reason: &'static str,
     ) -> Result<()> {
         let mode = request.mode();
-        for dependency in request.block.dependencies(mode) {
-            if !omits!(self.engine.driver(), SmallCopy) {
-                self.engine.wait_done(&dependency.fence, None)?;
-            }
-            dependency.check()?;
-        }
+        self.engine.wait_for_earlier_uses(request.block, mode)?;
         let route =
             is_plain.then(|| self.as_is()).flatten().map_or_else(|| self.through_heap(), Ok);
         if mode != Mode::Read {

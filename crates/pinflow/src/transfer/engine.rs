@@ -26,6 +26,7 @@ use super::schedule::{Action, Via};
 use super::staging::{Ring, Staging};
 use super::state::{Effects, Live, State, Turn};
 use super::stragglers::OnHost;
+use super::wait::{Awaited, Wait};
 use super::wire::{Cutter, Finish, Wires};
 use super::{Client, Request, Transfer, in_callback, panic_point};
 use crate::backend::{Backend, Driver, Event, MapAccess, QueueHandle, SCHEDULE_LOCKED, omits};
@@ -39,23 +40,8 @@ use crate::{Error, ErrorKind, Result, Route, Traffic};
 /// The most rounds of one poll. Small copies can land as fast as they are sent, and whoever polls
 /// has a deadline or a transfer of their own to look at.
 const POLL_ROUNDS: usize = 16;
-/// Shorter than the smallest parcel takes to cross.
-const NAP_BEHIND_COPIES: Duration = Duration::from_micros(70);
 /// Bounds the wait for workers at shutdown, which a waker or kernel may have begun on one of them.
 const LONGEST_SHUTDOWN: Duration = Duration::from_secs(1);
-
-/// What a caller waits for, which decides how long it stays awake.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Awaited {
-    /// Copies of its own, so it stays awake for as long as they keep landing.
-    Copies,
-    /// Copies of its own that have others queued behind them, so a late look costs no time.
-    QueuedCopies,
-    /// Some other event, whose end it should see promptly.
-    Event,
-    /// Work in the background, which it need not watch closely while kernels are queued.
-    Transfers,
-}
 
 /// What an earlier use of a block leaves a transfer to wait for.
 pub(super) type Dependencies = SmallVec<[Dependency; 2]>;
@@ -71,6 +57,11 @@ pub(super) struct Planned {
 impl Planned {
     pub(super) fn transfer(&self) -> &Arc<Transfer> {
         &self.live.transfer
+    }
+
+    /// Has it wait for these too, once it has waited for those that it has.
+    pub(super) fn follow(&mut self, dependencies: Dependencies) {
+        self.live.dependencies.insert_many(0, dependencies);
     }
 }
 
@@ -138,8 +129,17 @@ impl Engine {
         let client = Arc::new(Client::new(job, pace, shape.hints));
         match Cutter::new(self, &request, &ends, &client, false) {
             Some(cutter) => cutter.run(&request, &client),
-            None => self.wait_for_copies(&*self.start_plain(request, ends, &client)?),
+            None => self.run_plain(request, ends, &client),
         }
+    }
+
+    pub(super) fn run_plain(
+        &self,
+        request: Request<'_>,
+        ends: Endpoints,
+        client: &Arc<Client>,
+    ) -> Result<()> {
+        self.wait_for_copies(&*self.start_plain(request, ends, client)?)
     }
 
     /// Works on a blocking transfer until it is released.
@@ -153,9 +153,10 @@ impl Engine {
         let owner = transfer.with_uploads().last().map_or(0, |first| first.client.owner());
         let is_queued =
             || is_followed && transfer.landing_upload().is_some() && transfer.fence().is_settled();
-        self.wait_as(Awaited::Copies, owner, None, || transfer.is_released() || is_queued());
+        let wait = |awaited| Wait { awaited, owner, deadline: None };
+        wait(Awaited::Copies).until(self, || transfer.is_released() || is_queued());
         if is_followed {
-            self.wait_as(Awaited::QueuedCopies, owner, None, || transfer.is_released());
+            wait(Awaited::QueuedCopies).until(self, || transfer.is_released());
         }
     }
 
@@ -355,7 +356,7 @@ impl Engine {
             }
             change(&mut state, effects);
             self.driver().lost().is_none().then(|| self.advance(&mut state, now, effects))?;
-            state.take_turn()
+            (!effects.left_for_caller).then(|| state.take_turn())?
         });
         self.driver().lost().inspect(|error| state.abandon(error, effects));
         let unattended = state.status().unattended;
@@ -371,7 +372,7 @@ impl Engine {
         if has_host_work {
             workers().wake();
         }
-        if std::mem::take(&mut effects.settled) || has_host_work {
+        if std::mem::take(&mut effects.settled) || has_host_work || effects.left_for_caller {
             self.changed.notify();
         }
         if unattended {
@@ -511,51 +512,7 @@ impl Engine {
         deadline: Option<Instant>,
         done: impl FnMut() -> bool,
     ) -> bool {
-        self.wait_as(Awaited::Transfers, owner, deadline, done)
-    }
-
-    fn wait_as(
-        &self,
-        awaited: Awaited,
-        owner: u64,
-        deadline: Option<Instant>,
-        mut done: impl FnMut() -> bool,
-    ) -> bool {
-        let _abort = AbortOnPanic::new();
-        let mut backoff = Backoff::new();
-        loop {
-            let seen = self.changed.epoch();
-            if done() {
-                return true;
-            }
-            if deadline.is_none() && workers().help(owner) {
-                backoff = Backoff::new();
-                continue;
-            }
-            self.progress.note_other_poller();
-            let polled = self.poll();
-            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            if left == Some(Duration::ZERO) {
-                return done();
-            }
-            let relaxed = polled.relaxed_nap().filter(|_| awaited == Awaited::Transfers);
-            if backoff.is_brief() && relaxed.is_none() && awaited != Awaited::QueuedCopies {
-                if polled.moved && awaited == Awaited::Copies {
-                    backoff = Backoff::new();
-                } else if self.driver().info().is_gpu {
-                    // Yielding would give a busy core away for milliseconds.
-                    self.changed.spin(seen);
-                } else {
-                    std::thread::yield_now();
-                }
-            } else if !polled.moved {
-                let nap = match awaited {
-                    Awaited::QueuedCopies => NAP_BEHIND_COPIES,
-                    _ => relaxed.unwrap_or(polled.nap(&backoff)),
-                };
-                self.changed.sleep(seen, Some(left.map_or(nap, |left| left.min(nap))));
-            }
-        }
+        Wait { awaited: Awaited::Transfers, owner, deadline }.until(self, done)
     }
 
     /// Waits until `transfer` is released or the deadline has passed, and tells which.
@@ -576,9 +533,20 @@ impl Engine {
             let is_copy = |event: &Arc<Event>| self.queues.all().any(|queue| queue.follows(event));
             let awaited =
                 if fence.event().is_some_and(is_copy) { Awaited::Copies } else { Awaited::Event };
-            self.wait_as(awaited, fence.owner(), deadline, || fence.poll().unwrap_or(true));
+            let wait = Wait { awaited, owner: fence.owner(), deadline };
+            wait.until(self, || fence.poll().unwrap_or(true));
         }
         fence.poll()
+    }
+
+    /// Waits on the host for all that a use of `block` in `mode` must follow.
+    pub(super) fn wait_for_earlier_uses(&self, block: &Block, mode: Mode) -> Result<()> {
+        block.dependencies(mode).iter().try_for_each(|earlier| {
+            if !omits!(self.driver(), SmallCopy) {
+                self.wait_done(&earlier.fence, None)?;
+            }
+            earlier.check()
+        })
     }
 
     /// A queue for short work of our own. It keeps time only if that is free or a trace is running.
@@ -693,6 +661,7 @@ impl Work for HostWork {
         let Self { transfer, on_host, engine, .. } = self;
         let Some(chunk) = lock(&on_host.chunk).take() else { return };
         engine.update(|state, effects| {
+            effects.left_for_caller = on_host.threads.caller_sends;
             transfer.on_host.fetch_sub(1, Release);
             if self.charged {
                 transfer.client.job.end(transfer.ends.host.stage(), Instant::now());
@@ -704,6 +673,8 @@ impl Work for HostWork {
             state.schedule.host_work_done(chunk, on_host.busy());
         });
         // A worker is awake anyway, and may free a slot sooner than any sleeper would.
-        engine.poll();
+        if !on_host.threads.caller_sends {
+            engine.poll();
+        }
     }
 }

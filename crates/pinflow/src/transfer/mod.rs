@@ -25,6 +25,7 @@ mod state;
 mod stragglers;
 #[cfg(test)]
 mod tests;
+mod wait;
 mod wire;
 
 pub(crate) use channel::Channel;

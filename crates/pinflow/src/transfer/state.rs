@@ -35,6 +35,8 @@ pub(super) struct Effects {
     pub traffic: [isize; 2],
     pub has_host_work: bool,
     pub settled: bool,
+    /// Whether this thread leaves the next turn at a queue to a caller who waits.
+    pub left_for_caller: bool,
     /// Set if a lost device may still have copies, to the bytes that this step leaked.
     pub abandoned: Option<usize>,
 }
@@ -165,16 +167,17 @@ impl State {
         let lane = lanes[live.transfer.ends.host.direction() as usize];
         while let Some(dependency @ Dependency { fence, .. }) = live.dependencies.last() {
             // Read first: a fence that is done has its final error.
-            let done = match live.transfer.landing_upload() {
+            let is_ahead = match live.transfer.landing_upload() {
                 // The kernels' queue waits for that upload's copies, which wait for nothing.
-                Some(_) => fence.is_settled(),
-                None => fence.is_done(),
+                Some(upload) if upload.fence().id() == fence.id() => fence.is_settled(),
+                Some(_) => fence.is_done(),
+                None => fence.is_done() || fence.event().is_some_and(|event| lane.follows(event)),
             };
             if let Err(error) = dependency.check().and_then(|()| live.transfer.result()) {
                 live.transfer.fail(error);
                 return self.cancel(id, effects);
             }
-            if !done && !fence.event().is_some_and(|event| lane.follows(event)) {
+            if !is_ahead {
                 let (queue, mark) = fence.event().map_or((0, fence.id()), |event| event.position());
                 self.blocked.insert(*live.place.insert((queue, mark, id)), fence.event().cloned());
                 return;

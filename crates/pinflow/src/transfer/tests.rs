@@ -11,7 +11,9 @@ use super::Engine;
 use crate::memory::Mode;
 use crate::sim::{Profile, Sim};
 use crate::sync::lock;
-use crate::{DType, Device, ErrorKind, Fill, Hints, Layout, Order, Result, Source, View, Wire};
+use crate::{
+    DType, Device, ErrorKind, Fill, Hints, Layout, Order, Result, Source, View, Wire, WireChoice,
+};
 
 const LEN: usize = 40_000;
 
@@ -210,4 +212,23 @@ fn a_feed_goes_on_past_a_worker_that_has_lost_its_core_and_uses_nothing_that_it_
     assert_eq!(report.unwrap().bytes_uploaded, 20 * size_of_val(&*values));
     assert_eq!(sim.stats().bytes_uploaded, 20 * size_of_val(&*values));
     assert_eq!(sim.violations(), [""; 0]);
+}
+
+#[test]
+fn plain_and_packed_parts_of_one_upload_never_write_its_array_at_the_same_time() {
+    let noise = |i: usize| (i as u32).wrapping_mul(0x9e37_79b9).rotate_left(i as u32 % 13) as u16;
+    // Weights of one magnitude pack. Every seventh part does not, and is left to a plain copy.
+    let bits = |i: usize| if i / 8192 % 7 == 3 { noise(i) } else { 0x3c00 | noise(i) & 0xff };
+    let values = Vec::from_iter((0..20 * LEN).map(|i| half::bf16::from_bits(bits(i))));
+    for seed in 0..8 {
+        let sim = Sim::builder().seed(seed).build();
+        sim.allow_one_writer();
+        let options = Device::builder().staging(256 << 10).threads(3).wire(WireChoice::Always);
+        let gpu = sim.device_with(&options).unwrap();
+        let mut array = gpu.buffer::<half::bf16>(values.len()).unwrap();
+        assert_eq!(array.upload(&values).unwrap().wire, Wire::Packed);
+        let arrived = array.to_vec().unwrap();
+        assert!(arrived.iter().map(|value| value.to_bits()).eq((0..20 * LEN).map(bits)));
+        assert_eq!(sim.violations(), [""; 0]);
+    }
 }

@@ -126,6 +126,8 @@ impl World {
     }
 
     fn check_ordered(&mut self, op: &Op, access: &Access) -> Result<()> {
+        #[cfg(test)]
+        let access = &self.widen_write(*access);
         let counts = &self.queues[&op.queue].end.counts;
         let mut unordered = self.queues.iter().flat_map(|(id, lane)| {
             let ordered = counts.get(id).map_or(0, |count| count.saturating_sub(lane.seen));

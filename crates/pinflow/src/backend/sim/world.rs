@@ -23,6 +23,9 @@ pub(super) struct World {
     pub faults: Faults,
     pub clock: Clock,
     pub violations: Vec<String>,
+    /// Whether a write counts as one to its whole device block, as it does in OpenCL.
+    #[cfg(test)]
+    pub has_one_writer: bool,
     lost: Option<Error>,
     last_id: usize,
     random: u64,
@@ -58,6 +61,8 @@ impl World {
             faults: Faults::default(),
             clock: Clock::new(&config),
             violations: Vec::new(),
+            #[cfg(test)]
+            has_one_writer: false,
             lost: None,
             last_id: 0,
             random: config.seed,

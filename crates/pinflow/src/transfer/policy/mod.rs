@@ -234,9 +234,8 @@ pub(super) fn chunk_bytes(shape: &Shape, pace: Pace, left: &Range<usize>) -> usi
         _ if shape.hints.is_serial() => CHUNK,
         // One thread takes milliseconds over each, so no slot should wait for a second one.
         _ if !shape.hints.is_in_memory() && granule >= CHUNK / 4 => granule,
-        Pace::Streaming => CHUNK,
-        // Two copies a frame. The frame before keeps the link busy, so more would gain nothing.
-        Pace::Frames => shape.bytes().div_ceil(2).next_multiple_of(4096).max(512 << 10),
+        // The transfer before it keeps the link busy.
+        Pace::Streaming | Pace::Frames => CHUNK,
         // The link is idle until the first chunk is filled, and the workers until the first has
         // arrived, and likewise after the last. So chunks start small, grow, and shrink again.
         Pace::Blocking | Pace::Background => {
@@ -287,6 +286,9 @@ pub(super) struct ChunkThreads {
     pub store: Store,
     pub demote: bool,
     pub has_slack: bool,
+    /// Whether the caller enqueues it, and not the thread that ends it. The driver is five times as
+    /// quick from the core that called it last, and a frame's caller has nothing else left to do.
+    pub caller_sends: bool,
 }
 
 impl ChunkThreads {
@@ -325,19 +327,20 @@ impl ChunkThreads {
         };
         let (workers, shares) = match pace {
             _ if hints.is_serial() => (0, 1),
-            Pace::Blocking => (threads - 1, threads),
             // Every frame ends with a wait for its slowest piece, so those are smaller.
-            Pace::Frames => (threads - 1, 2 * threads),
+            Pace::Frames if range.end == shape.range.end => (threads - 1, 8 * threads),
+            Pace::Blocking | Pace::Frames => (threads - 1, threads),
             // Other threads have other chunks.
             Pace::Streaming if hints.is_in_memory() => ((threads - 1).max(1), 4),
             Pace::Streaming | Pace::Background => ((threads - 1).max(1), threads.max(2)),
         };
+        let caller_sends = pace == Pace::Frames && range == shape.range;
         let pieces = match workers {
             0 => Pieces::whole(range),
             _ => Pieces::new(range, size, hints.granule(), shares),
         };
         let pieces = if striped && may_stripe { pieces.striped(STRIPE / size) } else { pieces };
-        Self { workers, pieces, store, demote, has_slack }
+        Self { workers, pieces, store, demote, has_slack, caller_sends }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -14,7 +15,7 @@ use crate::transfer::policy::Pace;
 use crate::transfer::policy::wire::{Form, parcel_bytes};
 use crate::transfer::request::Endpoints;
 use crate::transfer::{Client, Engine, Request, Transfer};
-use crate::{Result, WireChoice};
+use crate::{Api, Result, WireChoice};
 
 /// One parcel is being filled, one crosses, and one is spare.
 const PARCELS_AHEAD: usize = 3;
@@ -26,35 +27,47 @@ impl Cutter<'_> {
         request: &Request<'_>,
         client: &Arc<Client>,
     ) -> Result<()> {
+        if self.form == Form::PackOnTheWay && self.engine.options.wire == WireChoice::Auto {
+            return self.run_on_trial(request, client);
+        }
+        self.run_in_form(request, client)
+    }
+
+    /// Packs on the way or sends plain, whichever has been faster, and times that.
+    fn run_on_trial(self, request: &Request<'_>, client: &Arc<Client>) -> Result<()> {
         let engine = self.engine;
-        let ends = self.ends.clone();
-        let plain = || engine.start_plain(request.clone(), ends.clone(), client);
-        let on_trial = self.form == Form::PackOnTheWay && engine.options.wire == WireChoice::Auto;
-        if on_trial && !Packing::suits(self.values()) {
-            return engine.wait_for_copies(&*plain()?);
+        if !Packing::suits(self.values()) {
+            return engine.run_plain(request.clone(), self.ends, client);
         }
-        // Packing on the way gains too little to make up for kernels that wait.
-        let packs = on_trial && lock(&engine.wires.trial).next_packs();
-        let is_wired = !on_trial || (packs && self.is_ready(client));
-        let bytes = ends.range.len() * self.crossing_size();
-        let is_long =
-            client.pace == Pace::Blocking && bytes > parcel_bytes(&engine.options, 0, bytes);
+        let wants_to_pack = lock(&engine.wires.trial).next_packs();
+        // Packing gains too little to make up for kernels that wait.
+        let packs = wants_to_pack && self.is_ready(client);
+        let bytes = self.ends.bytes(&self.ends.range);
         let began = Instant::now();
-        if is_wired && is_long {
-            ParcelStream::new(engine, request, client).run(self)?;
-        } else {
-            let wired = is_wired.then(|| self.start(request, client)).transpose()?.flatten();
-            engine.wait_for_copies(&*wired.map_or_else(plain, Ok)?)?;
+        match packs {
+            true => self.run_in_form(request, client)?,
+            false => engine.run_plain(request.clone(), self.ends, client)?,
         }
-        if on_trial {
-            lock(&engine.wires.trial).note(is_wired, bytes as f64 / began.elapsed().as_secs_f64());
-        }
+        lock(&engine.wires.trial).note(packs, bytes as f64 / began.elapsed().as_secs_f64());
         Ok(())
+    }
+
+    fn run_in_form(self, request: &Request<'_>, client: &Arc<Client>) -> Result<()> {
+        let engine = self.engine;
+        let bytes = self.ends.range.len() * self.crossing_size();
+        if client.pace == Pace::Blocking && bytes > parcel_bytes(&engine.options, 0, bytes) {
+            return ParcelStream::new(engine, request, client).run(self);
+        }
+        let ends = self.ends.clone();
+        match self.start(request, client)? {
+            Some(parcel) => engine.wait_for_copies(&parcel),
+            None => engine.run_plain(request.clone(), ends, client),
+        }
     }
 }
 
-/// The caller has the array to itself, or shares it only with readers. So the parcels need not
-/// follow one another, and one fence is left on the array for them all.
+/// The caller has the array to itself, or shares it only with readers. So the parcels
+/// overlap, and one fence is left on the array for them all.
 struct ParcelStream<'a> {
     engine: &'a Engine,
     request: &'a Request<'a>,
@@ -62,19 +75,26 @@ struct ParcelStream<'a> {
     under_way: VecDeque<Arc<Transfer>>,
     /// Behind the last copy and the last kernel of the transfers that are released.
     last: [Option<Arc<Event>>; 2],
+    /// Present if writes to the array must follow one another, to remember them. OpenCL does not
+    /// define what two queues write to one buffer at once, even to different bytes.
+    writes: Option<Rc<Block>>,
 }
 
 impl<'a> ParcelStream<'a> {
     fn new(engine: &'a Engine, request: &'a Request<'a>, client: &'a Arc<Client>) -> Self {
-        Self { engine, request, client, under_way: VecDeque::new(), last: [None, None] }
+        let under_way = VecDeque::new();
+        let mut stream =
+            Self { engine, request, client, under_way, last: [None, None], writes: None };
+        // The simulator follows OpenCL, so that its race detector covers this.
+        let one_writer = matches!(engine.driver().info().api, Api::OpenCl | Api::Sim);
+        stream.writes = (one_writer && request.mode() != Mode::Read).then(|| stream.alias());
+        stream
     }
 
-    fn run(mut self, cutter: Cutter<'_>) -> Result<()> {
+    fn run(mut self, mut cutter: Cutter<'_>) -> Result<()> {
         let mode = self.request.mode();
-        for earlier in self.request.block.dependencies(mode) {
-            self.engine.wait_done(&earlier.fence, None)?;
-            earlier.check()?;
-        }
+        self.engine.wait_for_earlier_uses(self.request.block, mode)?;
+        cutter.consumer_lags = false;
         let result =
             catching("the source", || self.send_all(cutter).and_then(|()| self.wait_until_only(0)));
         self.engine.cancel(&self.under_way);
@@ -107,13 +127,17 @@ impl<'a> ParcelStream<'a> {
             self.wait_until_only(PARCELS_AHEAD - 1)?;
         }
         let rest = self.part(request.block, left.clone());
-        let ends = Endpoints { around: self.around(&left), ..first.ends.part(left.clone()) };
-        let cutter =
-            (!left.is_empty()).then(|| Cutter::new(engine, &rest, &ends, self.client, false));
-        let cutter = cutter.flatten().filter(|cutter| cutter.form == first.form);
-        let Some(mut cutter) = cutter.or_else(|| (left == first.left()).then_some(first)) else {
-            return self.send_plain(left);
+        let cutter = match left.len() {
+            0 => None,
+            len if len == first.left().len() => Some(first),
+            _ => {
+                let ends =
+                    Endpoints { around: self.around(&left), ..first.ends.part(left.clone()) };
+                let second = Cutter::new(engine, &rest, &ends, self.client, false);
+                second.filter(|second| second.form == first.form)
+            }
         };
+        let Some(mut cutter) = cutter else { return self.send_plain(left) };
 
         while !cutter.left().is_empty() {
             let [done, to_do] =
@@ -130,8 +154,10 @@ impl<'a> ParcelStream<'a> {
                 (Ok(parcel), Some(landing)) => {
                     let array = self.alias();
                     let rest = Request { block: &array, ..rest.clone() };
-                    let chain =
+                    let earlier_writes = engine.dependencies(&array, rest.mode())?;
+                    let mut chain =
                         cutter.plan(parcel, landing, &rest, self.client, Default::default())?;
+                    chain.planned.follow(earlier_writes);
                     self.under_way.push_back(chain.submit(engine, &array, rest.mode()));
                 }
                 _ if cutter.scatters() => return self.send_plain(left),
@@ -142,13 +168,11 @@ impl<'a> ParcelStream<'a> {
         Ok(())
     }
 
-    /// The array's memory, without its history.
-    fn alias(&self) -> Block {
-        Block::borrowed(
-            self.engine.driver(),
-            self.request.block.memory(),
-            self.request.block.capacity(),
-        )
+    /// The array's memory, without the uses that a part need not follow.
+    fn alias(&self) -> Rc<Block> {
+        let array = self.request.block;
+        let fresh = || Block::borrowed(self.engine.driver(), array.memory(), array.capacity());
+        self.writes.clone().unwrap_or_else(|| fresh().into())
     }
 
     fn part<'b>(&self, block: &'b Block, range: Range<usize>) -> Request<'b>

@@ -44,13 +44,12 @@ impl Kernel {
     }
 
     fn source(self) -> KernelSource {
-        let [find_blocks, decode_blocks] = bitshuffle::kernel_sources();
         match self {
             Self::Convert => convert::kernel_source(),
             Self::Gather => move_records::kernel_source(),
             Self::Unpack => unpack::kernel_source(),
-            Self::FindBlocks => find_blocks,
-            Self::DecodeBlocks => decode_blocks,
+            Self::FindBlocks => bitshuffle::find_blocks_source(),
+            Self::DecodeBlocks => bitshuffle::decode_blocks_source(),
         }
     }
 

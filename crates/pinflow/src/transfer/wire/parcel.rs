@@ -40,7 +40,7 @@ pub(super) struct Parcel {
 
 /// A planned transfer, with its landing buffer and the upload to that, if it has them.
 pub(super) struct Chain {
-    planned: Planned,
+    pub planned: Planned,
     landing: Option<Block>,
     upload: Option<Box<Chain>>,
 }

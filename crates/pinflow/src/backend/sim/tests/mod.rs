@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 pub(crate) use waits::Wait;
 
+use super::op::Access;
+use super::world::World;
 use super::{Sim, SimBuilder};
 use crate::backend::{
     Backend, Command, Grid, KernelSource, MapAccess, RawArg, RawEvent, RawKernel, RawMemory,
@@ -18,6 +20,21 @@ use crate::{ErrorKind, Result};
 /// The size of every buffer in these tests.
 const LEN: usize = 256;
 const SEEDS: std::ops::Range<u64> = 0..32;
+
+impl Sim {
+    /// From now on, two queues race if they write one device block, even in different bytes.
+    pub(crate) fn allow_one_writer(&self) {
+        self.gpu.world().has_one_writer = true;
+    }
+}
+
+impl World {
+    pub(super) fn widen_write(&self, access: Access) -> Access {
+        let is_widened = self.has_one_writer && access.writes && !access.on_host;
+        let block = self.memory.device.holding(access.start).filter(|_| is_widened);
+        block.map_or(access, |(block, _)| Access::new(block.start, block.len(), true))
+    }
+}
 
 /// The raw driver interface, as a C program sees it. Host memory is the simulator's own pinned
 /// memory, which lives as long as it does, and the simulator checks every handle. So no call here
