@@ -215,20 +215,23 @@ fn a_feed_goes_on_past_a_worker_that_has_lost_its_core_and_uses_nothing_that_it_
 }
 
 #[test]
-fn plain_and_packed_parts_of_one_upload_never_write_its_array_at_the_same_time() {
-    let noise = |i: usize| (i as u32).wrapping_mul(0x9e37_79b9).rotate_left(i as u32 % 13) as u16;
-    // Weights of one magnitude pack. Every seventh part does not, and is left to a plain copy.
-    let bits = |i: usize| if i / 8192 % 7 == 3 { noise(i) } else { 0x3c00 | noise(i) & 0xff };
-    let values = Vec::from_iter((0..20 * LEN).map(|i| half::bf16::from_bits(bits(i))));
-    for seed in 0..8 {
-        let sim = Sim::builder().seed(seed).build();
-        sim.allow_one_writer();
-        let options = Device::builder().staging(256 << 10).threads(3).wire(WireChoice::Always);
-        let gpu = sim.device_with(&options).unwrap();
-        let mut array = gpu.buffer::<half::bf16>(values.len()).unwrap();
-        assert_eq!(array.upload(&values).unwrap().wire, Wire::Packed);
-        let arrived = array.to_vec().unwrap();
-        assert!(arrived.iter().map(|value| value.to_bits()).eq((0..20 * LEN).map(bits)));
-        assert_eq!(sim.violations(), [""; 0]);
-    }
+fn the_plain_parts_of_an_upload_do_not_write_its_array_while_its_kernels_may() {
+    let sim = Sim::builder().build();
+    sim.allow_one_writer();
+    let options = Device::builder().staging(256 << 10).threads(3).wire(WireChoice::Always);
+    let gpu = sim.device_with(&options).unwrap();
+    let values: Vec<u16> = (0..200 * LEN).map(|i| (i % 65_521) as u16).collect();
+    let mut array = gpu.buffer::<u32>(values.len()).unwrap();
+    let [kernels, _, _] = gpu.engine().queues.for_kernels(gpu.driver()).unwrap();
+    let stall = sim.stall_raw(kernels.raw());
+    std::thread::scope(|scope| {
+        // Without the order, the landing buffers run out in this time, and a part goes plain.
+        scope.spawn(|| {
+            std::thread::sleep(Duration::from_millis(300));
+            drop(stall);
+        });
+        assert_eq!(array.upload(&values).unwrap().wire, Wire::AsStored);
+    });
+    assert!(array.to_vec().unwrap().into_iter().eq(values.into_iter().map(u32::from)));
+    assert_eq!(sim.violations(), [""; 0]);
 }
