@@ -68,6 +68,9 @@ pub trait Source: Send + Sync {
 
     /// The longest run of contiguous, natively encoded elements that starts at element `first`,
     /// if it lies in RAM. Pinned memory found this way is sent without a copy.
+    ///
+    /// A source that has such memory, and the [`in_memory`](Hints::with_in_memory) hint, may be asked
+    /// for a range a second time if the thread that first asked loses its core.
     fn memory(&self, first: usize) -> Option<&[u8]> {
         let _ = first;
         None

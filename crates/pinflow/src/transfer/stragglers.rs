@@ -1,6 +1,6 @@
 //! Finds the chunks that wait for a straggler: a worker that has lost its core in the middle of a piece.
 //!
-//! On a busy machine that lasts a time slice, in which the link could move fifty chunks. The
+//! On a busy machine that lasts a time slice, in which the link could move dozens of chunks. The
 //! schedule then sends what is filled, and gives the rest to other threads.
 
 use std::collections::VecDeque;
