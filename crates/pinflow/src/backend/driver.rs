@@ -334,7 +334,8 @@ impl Event {
     pub(crate) unsafe fn borrow(driver: &Arc<Driver>, raw: RawEvent) -> Result<Self> {
         // SAFETY: the event is live.
         driver.call(|backend| unsafe { backend.admit_event(raw) })?;
-        let (driver, done) = (driver.clone(), OnceLock::new());
+        let driver = driver.clone();
+        let done = OnceLock::new();
         Ok(Self { driver, raw: Some(raw), borrowed: true, queue: unique_id(), mark: 0, done })
     }
 

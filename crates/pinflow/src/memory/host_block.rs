@@ -187,7 +187,8 @@ pub fn fault_in(bytes: &mut [u8]) {
 /// `visit` is sound for disjoint parts of `bytes`, on many threads at once.
 unsafe fn for_each_huge_page(bytes: NonNull<[u8]>, visit: unsafe fn(NonNull<[u8]>)) {
     let start = bytes.cast::<u8>().as_ptr() as usize;
-    let (first, end) = (start / HUGE_PAGE, start + bytes.len());
+    let first = start / HUGE_PAGE;
+    let end = start + bytes.len();
     let visited = parallel_for(0..end.div_ceil(HUGE_PAGE) - first, |page| {
         let from = start.max((first + page) * HUGE_PAGE);
         let to = end.min((first + page + 1) * HUGE_PAGE);

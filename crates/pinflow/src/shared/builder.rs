@@ -158,7 +158,8 @@ impl SharedBuilder {
         let layout = Layout::new(DType::holding::<T>(), &[Shared::<T>::stored(len)])?;
         let shares_memory = device.info().shares_memory;
         let addresses = adopted.map(|memory| memory.address()..memory.address() + layout.bytes());
-        let (mut rejected, mut kind) = (Vec::new(), ErrorKind::Unsupported);
+        let mut rejected = Vec::new();
+        let mut kind = ErrorKind::Unsupported;
         let mut offers = device.offers();
         offers.retain(|offer| request.considers(offer, shares_memory, adopted.is_some()));
         for offer in offers {

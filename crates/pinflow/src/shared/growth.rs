@@ -19,7 +19,8 @@ impl<T: Pod> Shared<T> {
 
     /// Makes room for `additional` more elements, doubling it if it has to move and memory allows.
     pub fn reserve(&mut self, additional: usize) -> Result<()> {
-        let (needed, capacity) = (self.len().saturating_add(additional), self.capacity());
+        let needed = self.len().saturating_add(additional);
+        let capacity = self.capacity();
         if needed <= capacity {
             return Ok(());
         }
@@ -56,7 +57,8 @@ impl<T: Pod> Shared<T> {
 
     /// Appends all that `values` yields.
     pub fn extend(&mut self, values: impl IntoIterator<Item = T>) -> Result<()> {
-        let (mut values, len) = (values.into_iter().fuse(), self.len());
+        let mut values = values.into_iter().fuse();
+        let len = self.len();
         self.reserve(values.size_hint().0)?;
         // The iterator may panic, so it never runs while there are elements without a value.
         let mut batch = Vec::new();

@@ -40,7 +40,8 @@ impl InPlace {
         layout: Layout,
         adopted: Option<&HostMemory>,
     ) -> Result<(Self, Array)> {
-        let (driver, bytes) = (device.driver(), layout.bytes());
+        let driver = device.driver();
+        let bytes = layout.bytes();
         let charge = match (offer.pinned, adopted) {
             (true, _) => Some(charge_pinned(bytes)?),
             (false, None) => Some(device.pool().charge(bytes)?),

@@ -128,7 +128,8 @@ mod tests {
             let (mut ledger, mut flags) = (Ledger::default(), [[false; LEN]; 2]);
             for (action, on_host, range, asked) in steps {
                 let side = if on_host { Side::Host } else { Side::Device };
-                let (ours, theirs) = (side as usize, side.other() as usize);
+                let ours = side as usize;
+                let theirs = side.other() as usize;
                 match action {
                     0 => ledger.set_current(side, &range),
                     1 => ledger.write(side, &range),

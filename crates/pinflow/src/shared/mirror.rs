@@ -96,7 +96,8 @@ impl Mirror {
         ledger: &mut Ledger,
         chosen: impl Fn(&Move) -> bool,
     ) -> Result<()> {
-        let (mut outcome, mut poisoned) = (Ok(()), false);
+        let mut outcome = Ok(());
+        let mut poisoned = false;
         // A failed upload poisons the device's memory, and so fails the transfers behind it too.
         while let Some(index) = self.moves.iter().position(|next| poisoned || chosen(next)) {
             let ended = self.moves.remove(index);
@@ -119,7 +120,8 @@ impl Mirror {
     }
 
     fn start(&self, array: &Array, to: Side, range: Range<usize>) -> Result<Arc<Transfer>> {
-        let (part, memory) = (Layout::new(DType::U8, &[range.len()])?, self.memory.clone());
+        let part = Layout::new(DType::U8, &[range.len()])?;
+        let memory = self.memory.clone();
         // SAFETY: the range lies in the mirror, and nothing conflicts with this transfer until it
         // is finished. The transfer keeps the view and the mirror until it is released.
         let (end, keep) = unsafe {

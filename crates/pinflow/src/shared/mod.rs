@@ -62,7 +62,8 @@ pub struct Shared<T: Pod> {
 impl<T: Pod> Shared<T> {
     fn new(storage: Storage, request: &PlacementRequest, reason: String) -> Self {
         const { assert!(align_of::<T>() <= 16, "a shared array aligns to at most 16 bytes") };
-        let (may_move, host_reads) = (!request.lasting_address, !request.host_writes_only);
+        let may_move = !request.lasting_address;
+        let host_reads = !request.host_writes_only;
         Self { storage, reason, may_move, host_reads, elements: PhantomData }
     }
 
@@ -272,7 +273,8 @@ impl<T: Pod> Shared<T> {
 
 impl<T: Pod> fmt::Debug for Shared<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (layout, device) = (self.storage.array().layout(), self.device().info().id());
+        let layout = self.storage.array().layout();
+        let device = self.device().info().id();
         write!(f, "Shared({layout} with {device}, in {})", self.placement())
     }
 }

@@ -46,7 +46,8 @@ impl Storage {
         layout: Layout,
         adopted: Option<&HostMemory>,
     ) -> Result<Self> {
-        let (capacity, all) = (layout.len(), 0..layout.bytes());
+        let capacity = layout.len();
+        let all = 0..layout.bytes();
         let mirrored = offer.placement == Placement::Mirrored;
         let (home, array) = if mirrored {
             let array = device.array(layout)?;
@@ -168,10 +169,12 @@ impl Storage {
 
     /// Moves to room for `capacity` elements. Each side copies what it has, so nothing crosses.
     pub(super) fn grow(&mut self, capacity: usize) -> Result<()> {
-        let (device, dtype) = (self.array.device().clone(), self.array.layout().dtype());
+        let device = self.array.device().clone();
+        let dtype = self.array.layout().dtype();
         let mut new = Self::new(&device, self.offer, Layout::new(dtype, &[capacity])?, None)?;
         new.set_len(self.array.len())?;
-        let ((from, old), (to, fresh)) = (self.parts(), new.parts());
+        let (from, old) = self.parts();
+        let (to, fresh) = new.parts();
         let all = 0..from.layout().bytes();
         let on_device = match (&mut old.home, &fresh.home) {
             (Memory::Mirrored(mirror), Memory::Mirrored(larger)) => {
@@ -282,7 +285,8 @@ impl ValidityTracker for Storage {
         if mode == Mode::Read {
             return;
         }
-        let (range, state) = (self.in_bytes(elements), &mut *lock(&self.state));
+        let range = self.in_bytes(elements);
+        let state = &mut *lock(&self.state);
         match failure {
             None => state.ledger.write(Side::Device, &range),
             Some(cause) => {

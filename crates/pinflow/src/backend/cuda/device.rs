@@ -104,7 +104,8 @@ impl Backend for CudaDevice {
         let room =
             knows_free.then(|| format!(", where {} of {} are free", Bytes(free), Bytes(total)));
         let room = room.unwrap_or_default();
-        let (size, device) = (Bytes(bytes), self.info());
+        let size = Bytes(bytes);
+        let device = self.info();
         cuda.check(status, "cuMemAlloc", format_args!("allocate {size} on {device}{room}"))?;
         Ok(RawMemory(memory))
     }
@@ -194,7 +195,8 @@ impl Backend for CudaDevice {
 
     unsafe fn check_queue(&self, RawQueue(stream): RawQueue) -> Result<()> {
         let cuda = self.context.enter()?;
-        let (mut capture, mut owner) = (CU_STREAM_CAPTURE_STATUS_NONE, self.context.handle);
+        let mut capture = CU_STREAM_CAPTURE_STATUS_NONE;
+        let mut owner = self.context.handle;
         // SAFETY: the stream is live, and the driver writes one value.
         let status = unsafe { cuda.cuStreamIsCapturing(stream, &mut capture) };
         // The legacy stream answers with this error while a stream that it would wait for captures.
@@ -302,7 +304,8 @@ impl Backend for CudaDevice {
     }
 
     unsafe fn elapsed(&self, from: RawEvent, to: RawEvent) -> Result<Duration> {
-        let (cuda, mut milliseconds) = (self.context.enter()?, 0.0);
+        let cuda = self.context.enter()?;
+        let mut milliseconds = 0.0;
         // SAFETY: both events are live, and the driver writes one float.
         unsafe {
             call!(cuda, cuEventElapsedTime_v2(&mut milliseconds, from.0, to.0), "time two events")?

@@ -84,7 +84,8 @@ impl Imaging for Textures {
     }
 
     fn alloc_images(&self, Stack { count, height, width }: Stack) -> Result<RawMemory> {
-        let (cuda, mut texture) = (self.context.enter()?, 0);
+        let cuda = self.context.enter()?;
+        let mut texture = 0;
         let shape = ArrayDescriptor {
             Width: width,
             Height: height,
@@ -103,17 +104,12 @@ impl Imaging for Textures {
         // SAFETY: the descriptors are whole, each call writes one handle, and nothing else knows
         // the new array.
         unsafe {
-            call!(
-                cuda,
-                cuArray3DCreate_v2(&mut resource.res[0], &shape),
-                "allocate {count} images of {width} x {height}"
-            )?;
-            call!(
-                cuda,
-                cuTexObjectCreate(&mut texture, &resource, &sampling, null()),
-                "create a texture"
-            )
-            .inspect_err(|_| _ = cuda.cuArrayDestroy(resource.res[0]))?;
+            let status = cuda.cuArray3DCreate_v2(&mut resource.res[0], &shape);
+            let action = format_args!("allocate {count} images of {width} x {height}");
+            cuda.check(status, "cuArray3DCreate", action)?;
+            let status = cuda.cuTexObjectCreate(&mut texture, &resource, &sampling, null());
+            cuda.check(status, "cuTexObjectCreate", format_args!("create a texture"))
+                .inspect_err(|_| _ = cuda.cuArrayDestroy(resource.res[0]))?;
         }
         lock(&self.arrays).insert(RawMemory(texture), resource.res[0]);
         Ok(RawMemory(texture))
@@ -127,7 +123,8 @@ impl Imaging for Textures {
         to: RawMemory,
         first: usize,
     ) -> Result<()> {
-        let (cuda, pitch) = (self.context.enter()?, width * size_of::<f32>());
+        let cuda = self.context.enter()?;
+        let pitch = width * size_of::<f32>();
         let array = lock(&self.arrays).get(&to).copied().unwrap_or(0);
         let copy = Memcpy3d {
             from: Side::rows(from, pitch, height),
@@ -135,12 +132,8 @@ impl Imaging for Textures {
             extent: [pitch, height, count],
         };
         // SAFETY: the caller vouches for the stream and for both ranges.
-        unsafe {
-            call!(
-                cuda,
-                cuMemcpy3DAsync_v2(&copy, queue.0),
-                "copy {count} images of {width} x {height} to a texture"
-            )
-        }
+        let status = unsafe { cuda.cuMemcpy3DAsync_v2(&copy, queue.0) };
+        let action = format_args!("copy {count} images of {width} x {height} to a texture");
+        cuda.check(status, "cuMemcpy3DAsync", action)
     }
 }

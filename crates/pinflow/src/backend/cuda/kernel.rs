@@ -59,7 +59,8 @@ impl Modules {
 
     pub fn kernel(self: &Arc<Self>, source: &KernelSource) -> Result<Kernel> {
         let name = &source.name;
-        let (module, c_name) = (self.best_module(source)?, c_text("the kernel's name", name)?);
+        let module = self.best_module(source)?;
+        let c_name = c_text("the kernel's name", name)?;
         let cuda = self.context.enter()?;
         let mut function = 0;
         let mut max_block = 0;
@@ -207,7 +208,8 @@ impl RawKernel for Kernel {
         }
         let mut pointers: SmallVec<[*mut c_void; 16]> =
             args.iter().map(|arg| arg.bytes().as_ptr().cast_mut().cast()).collect();
-        let ([nx, ny, nz], [x, y, z]) = (blocks.map(|n| n as c_uint), block.map(|n| n as c_uint));
+        let [nx, ny, nz] = blocks.map(|n| n as c_uint);
+        let [x, y, z] = block.map(|n| n as c_uint);
         let args = pointers.as_mut_ptr();
         let cuda = self.modules.context.enter()?;
         // SAFETY: the arguments match the parameters, and the driver copies them during the call.

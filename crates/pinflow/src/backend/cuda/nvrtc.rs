@@ -99,10 +99,8 @@ impl Compiler {
                         format!("{} has dropped this GPU's sm_{architecture}", path.display());
                 }
                 Some((_, major)) => {
-                    problem = format!(
-                        "{} is for CUDA {major}, which this driver cannot run",
-                        path.display()
-                    );
+                    let path = path.display();
+                    problem = format!("{path} is for CUDA {major}, which this driver cannot run");
                 }
                 None => {}
             }
@@ -142,18 +140,13 @@ impl Compiler {
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
         let file = c_text("the kernel's name", &format!("{name}.cu"))?;
 
-        let (nvrtc, mut program) = (&self.nvrtc, 0);
+        let nvrtc = &self.nvrtc;
+        let mut program = 0;
         // SAFETY: all strings are terminated and outlive the program, which is destroyed once. Each
         // pair of calls gives the size of an output, and then the output.
         let (status, log, ptx, cubin) = unsafe {
-            let status = nvrtc.nvrtcCreateProgram(
-                &mut program,
-                source.as_ptr(),
-                file.as_ptr(),
-                0,
-                null(),
-                null(),
-            );
+            let [source, file] = [source, &file].map(CStr::as_ptr);
+            let status = nvrtc.nvrtcCreateProgram(&mut program, source, file, 0, null(), null());
             if status != NVRTC_SUCCESS {
                 return Err(self.failure(name, status, ""));
             }
@@ -208,7 +201,8 @@ impl Compiler {
 
 /// The NVRTC at `path`, and its major version.
 fn load(path: &Path) -> Option<(Nvrtc, c_int)> {
-    let (library, mut major) = (Library::open(path).ok()?, 0);
+    let library = Library::open(path).ok()?;
+    let mut major = 0;
     // SAFETY: the table follows `nvrtc.h`, and the call writes two integers.
     unsafe {
         let nvrtc = Nvrtc::bind(&|name| library.symbol(name)).ok()?;

@@ -5,7 +5,6 @@ use std::ops::Range;
 
 use super::api::*;
 use super::context::Entered;
-use super::status::call;
 use crate::{DeviceInfo, Error, Result};
 
 pub(super) struct Pointer {
@@ -27,15 +26,13 @@ unsafe fn read<const N: usize>(
     address: usize,
     slots: [(CUpointer_attribute, *mut c_void); N],
 ) -> Result<()> {
-    let (mut which, mut values) = (slots.map(|slot| slot.0), slots.map(|slot| slot.1));
+    let mut which = slots.map(|slot| slot.0);
+    let mut values = slots.map(|slot| slot.1);
     // SAFETY: the caller vouches for the slots, and the address is not dereferenced.
-    unsafe {
-        call!(
-            cuda,
-            cuPointerGetAttributes(N as c_uint, which.as_mut_ptr(), values.as_mut_ptr(), address),
-            "look up the address {address:#x}"
-        )
-    }
+    let status = unsafe {
+        cuda.cuPointerGetAttributes(N as c_uint, which.as_mut_ptr(), values.as_mut_ptr(), address)
+    };
+    cuda.check(status, "cuPointerGetAttributes", format_args!("look up the address {address:#x}"))
 }
 
 impl Pointer {
@@ -43,7 +40,8 @@ impl Pointer {
         let mut memory_type = 0_i32;
         let mut managed = 0_u32;
         let mut ordinal = 0_i32;
-        let (mut start, mut len) = (0_usize, 0_usize);
+        let mut start = 0_usize;
+        let mut len = 0_usize;
         let slots = [
             (CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (&raw mut memory_type).cast()),
             (CU_POINTER_ATTRIBUTE_IS_MANAGED, (&raw mut managed).cast()),
@@ -55,7 +53,8 @@ impl Pointer {
         unsafe { read(cuda, address, slots)? };
 
         // Where pinned memory has a second address on the device, the range may be given there.
-        let (range, mut inside) = (start..start.saturating_add(len), address);
+        let range = start..start.saturating_add(len);
+        let mut inside = address;
         if memory_type == CU_MEMORYTYPE_HOST && !range.is_empty() && !range.contains(&address) {
             let slot = (CU_POINTER_ATTRIBUTE_DEVICE_POINTER, (&raw mut inside).cast());
             // SAFETY: the slot is a device pointer.

@@ -49,7 +49,8 @@ impl Properties {
         let mut device = 0;
         let mut version = 0;
         let mut memory = 0;
-        let (mut name, mut pci) = ([0_u8; 256], [0_u8; 32]);
+        let mut name = [0_u8; 256];
+        let mut pci = [0_u8; 32];
         // SAFETY: each call writes one value, or at most the given length of text.
         let has_pci = unsafe {
             call!(driver, cuDeviceGet(&mut device, index as c_int), "find cuda:{index}")?;

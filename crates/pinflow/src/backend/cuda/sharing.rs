@@ -26,7 +26,8 @@ const LARGEST_PAGE: usize = 64 << 10;
 
 impl Sharing for CudaDevice {
     fn offers(&self) -> Vec<Offer> {
-        let (properties, info) = (&self.properties, &self.properties.info);
+        let properties = &self.properties;
+        let info = &self.properties.info;
         let host = Offer {
             cached: properties.caches_pinned,
             pinned: true,
@@ -79,7 +80,8 @@ enum Origin {
 
 impl MappedHost {
     fn new(context: &Arc<Context>, bytes: usize, adopted: Option<&HostMemory>) -> Result<Self> {
-        let (cuda, size) = (context.enter()?, Bytes(bytes));
+        let cuda = context.enter()?;
+        let size = Bytes(bytes);
         let (host, origin) = match adopted {
             None => {
                 let flags = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
@@ -92,11 +94,9 @@ impl MappedHost {
         let host = this.host.ptr().as_ptr().cast();
         // SAFETY: the memory is pinned, and no work has been given it.
         unsafe {
-            let mapped = call!(
-                cuda,
-                cuMemHostGetDevicePointer_v2(&mut this.memory.0, host, 0),
-                "map {size} of pinned host memory into the device"
-            );
+            let status = cuda.cuMemHostGetDevicePointer_v2(&mut this.memory.0, host, 0);
+            let action = format_args!("map {size} of pinned host memory into the device");
+            let mapped = cuda.check(status, "cuMemHostGetDevicePointer", action);
             if mapped.is_err() && this.free().is_err() {
                 abandon(this.host.clone());
             }
@@ -106,7 +106,8 @@ impl MappedHost {
 }
 
 fn pin(cuda: &Entered<'_>, host: &HostMemory) -> Result<Origin> {
-    let (start, bytes) = (host.address(), host.bytes.len());
+    let start = host.address();
+    let bytes = host.bytes.len();
     if Pointer::query(cuda, start)?.pinned_extent().is_some_and(|pin| start + bytes <= pin.end) {
         return Ok(Origin::Foreign);
     }
@@ -125,7 +126,8 @@ impl RawShared for MappedHost {
     }
 
     unsafe fn free(&self) -> Result<()> {
-        let (cuda, host) = (self.context.enter()?, self.host.ptr().as_ptr().cast());
+        let cuda = self.context.enter()?;
+        let host = self.host.ptr().as_ptr().cast();
         // SAFETY: the memory is idle, and goes back the way that it came.
         unsafe {
             match self.origin {
@@ -148,7 +150,8 @@ struct Managed {
 
 impl Managed {
     fn new(device: &CudaDevice, bytes: usize, adopted: Option<&HostMemory>) -> Result<Self> {
-        let (cuda, properties) = (device.context.enter()?, &device.properties);
+        let cuda = device.context.enter()?;
+        let properties = &device.properties;
         let mut start = adopted.map_or(0, HostMemory::address);
         if adopted.is_some() {
             Pointer::query(&cuda, start)?.check_managed(bytes, !properties.concurrent_managed)?;
@@ -163,7 +166,8 @@ impl Managed {
             )?;
         }
         let concurrent = properties.concurrent_managed.then_some(properties.device);
-        let (ours, ordinal) = (adopted.is_none(), properties.info.index as c_int);
+        let ours = adopted.is_none();
+        let ordinal = properties.info.index as c_int;
         Ok(Self { context: device.context.clone(), start, ours, ordinal, concurrent })
     }
 

@@ -231,10 +231,8 @@ impl Backend for Host {
         self.machine.check()?;
         // SAFETY: the events are live.
         let time = |event| unsafe { Event::of(event) }.time.as_ref()?.get().copied();
-        let (from, to) = time(from).zip(time(to)).ok_or_else(|| {
-            Error::invalid("elapsed time needs two timed events that are complete")
-        })?;
-        Ok(to.saturating_duration_since(from))
+        let elapsed = time(from).zip(time(to)).map(|(from, to)| to.saturating_duration_since(from));
+        elapsed.ok_or_else(|| Error::invalid("elapsed time needs two completed, timed events"))
     }
 
     unsafe fn release_event(&self, event: RawEvent) {

@@ -18,7 +18,8 @@ pub(super) struct Context {
 impl Context {
     pub fn new(loader: &'static Loader, properties: Properties) -> Result<Self> {
         turns::require_if(properties.is_oclgrind);
-        let (device, info) = (properties.device as cl_device_id, &properties.info);
+        let device = properties.device as cl_device_id;
+        let info = &properties.info;
         let options = [CL_CONTEXT_PLATFORM, properties.platform as cl_context_properties, 0];
         // SAFETY: the options are terminated, and there is one device.
         let handle = unsafe {
@@ -64,7 +65,8 @@ impl Context {
     }
 
     pub fn create_queue(&self, options: cl_bitfield) -> Result<Owned> {
-        let (context, device) = (self.ptr(), self.device());
+        let context = self.ptr();
+        let device = self.device();
         // SAFETY: the device is in the context, and the queue is new.
         unsafe {
             create!(self, clCreateCommandQueue(context, device, options), "create a queue")
@@ -93,7 +95,8 @@ impl Context {
         flags: cl_bitfield,
         wait: cl_bool,
     ) -> Result<NonNull<u8>> {
-        let (at, bytes) = (range.start, range.len());
+        let at = range.start;
+        let bytes = range.len();
         // SAFETY: the caller's promise is passed on.
         let host = unsafe {
             create!(

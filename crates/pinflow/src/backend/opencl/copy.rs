@@ -39,7 +39,8 @@ pub(super) unsafe fn enqueue(
                 "download {bytes} bytes"
             ),
             Command::Copy { from, to, bytes } => {
-                let (source, target) = (from.memory.ptr(), to.memory.ptr());
+                let source = from.memory.ptr();
+                let target = to.memory.ptr();
                 command!(
                     clEnqueueCopyBuffer(source, target, from.offset, to.offset, bytes),
                     "copy {bytes} bytes on the device"

@@ -36,7 +36,8 @@ impl OpenClDevice {
 
     /// Some drivers accept any size for a buffer, and fail at its first use.
     pub fn check_size(&self, bytes: usize) -> Result<()> {
-        let (info, size) = (self.info(), Bytes(bytes));
+        let info = self.info();
+        let size = Bytes(bytes);
         if bytes > info.max_allocation {
             let limit = Bytes(info.max_allocation);
             let message = format!(
@@ -90,7 +91,8 @@ impl Backend for OpenClDevice {
     }
 
     unsafe fn check_memory(&self, memory: RawMemory, bytes: usize) -> Result<()> {
-        let (cl, memory) = (&self.context, memory.ptr());
+        let cl = &self.context;
+        let memory = memory.ptr();
         if memory.is_null() {
             return Err(Error::invalid("the cl_mem is null"));
         }
@@ -115,7 +117,8 @@ impl Backend for OpenClDevice {
     }
 
     unsafe fn suits_kernels(&self, memory: RawMemory, _size: usize) -> Result<bool> {
-        let (cl, memory) = (&self.context, memory.ptr());
+        let cl = &self.context;
+        let memory = memory.ptr();
         // SAFETY: the object is live.
         let flags = unsafe { read!(cl, clGetMemObjectInfo(memory), CL_MEM_FLAGS as cl_bitfield) }?;
         Ok(flags & (CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY) == 0)
@@ -145,7 +148,8 @@ impl Backend for OpenClDevice {
     }
 
     unsafe fn check_queue(&self, queue: RawQueue) -> Result<()> {
-        let (cl, queue) = (&self.context, queue.ptr());
+        let cl = &self.context;
+        let queue = queue.ptr();
         if queue.is_null() {
             return Err(Error::invalid("the cl_command_queue is null"));
         }
@@ -230,7 +234,8 @@ impl Backend for OpenClDevice {
     }
 
     unsafe fn admit_event(&self, event: RawEvent) -> Result<()> {
-        let (cl, event) = (&self.context, event.ptr());
+        let cl = &self.context;
+        let event = event.ptr();
         // SAFETY: the event is live.
         let (owner, queue, status) = unsafe {
             (
@@ -265,7 +270,8 @@ impl Backend for OpenClDevice {
     }
 
     unsafe fn query(&self, event: RawEvent) -> Result<bool> {
-        let (cl, event) = (&self.context, event.ptr());
+        let cl = &self.context;
+        let event = event.ptr();
         // SAFETY: the event is live.
         unsafe {
             match read!(cl, clGetEventInfo(event), CL_EVENT_COMMAND_EXECUTION_STATUS as cl_int)? {

@@ -25,8 +25,10 @@ impl Imaging for Context {
                 width: limit(CL_DEVICE_IMAGE2D_MAX_WIDTH)?,
             };
             // OpenCL 1.2 promises only formats of four channels.
-            let (access, kind) = (CL_MEM_READ_ONLY, CL_MEM_OBJECT_IMAGE2D_ARRAY);
-            let (len, to) = (formats.len() as cl_uint, formats.as_mut_ptr().cast());
+            let access = CL_MEM_READ_ONLY;
+            let kind = CL_MEM_OBJECT_IMAGE2D_ARRAY;
+            let len = formats.len() as cl_uint;
+            let to = formats.as_mut_ptr().cast();
             let status = raw!(
                 self,
                 clGetSupportedImageFormats(self.ptr(), access, kind, len, to, &mut count)

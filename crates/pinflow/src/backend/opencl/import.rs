@@ -108,7 +108,8 @@ impl Import {
     fn run_trial(&self, cl: &Context, programs: &Programs) -> Result<Kernel> {
         const HALF: usize = PAGE / 2;
         let kernel = programs.kernel(&KernelSource::new("move_rows").opencl(MOVE))?;
-        let (page, queue) = (HostMemory::pages(PAGE)?, cl.create_queue(0)?);
+        let page = HostMemory::pages(PAGE)?;
+        let queue = cl.create_queue(0)?;
         let memory = RawMemory(self.import(cl, &page)?);
         let halves = [(memory.at(0), 0), (memory.at(HALF), 0)];
         // SAFETY: the host touches the page only while the queue is idle, and the buffer keeps it.

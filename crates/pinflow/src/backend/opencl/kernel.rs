@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use super::api::*;
 use super::context::Context;
+use super::status::check;
 use crate::backend::launch::{Shape, c_text, check_count};
 use crate::backend::table::text_in;
 use crate::backend::{RawArg, RawKernel, RawQueue};
@@ -26,7 +27,8 @@ impl Programs {
     }
 
     pub fn kernel(&self, source: &KernelSource) -> Result<Kernel> {
-        let (cl, name) = (&self.context, &source.name);
+        let cl = &self.context;
+        let name = &source.name;
         let Some(text) = source.opencl.as_deref() else {
             let message = format!("kernel `{name}` has no OpenCL C, which an OpenCL device needs");
             return Err(Error::new(ErrorKind::Unsupported, message));
@@ -36,7 +38,8 @@ impl Programs {
             Some(program) => program.ptr(),
             None => built.entry(text.to_owned()).or_insert(self.build(name, text)?).ptr(),
         };
-        let (c_name, device) = (c_text("the kernel's name", name)?, cl.device());
+        let c_name = c_text("the kernel's name", name)?;
+        let device = cl.device();
         // SAFETY: the program is built for this device, the name is terminated, and the kernel is new.
         unsafe {
             let raw =
@@ -61,23 +64,22 @@ impl Programs {
     }
 
     fn build(&self, name: &str, text: &str) -> Result<Owned> {
-        let (cl, device) = (&self.context, self.context.device());
+        let cl = &self.context;
+        let device = self.context.device();
         let text = c_text(&format!("the source of kernel `{name}`"), text)?;
-        let (texts, options) = (&mut text.as_ptr(), c"-cl-kernel-arg-info".as_ptr());
+        let texts = &mut text.as_ptr();
+        let options = c"-cl-kernel-arg-info".as_ptr();
         // SAFETY: the strings are terminated, and with no callback the build ends before it
         // returns.
         unsafe {
             let raw = create!(
                 cl,
                 clCreateProgramWithSource(cl.ptr(), 1, texts, null()),
-                "read kernel `{name}`"
+                "read `{name}`"
             )?;
             let program = Owned::new(raw, cl.clReleaseProgram);
-            let built = call!(
-                cl,
-                clBuildProgram(raw, 1, &device, options, None, null_mut()),
-                "build kernel `{name}`"
-            );
+            let status = raw!(cl, clBuildProgram(raw, 1, &device, options, None, null_mut()));
+            let built = check(status, "clBuildProgram", format_args!("build kernel `{name}`"));
             let Err(error) = built else { return Ok(program) };
             let log = read!(cl, clGetProgramBuildInfo(raw, device), CL_PROGRAM_BUILD_LOG);
             Err(match (text_in(&log.unwrap_or_default()), error.driver_code()) {
@@ -135,7 +137,8 @@ impl RawKernel for Kernel {
     }
 
     unsafe fn launch(&self, queue: RawQueue, grid: Grid, args: &[RawArg]) -> Result<()> {
-        let (cl, name) = (&self.context, &self.name);
+        let cl = &self.context;
+        let name = &self.name;
         self.check(args)?;
         let grid = Grid { block: grid.block.or(self.required_block), ..grid };
         let max_block =

@@ -56,7 +56,8 @@ impl PinnedBuffers {
         let cl = &self.context;
         let bytes = pages.bytes.len();
         let mut status = CL_SUCCESS;
-        let (flags, first) = (CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR, pages.address());
+        let flags = CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR;
+        let first = pages.address();
         // SAFETY: the context is live, and the new buffer keeps the pages from here on.
         let handle = unsafe {
             let new = create(cl.ptr(), flags, CL_MEM_PINNED_NV, bytes, first as _, &mut status);
@@ -105,7 +106,8 @@ impl PinnedBuffers {
     }
 
     fn map_new(&self, bytes: usize) -> Result<RawPinned> {
-        let (cl, queue) = (&self.context, self.queue.ptr());
+        let cl = &self.context;
+        let queue = self.queue.ptr();
         let flags = CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR;
         let access = CL_MAP_READ | CL_MAP_WRITE;
         // SAFETY: the context is live, no host memory is passed, and the new buffer holds `bytes`.

@@ -27,7 +27,8 @@ impl Properties {
         let platforms = handles(|len, to, count| unsafe {
             call!(cl, clGetPlatformIDs(len, to, count), "find an OpenCL platform")
         });
-        let (mut usable, mut problem) = (Vec::new(), None);
+        let mut usable = Vec::new();
+        let mut problem = None;
         for platform in platforms.map_err(|error| error.with_kind(ErrorKind::Unavailable))? {
             // SAFETY: as above, and the platform is the loader's.
             let devices = handles(|len, to, count| unsafe {
@@ -67,7 +68,8 @@ impl Properties {
             };
         }
         let text = |which| property!(which).map(|bytes| text_in(&bytes));
-        let (name, version) = (text(CL_DEVICE_NAME)?, text(CL_DEVICE_VERSION)?);
+        let name = text(CL_DEVICE_NAME)?;
+        let version = text(CL_DEVICE_VERSION)?;
         let Some((major, minor)) = parse_version(&version).filter(|&version| version >= (1, 2))
         else {
             let message = format!("{name} offers {version}, but pinflow needs OpenCL 1.2");

@@ -25,7 +25,8 @@ const IMPORT_RULE: Alignment = Alignment { start: PAGE, size: PAGE };
 
 /// What the device of `cl` has, best first.
 pub(super) fn offers(cl: &Context, imports: bool) -> Vec<Offer> {
-    let (device, info) = (cl.device(), &cl.properties.info);
+    let device = cl.device();
+    let info = &cl.properties.info;
     // SAFETY: the device is live. OpenCL 1.2 refuses the second query.
     let (vendor, svm) = unsafe {
         (
@@ -74,7 +75,8 @@ impl Sharing for OpenClDevice {
         adopted: Option<&HostMemory>,
     ) -> Result<Box<dyn RawShared>> {
         self.check_size(bytes)?;
-        let (cl, context) = (&self.context, self.context.clone());
+        let cl = &self.context;
+        let context = self.context.clone();
         let size = adopted.map_or(bytes.next_multiple_of(PAGE), |_| bytes);
         let svm = matches!(placement, Placement::FineSvm | Placement::CoarseSvm);
         let (handle, start) = if placement == Placement::AllocHostPtr {
@@ -98,7 +100,8 @@ impl Sharing for OpenClDevice {
 /// # Safety
 /// The memory stays allocated for as long as the driver has the buffer.
 unsafe fn buffer_over(cl: &Context, start: usize, bytes: usize) -> Result<Owned> {
-    let (flags, size) = (CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR, Bytes(bytes));
+    let flags = CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR;
+    let size = Bytes(bytes);
     // SAFETY: the caller's promise is passed on, and the buffer is new.
     unsafe {
         let new = create!(cl, clCreateBuffer(cl.ptr(), flags, bytes, start as _), "wrap {size}")?;

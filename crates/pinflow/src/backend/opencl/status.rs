@@ -49,7 +49,8 @@ macro_rules! create {
 macro_rules! read {
     ($cl:expr, $function:ident($($arg:expr),*), $which:ident as $type:ty) => {{
         let mut value = <$type>::default();
-        let (len, to) = (size_of::<$type>(), (&raw mut value).cast());
+        let len = size_of::<$type>();
+        let to = (&raw mut value).cast();
         call!($cl, $function($($arg,)* $which, len, to, std::ptr::null_mut()), "read {}", stringify!($which))
             .map(|()| value)
     }};

@@ -150,7 +150,8 @@ impl Backend for Gpu {
         let mut world = self.world();
         let event = world.event(event)?;
         event.polls += 1;
-        let (first, refused) = (event.polls == 1, event.polls <= event.refusals);
+        let first = event.polls == 1;
+        let refused = event.polls <= event.refusals;
         let point = event.point.clone();
         if first { world.call("query") } else { world.repeat_call("query") }?;
         if world.has_seen(&point) {
@@ -167,7 +168,8 @@ impl Backend for Gpu {
         let mut world = self.call("elapsed")?;
         let mut time = |handle: RawEvent| {
             let event = world.event(handle)?;
-            let (point, timed) = (event.point.clone(), event.timed);
+            let point = event.point.clone();
+            let timed = event.timed;
             if timed && world.has_seen(&point) {
                 return Ok(point.time);
             }

@@ -101,7 +101,8 @@ impl World {
     fn check_room(&self, bytes: usize) -> Result<()> {
         let room = self.config.memory - self.stats.device_bytes;
         if bytes > room {
-            let (bytes, room) = (Bytes(bytes), Bytes(room));
+            let bytes = Bytes(bytes);
+            let room = Bytes(room);
             let message = format!("cannot allocate {bytes}: the simulated GPU has {room} free");
             return Err(Error::new(ErrorKind::OutOfMemory, message));
         }
@@ -109,7 +110,8 @@ impl World {
     }
 
     fn add(&mut self, range: Range<usize>, mappable: bool, block: Option<Block>) -> RawMemory {
-        let (bytes, id) = (range.len(), self.new_id());
+        let bytes = range.len();
+        let id = self.new_id();
         self.memory.device.insert(range.clone(), Allocation { id, mappable, block });
         self.stats.allocations += 1;
         self.stats.device_bytes += bytes;
@@ -204,7 +206,8 @@ impl World {
             return Ok(());
         }
         self.stats.refused_pins += 1;
-        let (bytes, limit) = (Bytes(bytes), Bytes(limit));
+        let bytes = Bytes(bytes);
+        let limit = Bytes(limit);
         let message =
             format!("cannot pin {bytes} of host memory: the simulated driver pins {limit}");
         Err(Error::new(ErrorKind::OutOfMemory, message))
