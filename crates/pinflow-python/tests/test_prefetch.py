@@ -248,9 +248,17 @@ class Holder(Stream):
 @pytest.mark.parametrize("kind", [iter, lambda rows: (row for row in rows), Stream, Holder])
 def test_an_iterator_that_the_program_holds_goes_on_directly_after_a_break(kind):
     rows = kind(list(np.arange(5)[:, None]))
-    with pytest.warns(RuntimeWarning, match="does not read ahead.*depth=2"):
+    with pytest.warns(RuntimeWarning, match="also holds its iterator.*depth=2"):
         assert values_of(itertools.islice(pinflow.prefetch(rows), 2)) == [[0], [1]]
     assert values_of(rows) == [[2], [3], [4]]
+
+
+def test_a_loader_s_saved_state_skips_no_batch():
+    feed, resumed = (pinflow.Feed(np.arange(6), 1) for _ in range(2))
+    with pytest.warns(RuntimeWarning, match="state_dict.*depth=2"):
+        assert values_of(itertools.islice(pinflow.prefetch(feed), 2)) == [[0], [1]]
+    resumed.load_state_dict(feed.state_dict())
+    assert values_of(resumed) == [[2], [3], [4], [5]]
 
 
 @pytest.mark.filterwarnings("error")

@@ -18,10 +18,11 @@ from pinflow._types import Device, Framework
 # What trainers look for on a loader.
 _PASSED_ON = ("dataset", "sampler", "batch_sampler", "batch_size", "drop_last", "collate_fn")
 _USUAL_DEPTH = 2
-_NOT_READ_AHEAD = (
-    "prefetch does not read ahead of this {}: the program can still reach its iterator, and would "
-    "miss those batches there after a break. If nothing else reads from it, give depth=2"
+_SHARED = (
+    "the program also holds its iterator, which would skip those batches after a break. If nothing "
+    "else reads from the iterator"
 )
+_STATEFUL = "its state_dict() would then skip those batches. If you do not resume from that state"
 
 
 class prefetch:
@@ -36,8 +37,8 @@ class prefetch:
     Args:
         data_loader: Any iterable. It may reuse its arrays from one batch to the next.
         device: As for `upload`.
-        depth: How many batches are read ahead. The default is 2, or none for an iterator that the
-            program could also read directly.
+        depth: How many batches are read ahead. The default is 2, or none if the program could
+            notice the difference: it also holds the iterator, or the loader has a ``state_dict``.
         framework: ``"torch"``, ``"cupy"``, ``"jax"`` or ``"numpy"``, to get all arrays as that
             library's.
     """
@@ -125,9 +126,14 @@ class prefetch:
             return self._depth
         # A DataLoader keeps the iterator of its persistent workers, and rewinds it for each loop.
         rewinds = batches is not self._loader and getattr(batches, "_persistent_workers", False)
-        if not (is_private or rewinds):
-            kind = type(self._loader).__name__
-            warnings.warn(_NOT_READ_AHEAD.format(kind), RuntimeWarning, stacklevel=3)
+        is_shared = not (is_private or rewinds)
+        if is_shared or _has_state(self._loader):
+            warnings.warn(
+                f"prefetch reads no batches ahead of this {type(self._loader).__name__}, because "
+                f"{_SHARED if is_shared else _STATEFUL}, give depth={_USUAL_DEPTH}",
+                RuntimeWarning,
+                stacklevel=3,
+            )
             return 0
         if batches is self._loader:
             # From now on, `leftovers` may hold it too.
@@ -143,3 +149,11 @@ class prefetch:
             self._last = backlog.reader = Reader(backlog, read_one, depth)
         elif not backlog.items:
             backlog.items.append(read_one())
+
+
+def _has_state(loader: object) -> bool:
+    """Whether a checkpoint can record how far the loader has been read."""
+    # A DataLoader's own workers already run ahead of its data set and sampler.
+    parts = () if getattr(loader, "num_workers", 0) else ("dataset", "sampler", "batch_sampler")
+    owners = loader, *(getattr(loader, name, None) for name in parts)
+    return any(hasattr(type(owner), "state_dict") for owner in owners)
