@@ -1,4 +1,4 @@
-//! `pinflow.Array`: device memory of ours, and the protocols through which frameworks take it.
+//! `pinflow.Array`: device memory that pinflow owns, and the protocols that export it to frameworks.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,7 +10,7 @@ use pyo3::types::{PyCapsule, PyDict, PyTuple};
 
 use crate::dlpack::{self, Form, Location};
 use crate::error::OrRaise;
-use crate::loan::{Consumer, Lender};
+use crate::export::{Consumer, Exportable};
 use crate::place::Place;
 use crate::stream::{self, Stream};
 use crate::{deferred, dtype, ndarray};
@@ -22,7 +22,7 @@ use crate::{deferred, dtype, ndarray};
 /// queued in that stream has finished.
 #[pyclass(frozen, weakref, module = "pinflow")]
 pub struct Array {
-    pub lender: Arc<Lender>,
+    pub exportable: Arc<Exportable>,
 }
 
 fn location(place: &Place) -> Location {
@@ -46,12 +46,12 @@ pub fn check_exportable(place: &Place) -> PyResult<()> {
     )))
 }
 
-/// New device memory of ours.
+/// Allocates device memory that pinflow owns.
 pub fn allocate(py: Python<'_>, place: &Place, layout: &Layout) -> PyResult<pinflow::Array> {
     deferred::with_room(py, place, || py.detach(|| place.device.array(layout.clone())).or_raise())
 }
 
-/// What `len` gives.
+/// The length of the first axis, for `__len__`.
 pub fn first_axis(layout: &Layout) -> PyResult<usize> {
     layout.shape().first().copied().ok_or_else(|| PyTypeError::new_err("a scalar has no length"))
 }
@@ -62,8 +62,10 @@ fn consumer(py: Python<'_>, place: &Place, stream: Option<isize>) -> PyResult<Co
     match (place.api(), stream) {
         (Api::Host, None | Some(-1)) => Ok(Consumer::Cpu),
         (_, Some(-1)) => Ok(Consumer::Unknown),
-        (_, None) => Stream::lasting(place, stream::LEGACY).map(Consumer::Stream),
-        (_, Some(handle @ 1..)) => Stream::numbered(py, place, handle as _).map(Consumer::Stream),
+        (_, None) => Stream::borrowed(place, stream::LEGACY).map(Consumer::Stream),
+        (_, Some(handle @ 1..)) => {
+            Stream::from_handle(py, place, handle as _).map(Consumer::Stream)
+        }
         (_, Some(other)) => Err(PyValueError::new_err(format!(
             "DLPack forbids the stream {other}. CUDA's default stream is 1"
         ))),
@@ -75,60 +77,61 @@ impl Array {
     /// The length of each axis.
     #[getter]
     fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        PyTuple::new(py, self.lender.layout.shape())
+        PyTuple::new(py, self.exportable.layout.shape())
     }
 
     /// The NumPy type of the elements. For bfloat16 and 8-bit floats without ``ml_dtypes``, its name.
     #[getter]
     fn dtype<'py>(&self, py: Python<'py>) -> Bound<'py, PyAny> {
-        dtype::to_python(py, self.lender.layout.dtype())
+        dtype::to_python(py, self.exportable.layout.dtype())
     }
 
     /// The number of axes.
     #[getter]
     fn ndim(&self) -> usize {
-        self.lender.layout.shape().len()
+        self.exportable.layout.shape().len()
     }
 
     /// The number of elements.
     #[getter]
     fn size(&self) -> usize {
-        self.lender.layout.len()
+        self.exportable.layout.len()
     }
 
     /// The size in bytes.
     #[getter]
     fn nbytes(&self) -> usize {
-        self.lender.layout.bytes()
+        self.exportable.layout.bytes()
     }
 
     /// The device's name, such as ``"cuda:0"``.
     #[getter]
     fn device(&self) -> String {
-        self.lender.place.name()
+        self.exportable.place.name()
     }
 
     #[getter]
-    fn _was_lent(&self) -> PyResult<bool> {
-        self.lender.was_lent()
+    fn _was_exported(&self) -> PyResult<bool> {
+        self.exportable.was_exported()
     }
 
     #[getter]
     fn _version(&self) -> usize {
-        self.lender.version.load(Relaxed)
+        self.exportable.version.load(Relaxed)
     }
 
-    /// Wait until the data has arrived, and all work queued on it is done. Only timing needs it.
+    /// Wait until the data has arrived, and all work queued on it is done. Only timing code needs
+    /// this.
     fn wait(&self, py: Python<'_>) -> PyResult<()> {
-        self.lender.wait(py)
+        self.exportable.wait(py)
     }
 
     fn __len__(&self) -> PyResult<usize> {
-        first_axis(&self.lender.layout)
+        first_axis(&self.exportable.layout)
     }
 
     fn __repr__(&self) -> String {
-        format!("<pinflow.Array: {} on {}>", self.lender.layout, self.device())
+        format!("<pinflow.Array: {} on {}>", self.exportable.layout, self.device())
     }
 
     #[pyo3(signature = (dtype=None, copy=None))]
@@ -141,14 +144,14 @@ impl Array {
             return Err(PyValueError::new_err("NumPy gets a pinflow.Array by a download, a copy"));
         }
         let py = this.py();
-        let from = this.get().lender.as_foreign(py, None)?;
+        let from = this.get().exportable.as_foreign(py, None)?;
         let (values, to) = ndarray::empty(py, &from.layout)?;
-        ndarray::fetch(py, &*from.borrow(py)?, &to)?;
+        ndarray::download(py, &*from.borrow(py)?, &to)?;
         dtype.map_or(Ok(values.clone()), |dtype| values.call_method1("astype", (dtype,)))
     }
 
     fn __dlpack_device__(&self) -> Location {
-        location(self.lender.place)
+        location(self.exportable.place)
     }
 
     #[pyo3(signature = (*, stream=None, max_version=None, dl_device=None, copy=None))]
@@ -159,24 +162,32 @@ impl Array {
         dl_device: Option<Location>,
         copy: Option<bool>,
     ) -> PyResult<Bound<'py, PyCapsule>> {
-        let (py, lender) = (this.py(), &this.get().lender);
-        let place = match dl_device.filter(|&wanted| wanted != location(lender.place)) {
-            None => lender.place,
+        let py = this.py();
+        let exportable = &this.get().exportable;
+        let place = match dl_device.filter(|&wanted| wanted != location(exportable.place)) {
+            None => exportable.place,
             Some((dlpack::CPU, 0)) if copy != Some(false) => Place::host(py)?,
             Some(wanted) => {
                 return Err(PyBufferError::new_err(format!(
                     "an array on {} cannot be exported to DLPack device {wanted:?}",
-                    lender.place.name()
+                    exportable.place.name()
                 )));
             }
         };
-        let (consumer, copied) =
-            (consumer(py, place, stream)?, copy == Some(true) || place != lender.place);
+        let consumer = consumer(py, place, stream)?;
+        let copied = copy == Some(true) || place != exportable.place;
         let versioned = max_version.is_some_and(|(major, _)| major >= 1);
         let form = if versioned { Form::Versioned { copied } } else { Form::Legacy };
-        let lender = if copied { &this.get().copy_to(py, place)? } else { lender };
-        let loan = lender.lend(py, consumer)?;
-        dlpack::export(py, loan.address, Box::new(loan), &lender.layout, location(place), form)
+        let exportable = if copied { &this.get().copy_to(py, place)? } else { exportable };
+        let export = exportable.export(py, consumer)?;
+        dlpack::export(
+            py,
+            export.address,
+            Box::new(export),
+            &exportable.layout,
+            location(place),
+            form,
+        )
     }
 
     #[getter]
@@ -184,7 +195,7 @@ impl Array {
         self.interface(py, Api::Host, Consumer::Cpu)
     }
 
-    // Not every consumer heeds the interface's stream, so the data is there before it is shown.
+    // Some consumers ignore the interface's stream, so this waits until the data has arrived.
     #[getter]
     fn __cuda_array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let interface = self.interface(py, Api::Cuda, Consumer::Unknown)?;
@@ -194,36 +205,36 @@ impl Array {
 
 impl Array {
     pub fn new(place: &'static Place, array: pinflow::Array) -> Self {
-        Self { lender: Lender::new(place, array) }
+        Self { exportable: Exportable::new(place, array) }
     }
 
     /// A copy on its own device, or on `host`.
-    fn copy_to(&self, py: Python<'_>, place: &'static Place) -> PyResult<Arc<Lender>> {
-        let from = self.lender.as_foreign(py, None)?;
+    fn copy_to(&self, py: Python<'_>, place: &'static Place) -> PyResult<Arc<Exportable>> {
+        let from = self.exportable.as_foreign(py, None)?;
         let mut to = allocate(py, place, &from.layout)?;
-        if let Some(stream) = from.stream().filter(|_| place == self.lender.place) {
+        if let Some(stream) = from.stream().filter(|_| place == self.exportable.place) {
             stream.queue.copy(&*from.borrow_unordered(py)?, &mut to).or_raise()?;
         } else {
             let source = ndarray::on_host(py, from)?.into_source()?;
             py.detach(|| to.upload(&source)).or_raise()?;
         }
-        let copy = Lender::new(place, to);
+        let copy = Exportable::new(place, to);
         copy.wait(py).map(|()| copy)
     }
 
-    /// What the two array interfaces share. Their consumers keep this object alive.
+    /// The entries that both array interfaces have. A consumer of either keeps this object alive.
     fn interface<'py>(
         &self,
         py: Python<'py>,
         api: Api,
         consumer: Consumer,
     ) -> PyResult<Bound<'py, PyDict>> {
-        let Lender { place, layout, .. } = &*self.lender;
+        let Exportable { place, layout, .. } = &*self.exportable;
         let Some(typestr) = dtype::typestr(layout.dtype()).filter(|_| place.api() == api) else {
             let message = format!("{} has no array interface for {api}", self.__repr__());
             return Err(PyAttributeError::new_err(message));
         };
-        let address = match self.lender.lend(py, consumer)?.address {
+        let address = match self.exportable.export(py, consumer)?.address {
             // NumPy takes no null address, even for an empty array.
             0 if api == Api::Host => align_of::<u128>(),
             address => address,

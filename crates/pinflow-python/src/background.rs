@@ -6,6 +6,7 @@ use pinflow::{Report, Source};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
+use crate::Object;
 use crate::conversion::Conversion;
 use crate::download::Request;
 use crate::error::OrRaise;
@@ -15,13 +16,11 @@ use crate::input::{Input, Origin};
 use crate::job::{Check, Job, Start, Work};
 use crate::place::Place;
 use crate::recipient::{NewArray, Recipient};
-use crate::shutdown::Call;
+use crate::shutdown::ActiveCall;
 use crate::signals;
-use crate::sliced::Visits;
+use crate::sliced::AccessPattern;
 use crate::stream::Stream;
 use crate::{dtype, ndarray, upload};
-
-type Object<'py> = Bound<'py, PyAny>;
 
 #[pyfunction]
 pub fn start_upload<'py>(
@@ -31,7 +30,7 @@ pub fn start_upload<'py>(
     out: Option<&Object<'py>>,
     framework: Option<&Object<'py>>,
 ) -> PyResult<Job> {
-    let _call = Call::begin()?;
+    let _call = ActiveCall::begin()?;
     let py = array.py();
     let input = match Origin::of(array, None)? {
         Origin::Host(input) => input,
@@ -65,11 +64,11 @@ pub fn start_upload<'py>(
         behind.extend(memory.array.streams_that_may_copy(py, place)?);
     }
     let is_slow = matches!(input, Input::Sliced(_));
-    let work = Upload { source: input.into_source(conversion, Visits::InOrder), to };
+    let work = Upload { source: input.into_source(conversion, AccessPattern::InOrder), to };
     Job::start(py, Start { place, is_upload: true, behind, is_slow }, work)
 }
 
-/// Fails unless the engine can fill `out` with no help from its library.
+/// Fails unless the engine can fill `out` without the library that owns it.
 fn check_direct<'py>(
     input: &Input,
     array: &Object<'py>,
@@ -93,7 +92,7 @@ struct Upload {
 }
 
 enum To {
-    /// With the user's source.
+    /// A new array, and the user's source, which autograd links it to.
     New(NewArray, Recipient, Py<PyAny>),
     Given(Borrowed, Py<PyAny>),
 }
@@ -129,7 +128,7 @@ pub fn start_download<'py>(
     dtype: Option<&Object<'py>>,
     framework: Option<&Object<'py>>,
 ) -> PyResult<Job> {
-    let _call = Call::begin()?;
+    let _call = ActiveCall::begin()?;
     let py = x.py();
     let request = Request::of(x, out, pinned, dtype, None, framework)?;
     let place = request.from.place(py)?;
@@ -143,8 +142,8 @@ pub fn start_download<'py>(
     Job::start(py, Start { place, is_upload: false, behind, is_slow: false }, work)
 }
 
-/// A copy on the device, if there is room, and the stream that makes it. Later work in that stream
-/// may then change the array, as it may after the framework's own download.
+/// Queues a copy of a dense array on its device, if there is room, and gives the copy and its stream.
+/// Later work in that stream may then change the array, as after the framework's own download.
 fn snapshot(
     py: Python<'_>,
     place: &'static Place,
@@ -170,7 +169,7 @@ struct Download {
 impl Work for Download {
     fn run(&mut self, check: Check<'_>) -> pinflow::Result<Report> {
         let snapshot = self.snapshot.take().expect("a job runs once");
-        ndarray::fetch_in_slabs(&snapshot, &self.to, check)
+        ndarray::download_in_slabs(&snapshot, &self.to, check)
     }
 
     fn finish(self: Box<Self>, _py: Python<'_>) -> PyResult<Py<PyAny>> {

@@ -9,20 +9,19 @@ use pyo3::exceptions::{PyKeyError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PySlice, PyTuple};
 
+use crate::Object;
 use crate::dtype;
 use crate::error::{OrRaise, warn};
-use crate::shutdown::Call;
-use crate::signals::Watch;
+use crate::shutdown::ActiveCall;
+use crate::signals::SignalCheck;
 
-type Object<'py> = Bound<'py, PyAny>;
-
-/// Options with which Ctrl-C ends an open on this thread.
+/// Options that let Ctrl-C cancel the opening of a file on this thread.
 pub fn interruptible() -> pinflow_formats::OpenOptions {
-    let watch = Watch::new();
-    pinflow_formats::OpenOptions::new().cancel_check(move || watch.check())
+    let signal_check = SignalCheck::new();
+    pinflow_formats::OpenOptions::new().cancel_check(move || signal_check.check())
 }
 
-/// Warns of what a file holds but is not read.
+/// Turns a file's notices, such as those about parts that are not read, into warnings.
 pub fn warn_of(py: Python<'_>, notices: &[String]) -> PyResult<()> {
     notices.iter().try_for_each(|notice| warn(py, notice))
 }
@@ -95,7 +94,7 @@ fn index(key: &Object<'_>) -> PyResult<Index> {
     }
 }
 
-/// An integer, limited to those that an array can have as indices.
+/// A Python integer, clamped to the range of `isize`.
 fn saturated(value: &Object<'_>) -> PyResult<isize> {
     let number = value.py().import("operator")?.call_method1("index", (value,))?;
     number.extract().or_else(|_| Ok(if number.lt(0)? { -isize::MAX } else { isize::MAX }))
@@ -125,7 +124,7 @@ pub fn open<'py>(
     paths: Vec<PathBuf>,
     name: Option<&str>,
 ) -> PyResult<Object<'py>> {
-    let _call = Call::begin()?;
+    let _call = ActiveCall::begin()?;
     let options = name.into_iter().fold(interruptible(), |options, name| options.tensor(name));
     match py.detach(|| options.open_contents(&paths)).or_raise()? {
         Contents::Array(dataset) => {
@@ -139,14 +138,14 @@ pub fn open<'py>(
     }
 }
 
-/// The array behind another library's object, unless it has a feature that is not read.
+/// Opens the file of an h5py or Zarr object. `None` if it uses a feature that pinflow cannot read.
 #[pyfunction]
 pub fn open_if_supported(
     py: Python<'_>,
     path: PathBuf,
     name: Option<&str>,
 ) -> PyResult<Option<Dataset>> {
-    let _call = Call::begin()?;
+    let _call = ActiveCall::begin()?;
     let options = name.into_iter().fold(interruptible(), |options, name| options.tensor(name));
     match py.detach(|| options.open(path)) {
         Err(error) if error.kind() == ErrorKind::Unsupported => Ok(None),

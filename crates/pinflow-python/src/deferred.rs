@@ -1,8 +1,9 @@
-//! Memory that nobody holds any more, but that another library's queued work may still use.
+//! Deferred frees: memory that has been dropped, but that another library's queued work may still
+//! use.
 //!
-//! Its streams are unknown, so it goes back to its pool only behind an event for the whole context.
-//! One such event serves a batch of blocks. It would spoil a graph capture, so none is recorded
-//! while a stream is known to be capturing.
+//! The streams of that work are unknown, so the memory returns to its pool only after an event for
+//! the whole context. One event covers a batch of blocks. Such an event makes a graph capture fail,
+//! so none is recorded while a stream is known to be capturing.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
@@ -22,7 +23,7 @@ use crate::{framework, signals, stream};
 /// A batch is closed once it has this many bytes or blocks.
 const BATCH_BYTES: usize = 64 << 20;
 const BATCH_BLOCKS: usize = 256;
-/// A program that is further ahead of its GPU than this many batches waits.
+/// With more unfinished batches than this, the caller waits for the oldest.
 const MOST_BATCHES: usize = 4;
 /// Long enough for an idle GPU to reach an event, so that the next allocation gets the old memory.
 const IDLE_LATENCY: Duration = Duration::from_micros(200);
@@ -47,10 +48,10 @@ struct DeferredFrees {
 
 static FREES: Mutex<DeferredFrees> =
     Mutex::new(DeferredFrees { open: Vec::new(), open_bytes: 0, closed: VecDeque::new() });
-/// Keeps the lock off the path of programs that never need this.
+/// Lets programs that never defer a free skip the lock.
 static WAS_USED: AtomicBool = AtomicBool::new(false);
 
-/// Takes over a block of a device that is usable in this process. It needs no GIL.
+/// Defers the free of `block`, whose device must be usable in this process. It needs no GIL.
 pub fn hold(block: Block) {
     WAS_USED.store(true, Relaxed);
     let mut frees = lock(&FREES);
@@ -58,8 +59,8 @@ pub fn hold(block: Block) {
     frees.open.push(block);
 }
 
-/// Runs `allocate` on `place`. If there is no room, it first frees what is held here, and what
-/// pinflow keeps idle.
+/// Runs `allocate` on `place`. If memory runs out, it frees the deferred blocks and the pools'
+/// idle ones, and tries once more.
 pub fn with_room<T>(
     py: Python<'_>,
     place: &Place,
@@ -68,7 +69,7 @@ pub fn with_room<T>(
     if place.gpu().is_none() {
         return allocate();
     }
-    tidy(py)?;
+    free_completed(py)?;
     allocate().or_else(|error| {
         if !error.is_instance_of::<PyMemoryError>(py) || stream::is_any_capturing(py, place)? {
             return Err(error);
@@ -79,8 +80,8 @@ pub fn with_room<T>(
     })
 }
 
-/// Releases the batches whose events are over, and closes the open one if it is full.
-pub fn tidy(py: Python<'_>) -> PyResult<()> {
+/// Frees the batches whose events have completed, and closes the open batch if it is full.
+pub fn free_completed(py: Python<'_>) -> PyResult<()> {
     if !WAS_USED.load(Relaxed) {
         return Ok(());
     }
@@ -90,8 +91,8 @@ pub fn tidy(py: Python<'_>) -> PyResult<()> {
     let patience = if is_full && close_batch(py)? { IDLE_LATENCY } else { Duration::ZERO };
     while let Some((events, batches)) = oldest() {
         if batches > MOST_BATCHES {
-            signals::wait(py, |limit| are_over(&events, limit))?;
-        } else if !are_over(&events, patience).or_raise()? {
+            signals::wait(py, |limit| have_completed(&events, limit))?;
+        } else if !have_completed(&events, patience).or_raise()? {
             break;
         }
         release_oldest();
@@ -99,23 +100,23 @@ pub fn tidy(py: Python<'_>) -> PyResult<()> {
     Ok(())
 }
 
-/// Waits until everything that is held can be released, unless a graph is being captured.
+/// Waits for all batches and frees them. The open batch stays if a graph is being captured.
 pub fn release_all(py: Python<'_>) -> PyResult<()> {
     if !lock(&FREES).open.is_empty() {
         close_batch(py)?;
     }
     while let Some((events, _)) = oldest() {
-        signals::wait(py, |limit| are_over(&events, limit))?;
+        signals::wait(py, |limit| have_completed(&events, limit))?;
         release_oldest();
     }
     Ok(())
 }
 
-/// Waits for all work on the device, in whichever stream.
+/// Waits for all work on the device, in every stream.
 pub fn wait_for_context(py: Python<'_>, place: &Place) -> PyResult<()> {
     if stream::is_any_capturing(py, place)? {
         return Err(PyValueError::new_err(
-            "this array was used in an unknown stream, and waiting for it would spoil the CUDA \
+            "this array was used in an unknown stream, and waiting for it would break the CUDA \
              graph capture that is under way. Take it by DLPack, or use it after the capture",
         ));
     }
@@ -129,13 +130,14 @@ fn oldest() -> Option<(Vec<Event>, usize)> {
     closed.front().map(|batch| (batch.events.clone(), closed.len()))
 }
 
-fn are_over(events: &[Event], limit: Duration) -> pinflow::Result<bool> {
+fn have_completed(events: &[Event], limit: Duration) -> pinflow::Result<bool> {
     events.iter().try_fold(true, |all, event| Ok(all && event.wait_timeout(limit)?))
 }
 
-/// It looks again, because another thread may have released the batch that was waited for.
+/// Checks the events again, because another thread may have freed the batch that was waited for.
 fn release_oldest() {
-    let is_over = |batch: &mut Batch| are_over(&batch.events, Duration::ZERO).unwrap_or(false);
+    let is_over =
+        |batch: &mut Batch| have_completed(&batch.events, Duration::ZERO).unwrap_or(false);
     let released = lock(&FREES).closed.pop_front_if(is_over);
     drop(released);
 }

@@ -1,7 +1,7 @@
 //! DLPack's structures in both versions, and the capsules that carry them.
 //!
-//! A capsule of ours holds whatever keeps its memory. A producer's capsule is never renamed: holding it keeps the
-//! tensor alive, and its own destructor calls the deleter.
+//! An exported capsule holds the owner of its memory. A producer's capsule is never renamed:
+//! holding it keeps the tensor alive, and its own destructor calls the deleter.
 
 use std::ffi::{CStr, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -138,7 +138,8 @@ pub fn export<'py>(
     (device_type, device_id): Location,
     form: Form,
 ) -> PyResult<Bound<'py, PyCapsule>> {
-    let (dtype, ndim) = (layout.dtype(), layout.shape().len());
+    let dtype = layout.dtype();
+    let ndim = layout.shape().len();
     let code =
         code(dtype).ok_or_else(|| PyBufferError::new_err(format!("DLPack has no {dtype}")))?;
     let strides = layout.strides().into_iter().map(|stride| stride as usize / dtype.size());

@@ -5,20 +5,19 @@ use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 
+use crate::Object;
 use crate::conversion::Conversion;
 use crate::error::OrRaise;
 use crate::foreign::Foreign;
 use crate::framework::Framework;
 use crate::import::{host_output, import, import_dense, not_an_array, note_write};
 use crate::place::Place;
-use crate::shutdown::Call;
+use crate::shutdown::ActiveCall;
 use crate::{dtype, memory, ndarray, report};
-
-type Object<'py> = Bound<'py, PyAny>;
 
 /// Copy an array from a device, and give it as a NumPy array.
 ///
-/// ``x`` is ours, PyTorch's, CuPy's, JAX's, or any other with DLPack or the CUDA array interface.
+/// ``x`` is an array of pinflow, PyTorch, CuPy or JAX, or has DLPack or the CUDA array interface.
 /// The call waits for the work that is queued on it in its library's current stream, or in
 /// ``stream``.
 ///
@@ -36,7 +35,7 @@ pub fn download<'py>(
     stream: Option<&Object<'py>>,
     framework: Option<&Object<'py>>,
 ) -> PyResult<Object<'py>> {
-    let _call = Call::begin()?;
+    let _call = ActiveCall::begin()?;
     Request::of(x, out, pinned, dtype, stream, framework)?.run(x.py())
 }
 
@@ -44,7 +43,7 @@ pub fn download<'py>(
 pub struct Request {
     pub from: Foreign,
     pub to: Foreign,
-    /// What the user gets, which holds the memory of `to`.
+    /// The object that is returned. It owns the memory of `to`.
     pub result: Py<PyAny>,
     conversion: Conversion,
     is_given: bool,
@@ -97,11 +96,11 @@ impl Request {
             to.wait_if_pinned(py, place, None)?;
         }
         let report = if is_direct {
-            ndarray::fetch(py, &*from.borrow(py)?, &to)?
+            ndarray::download(py, &*from.borrow(py)?, &to)?
         } else {
             let source = conversion.apply(ndarray::on_host(py, from)?.into_source()?);
             let host = Place::host(py)?;
-            ndarray::fetch(py, &py.detach(|| host.device.load(&source)).or_raise()?, &to)?
+            ndarray::download(py, &py.detach(|| host.device.load(&source)).or_raise()?, &to)?
         };
         report::keep(py, place, report).map(|()| result.into_bound(py))
     }

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyString;
 
-/// NumPy's letter for the kind of each type that it has.
+/// NumPy's `dtype.kind`, or `None` for a type that NumPy lacks.
 fn kind(dtype: DType) -> Option<char> {
     use DType::*;
     match dtype {

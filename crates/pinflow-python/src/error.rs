@@ -1,5 +1,4 @@
-//! pinflow's errors as Python's usual exceptions, and Python's exceptions on their way through
-//! the engine.
+//! Turns pinflow's errors into Python exceptions, and carries Python exceptions through the engine.
 
 use std::fmt;
 
@@ -29,7 +28,7 @@ impl<T> OrRaise<T> for pinflow::Result<T> {
 struct Raised {
     exception: PyErr,
     text: String,
-    /// Whether to raise it again untouched, whatever the engine has to say about it.
+    /// Whether to raise the same object again, without the context that the engine has added.
     verbatim: bool,
 }
 
@@ -46,7 +45,7 @@ pub fn carry(exception: PyErr) -> Error {
     Error::callback(Raised { exception, text: "Python raised an exception".into(), verbatim: true })
 }
 
-/// Carries an exception of another thread's, which comes out with `context` in its message.
+/// Carries an exception from another thread. It is raised again with `context` in its message.
 pub fn carry_with(py: Python<'_>, exception: PyErr, context: impl fmt::Display) -> Error {
     let text = exception.value(py).str().map_or_else(|_| String::new(), |text| text.to_string());
     let verbatim = !exception.is_instance_of::<PyException>(py);
@@ -76,9 +75,9 @@ fn exception(py: Python<'_>, error: &Error) -> PyErr {
     }
 }
 
-/// An exception of the same class if that can be made from a message, caused by the original.
+/// A new exception with `message`, caused by `original`. It has the same class where possible.
 fn reworded(py: Python<'_>, original: &PyErr, message: String) -> PyErr {
-    // A loop over a feed would take this one for the end of the epoch.
+    // A loop over a feed would take `StopIteration` for the end of the epoch.
     let ends_loops = original.is_instance_of::<pyo3::exceptions::PyStopIteration>(py);
     let reworded = match original.get_type(py).call1((&message,)) {
         Ok(value) if !ends_loops => PyErr::from_value(value),

@@ -8,32 +8,32 @@ use pinflow::{Event, Feed, FeedBuilder, Layout, Order, Position, Route};
 use pyo3::exceptions::{PyIndexError, PyValueError};
 use pyo3::prelude::*;
 
+use crate::Object;
 use crate::error::OrRaise;
 use crate::framework::Allocates;
 use crate::input::Input;
 use crate::recipient::{NewArray, Recipient};
 use crate::report::Report;
-use crate::shutdown::Call;
-use crate::sliced::Visits;
+use crate::shutdown::ActiveCall;
+use crate::sliced::AccessPattern;
 use crate::source::Source;
 use crate::sync::lock;
 use crate::{deferred, ndarray, signals};
 
-type Object<'py> = Bound<'py, PyAny>;
-/// The records of a shuffle's blocks and the blocks of its window, unless it shuffles single records.
+/// `shuffle_block` and `shuffle_window`, or `None` for a shuffle of single records.
 type Blocks = Option<(usize, usize)>;
 
-/// A loop that is this many batches ahead of its kernels waits, so that its memory stays level.
+/// A loop that is this many batches ahead of its kernels waits, so that its memory is bounded.
 const RUN_AHEAD: usize = 3;
 
-/// Delivers batches of some sources, in whichever order it was last given.
+/// Delivers batches of some sources, in the order that it was last given.
 #[pyclass(frozen, module = "pinflow._native")]
 pub struct Runner {
     /// Locked only without the GIL, and absent only while the runner is dropped.
     feed: Mutex<Option<Feed>>,
     recipient: Recipient,
     inputs: Vec<Input>,
-    /// Where the consumer's stream stood at each of the last deliveries.
+    /// An event in the consumer's stream for each of the last deliveries.
     deliveries: Mutex<VecDeque<Event>>,
     /// The next batch, if its copy to the framework's memory has been started.
     ahead: Mutex<Option<PyResult<Vec<NewArray>>>>,
@@ -47,7 +47,7 @@ impl Runner {
     }
 
     fn restart(&self, py: Python<'_>, order: Order) -> PyResult<()> {
-        let _call = Call::begin()?;
+        let _call = ActiveCall::begin()?;
         let place = self.recipient.place;
         place.device.check().or_raise()?;
         self.inputs.iter().try_for_each(|input| input.wait_until_filled(py, place, None))?;
@@ -64,8 +64,8 @@ impl Runner {
         lock(&self.ahead).take()
     }
 
-    /// Takes the engine's next batch, and starts to make it the user's. Unless `wait`, it takes only
-    /// one that is ready.
+    /// Takes the engine's next batch, and starts its copy to the framework's memory. Without `wait`,
+    /// it gives `None` unless a batch is ready.
     fn fetch(&self, py: Python<'_>, wait: bool) -> PyResult<Option<Vec<NewArray>>> {
         let mut batch = None;
         signals::wait(py, |limit| {
@@ -80,8 +80,9 @@ impl Runner {
         batch.map(|batch| batch.into_arrays().into_iter().map(start).collect()).transpose()
     }
 
-    /// A framework allocates anew while its stream still uses the batches that were dropped.
-    fn hold_back(&self, py: Python<'_>) -> PyResult<()> {
+    /// Waits if the host is [`RUN_AHEAD`] batches ahead of the GPU. A framework cannot reuse a
+    /// dropped batch until its stream has finished with it, and would allocate without limit.
+    fn limit_run_ahead(&self, py: Python<'_>) -> PyResult<()> {
         let Some(stream) = self.recipient.current_stream(py)? else { return Ok(()) };
         let now = (!stream.is_idle()?).then(|| stream.queue.record()).transpose().or_raise()?;
         let mut deliveries = lock(&self.deliveries);
@@ -111,19 +112,19 @@ impl Runner {
         device: Option<&Object<'_>>,
         framework: Option<&Object<'_>>,
     ) -> PyResult<Self> {
-        let _call = Call::begin()?;
+        let _call = ActiveCall::begin()?;
         let recipient = Recipient::of(py, device, framework)?;
         let route = route.map(parse_route).transpose()?;
         let inputs: Vec<_> = sources.iter().map(|source| source.get().input.clone()).collect();
         let conversions = sources.iter().map(|source| source.get().conversion(py, &recipient));
         let conversions = conversions.collect::<PyResult<Vec<_>>>()?;
-        let visits = match blocks {
-            Some((records, window)) => Visits::Blocks { records, window },
-            None if in_order => Visits::InOrder,
-            None => Visits::Scattered,
+        let pattern = match blocks {
+            Some((records, window)) => AccessPattern::Blocks { records, window },
+            None if in_order => AccessPattern::InOrder,
+            None => AccessPattern::Scattered,
         };
         let mut sources = inputs.iter().zip(conversions).map(|(input, conversion)| {
-            (input.clone().into_source(conversion, visits), conversion.dtype)
+            (input.clone().into_source(conversion, pattern), conversion.dtype)
         });
         let (first, dtype) = sources.next().expect("`count_records` has seen a source");
         let builder = recipient.place.device.feed_as(first, dtype);
@@ -169,7 +170,7 @@ impl Runner {
         self.restart(indices.py(), order)
     }
 
-    /// Cancels the batches on their way, and tells whether the device can still be used.
+    /// Cancels the batches in flight, and tells whether the device can still be used.
     fn stop(&self, py: Python<'_>) -> bool {
         let is_usable = py.detach(|| self.with(|feed| feed.restart(idle()))).is_ok();
         if is_usable {
@@ -180,15 +181,15 @@ impl Runner {
 
     /// An array for each source, or `None` at the end of the order.
     fn next<'py>(&self, py: Python<'py>) -> PyResult<Option<Vec<Object<'py>>>> {
-        let _call = Call::begin()?;
+        let _call = ActiveCall::begin()?;
         let place = self.recipient.place;
         place.device.check().or_raise()?;
-        deferred::tidy(py)?;
-        self.hold_back(py)?;
+        deferred::free_completed(py)?;
+        self.limit_run_ahead(py)?;
         let batch =
             self.take_ahead().map_or_else(|| self.fetch(py, true), |ahead| ahead.map(Some))?;
         let Some(batch) = batch else { return Ok(None) };
-        // Such a batch is waited for on the host, so its copy gets a step's time to be made.
+        // The host waits for such a batch's copy, so the copy is started one batch early.
         if self.recipient.allocates() == Some(Allocates::InAnyStream) {
             let ahead = self.fetch(py, false).transpose();
             *lock(&self.ahead) = ahead;

@@ -14,19 +14,20 @@ use crate::place::Place;
 use crate::stream::Stream;
 use crate::{dtype, signals};
 
-/// What keeps memory allocated.
+/// An object that keeps memory allocated.
 pub type Owner = Arc<dyn Send + Sync>;
 
+/// A view of an array of any library, with the object that keeps its memory alive.
 #[derive(Clone)]
 pub struct Foreign {
-    /// Of the first element. On OpenCL, the buffer's handle.
+    /// The address of the first element. On OpenCL, the buffer's handle.
     pub address: usize,
     pub layout: Layout,
     /// In bytes.
     pub strides: SmallVec<[isize; 4]>,
     pub order: ByteOrder,
     pub writable: bool,
-    /// The device, and a stream that is behind all work on the array. Absent for host memory.
+    /// The device, and a stream that is ordered after all work on the array. `None` for host memory.
     pub on: Option<(&'static Place, Stream)>,
     pub owner: Owner,
 }
@@ -52,7 +53,7 @@ impl Foreign {
         self.on.as_ref().map(|on| &on.1)
     }
 
-    /// Whether the elements lie in C order, without gaps, as this machine reads them.
+    /// Whether the elements lie in C order, without gaps, in native byte order.
     pub fn is_dense(&self) -> bool {
         let axes = self.layout.shape().iter().zip(&self.strides).zip(self.layout.strides());
         let in_order = axes.filter(|((len, _), _)| **len > 1).all(|((_, is), dense)| *is == dense);
@@ -73,9 +74,10 @@ impl Foreign {
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {
-        let (ours, theirs) = (self.span(), other.span());
+        let ours = self.span();
+        let theirs = other.span();
         let place = |array: &Self| array.on.as_ref().map(|on| on.0);
-        // OpenCL's handles are no addresses, and two are either the same buffer or apart.
+        // An OpenCL handle is not an address. Two handles overlap only if they are equal.
         if place(self).is_some_and(|place| place.api() == pinflow::Api::OpenCl) {
             return place(self) == place(other) && !ours.is_empty() && ours.start == theirs.start;
         }
@@ -110,12 +112,12 @@ impl Foreign {
     }
 
     /// Host memory as a source.
-    pub fn into_source(self) -> PyResult<Memory> {
+    pub fn into_source(self) -> PyResult<HostSource> {
         assert!(self.on.is_none());
         // SAFETY: the owner keeps the elements allocated, and goes wherever the view does. As with
         // NumPy's own functions, the user leaves them unchanged meanwhile.
         let view = unsafe { View::from_raw(self.address as _, self.layout.clone(), &self.strides) };
-        Ok(Memory { view: view.or_raise()?.byte_order(self.order), array: self })
+        Ok(HostSource { view: view.or_raise()?.byte_order(self.order), array: self })
     }
 
     /// The given records of host memory, to be written to.
@@ -136,7 +138,7 @@ impl Foreign {
         Ok(view.or_raise()?.byte_order(self.order))
     }
 
-    /// A dense array as one of the engine's, once the work that was queued on it is done. Host
+    /// Waits for the work queued on a dense array, and gives it as a `pinflow::Array`. Host
     /// memory becomes an array of the `host` device.
     pub fn borrow(&self, py: Python<'_>) -> PyResult<Borrowed> {
         self.wait_for_stream(py)?;
@@ -150,7 +152,8 @@ impl Foreign {
         self.borrow_from(py, span.start, Layout::new(DType::U8, &[span.len()]).or_raise()?)
     }
 
-    /// Like `borrow`, for a caller who has seen its stream idle, or who uses it only in that stream.
+    /// Like `borrow`, without the wait. The caller has seen the array's stream idle, or uses the
+    /// array only in that stream.
     pub fn borrow_unordered(&self, py: Python<'_>) -> PyResult<Borrowed> {
         assert!(self.is_dense());
         self.borrow_from(py, self.address, self.layout.clone())
@@ -194,7 +197,8 @@ impl Foreign {
     }
 }
 
-/// Dropping it puts the owner's stream behind our work on the array, without waiting.
+/// Another library's array as a `pinflow::Array`. Dropping it orders that library's stream after
+/// pinflow's work on the array, without waiting.
 pub struct Borrowed {
     array: Option<pinflow::Array>,
     stream: Option<Stream>,
@@ -202,7 +206,7 @@ pub struct Borrowed {
 }
 
 impl Borrowed {
-    /// Waits for the work on it, where Ctrl-C can end the wait.
+    /// Waits for the work on the array. Ctrl-C ends the wait.
     pub fn finish(&self, py: Python<'_>) -> PyResult<()> {
         signals::wait_if_needed(py, |limit| self.wait_timeout(limit))
     }
@@ -235,12 +239,12 @@ impl Drop for Borrowed {
 
 /// An array in host memory, as a source.
 #[derive(Clone)]
-pub struct Memory {
+pub struct HostSource {
     view: View<'static>,
     pub array: Foreign,
 }
 
-impl Source for Memory {
+impl Source for HostSource {
     fn layout(&self) -> Layout {
         self.view.layout()
     }

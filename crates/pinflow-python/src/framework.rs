@@ -9,19 +9,18 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyString, PyTuple};
 
+use crate::Object;
 use crate::dtype;
 use crate::sync::lock;
 
-type Object<'py> = Bound<'py, PyAny>;
-
-/// The module, for what concerns all frameworks that the program has imported.
+/// The module `pinflow._frameworks`, whose functions ask every framework that has been imported.
 pub fn all(py: Python<'_>) -> PyResult<&Bound<'_, PyModule>> {
     static MODULE: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
     let import = || py.import("pinflow._frameworks").map(Bound::unbind);
     MODULE.get_or_try_init(py, import).map(|module| module.bind(py))
 }
 
-/// When memory that a framework has just allocated is free of earlier work.
+/// How a framework orders new memory against earlier work. See `Library.allocates`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Allocates {
     InAnyStream,

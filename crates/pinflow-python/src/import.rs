@@ -10,19 +10,18 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
+use crate::Object;
 use crate::array::Array;
 use crate::dlpack::{self, CPU, CUDA, CUDA_HOST, CUDA_MANAGED, Imported, Location};
 use crate::error::OrRaise;
-use crate::foreign::{Foreign, Memory};
+use crate::foreign::{Foreign, HostSource};
 use crate::framework::Framework;
 use crate::place::Place;
 use crate::stream::Stream;
 use crate::{dtype, ndarray};
 
-type Object<'py> = Bound<'py, PyAny>;
-
-/// The array behind `value`, if it has one. A `stream` is where the user says that its pending
-/// work lies; by default that is its library's current stream.
+/// The array behind `value`, if it has one. `stream` holds the pending work on it. The default is
+/// the current stream of its library.
 pub fn import(value: &Object<'_>, stream: Option<&Object<'_>>) -> PyResult<Option<Foreign>> {
     let py = value.py();
     let numpy = ndarray::class(py)?;
@@ -32,10 +31,10 @@ pub fn import(value: &Object<'_>, stream: Option<&Object<'_>>) -> PyResult<Optio
         }
         ndarray::import(value).map(Some)
     } else if let Ok(ours) = value.cast::<Array>() {
-        let lender = &ours.get().lender;
-        let named = stream.filter(|_| lender.place.api() != Api::Host);
-        let named = named.map(|named| Stream::of(lender.place, named)).transpose()?;
-        lender.as_foreign(py, named).map(Some)
+        let exportable = &ours.get().exportable;
+        let named = stream.filter(|_| exportable.place.api() != Api::Host);
+        let named = named.map(|named| Stream::of(exportable.place, named)).transpose()?;
+        exportable.as_foreign(py, named).map(Some)
     } else if let Some(framework) = Framework::owning(value)? {
         from_framework(framework, value, stream).map(Some)
     } else if value.hasattr(intern!(py, "__dlpack__"))? {
@@ -47,33 +46,35 @@ pub fn import(value: &Object<'_>, stream: Option<&Object<'_>>) -> PyResult<Optio
     }
 }
 
-/// Like [`import`], but a device array with gaps is first packed by its library, if that can.
+/// Like [`import`], but a device array with gaps is first made contiguous by its library, if
+/// possible.
 pub fn import_dense(value: &Object<'_>, stream: Option<&Object<'_>>) -> PyResult<Option<Foreign>> {
     let py = value.py();
     let array = import(value, stream)?;
-    let Some(gappy) = array.as_ref().filter(|array| array.on.is_some() && !array.is_dense()) else {
+    let Some(strided) = array.as_ref().filter(|array| array.on.is_some() && !array.is_dense())
+    else {
         return Ok(array);
     };
     let Some(framework) = Framework::owning(value)? else { return Ok(array) };
-    // The library packs it in its current stream, which need not be the one that writes it.
+    // The library copies in its current stream, which need not be the stream that writes the array.
     if stream.is_some() {
-        gappy.wait_for_stream(py)?;
+        strided.wait_for_stream(py)?;
     }
     let packed = framework.call(intern!(py, "packed"), (value,))?;
     if packed.is_none() { Ok(array) } else { import(&packed, None) }
 }
 
 /// The elements of `value` in host memory.
-pub fn in_memory(value: &Object<'_>) -> PyResult<Memory> {
+pub fn in_memory(value: &Object<'_>) -> PyResult<HostSource> {
     import(value, None)?.map_or_else(|| as_numbers(value), host_source)
 }
 
 /// A copy of a list, a scalar or a buffer.
-pub fn as_numbers(value: &Object<'_>) -> PyResult<Memory> {
+pub fn as_numbers(value: &Object<'_>) -> PyResult<HostSource> {
     ndarray::import(&numbers(value.py())?.call_method1("as_numbers", (value,))?)?.into_source()
 }
 
-pub fn host_source(array: Foreign) -> PyResult<Memory> {
+pub fn host_source(array: Foreign) -> PyResult<HostSource> {
     match &array.on {
         None => array.into_source(),
         Some((place, _)) => Err(PyTypeError::new_err(format!(
@@ -107,7 +108,7 @@ pub fn not_an_array(name: &str, value: &Object<'_>) -> PyErr {
 /// Tells an array's library that pinflow is about to overwrite it.
 pub fn note_write(out: &Object<'_>) -> PyResult<()> {
     if let Ok(ours) = out.cast::<Array>() {
-        ours.get().lender.version.fetch_add(1, Relaxed);
+        ours.get().exportable.version.fetch_add(1, Relaxed);
     } else if let Some(framework) = Framework::owning(out)? {
         framework.call(intern!(out.py(), "note_write"), (out,))?;
     }
@@ -140,7 +141,7 @@ fn from_framework(
         on = Some((place, stream));
     }
     let array = Foreign { writable: !is_copy, ..from_capsule(capsule, imported, on) };
-    // The copy was made in the current stream, so it is made again once the named one is through.
+    // The export made its copy in the current stream. Make it again after the named stream's work.
     if is_copy && stream.is_some() && array.on.is_some() {
         array.wait_for_stream(py)?;
         return from_framework(framework, value, None);
@@ -150,7 +151,8 @@ fn from_framework(
 
 fn from_dlpack(value: &Bound<'_, PyAny>, stream: Option<&Bound<'_, PyAny>>) -> PyResult<Foreign> {
     let py = value.py();
-    let (options, mut on) = (PyDict::new(py), None);
+    let options = PyDict::new(py);
+    let mut on = None;
     if let Some(place) = place_at(py, value.call_method0("__dlpack_device__")?.extract()?)? {
         let stream =
             stream.map_or_else(|| Stream::own(place).or_raise(), |s| Stream::of(place, s))?;
@@ -211,7 +213,8 @@ fn from_cuda_interface(
         return Err(PyValueError::new_err(format!("{layout} cannot have strides {strides:?}")));
     }
     let (address, read_only): (usize, bool) = required("data")?.extract()?;
-    // The interface names no device. If it is another, the borrow fails and says which.
+    // The interface names no device. If this guess is wrong, the borrow fails and names the right
+    // one.
     let default = Place::of(py, None, None)?;
     let place = if default.api() == Api::Cuda { default } else { Place::cuda(py, 0)? };
     let stream = match stream.cloned().or(optional("stream")?) {

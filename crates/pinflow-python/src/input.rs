@@ -1,4 +1,4 @@
-//! What Python gives as data to read, as one of the engine's sources.
+//! Turns the Python values that are given as data into the engine's sources.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,19 +9,18 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyString};
 
+use crate::Object;
 use crate::conversion::Conversion;
 use crate::dataset::{self, interruptible};
 use crate::error::OrRaise;
-use crate::foreign::{Borrowed, Foreign, Memory};
+use crate::foreign::{Borrowed, Foreign, HostSource};
 use crate::import::{self, import, import_dense};
 use crate::ndarray;
 use crate::packed::Packed;
 use crate::place::Place;
-use crate::signals::Watch;
-use crate::sliced::{Sliced, Visits};
+use crate::signals::SignalCheck;
+use crate::sliced::{AccessPattern, Sliced};
 use crate::stream::Stream;
-
-type Object<'py> = Bound<'py, PyAny>;
 
 /// The path, if `value` is a string or path-like.
 pub fn path(value: &Object<'_>) -> PyResult<Option<PathBuf>> {
@@ -41,7 +40,7 @@ pub fn paths(value: &Object<'_>) -> PyResult<Option<Vec<PathBuf>>> {
 #[derive(Clone)]
 #[expect(clippy::large_enum_variant, reason = "a box would slow each small upload")]
 pub enum Input {
-    Memory(Memory),
+    Memory(HostSource),
     Sliced(Sliced),
     File(Arc<Dataset>),
     Packed(Arc<pinflow::Packed>),
@@ -102,10 +101,10 @@ impl Input {
         }
     }
 
-    pub fn into_source(self, conversion: Conversion, visits: Visits) -> Box<dyn Source> {
+    pub fn into_source(self, conversion: Conversion, pattern: AccessPattern) -> Box<dyn Source> {
         match self {
             Self::Memory(memory) => conversion.apply(memory),
-            Self::Sliced(sliced) => conversion.apply(sliced.into_source(visits)),
+            Self::Sliced(sliced) => conversion.apply(sliced.into_source(pattern)),
             Self::File(dataset) => conversion.apply(dataset),
             Self::Packed(packed) => conversion.apply(packed),
         }
@@ -121,14 +120,14 @@ pub enum Origin {
 /// How far [`Origin::write_to`] has come when it returns.
 #[allow(clippy::large_enum_variant, reason = "it is returned and matched at once")]
 pub enum Written {
-    /// The origin has been read.
+    /// The data was on the host, and has all been read.
     FromHost(Report),
     /// A copy of this array is queued in its own stream.
     OnDevice(Borrowed),
 }
 
 impl Origin {
-    /// `stream` is the result's. The data may be written there, or in its library's current stream.
+    /// Work that writes `value` may be queued in `stream`, or in its library's current stream.
     pub fn of(value: &Object<'_>, stream: Option<&Object<'_>>) -> PyResult<Self> {
         if stream.is_some()
             && let Some(array) = import(value, stream)?
@@ -190,7 +189,7 @@ impl Origin {
                 Input::Memory(ndarray::on_host(py, from)?.into_source()?)
             }
         };
-        let source = input.into_source(conversion, Visits::InOrder);
-        py.detach(|| to.upload(Watch::new().over(&source))).or_raise().map(Written::FromHost)
+        let source = input.into_source(conversion, AccessPattern::InOrder);
+        py.detach(|| to.upload(SignalCheck::new().over(&source))).or_raise().map(Written::FromHost)
     }
 }

@@ -10,8 +10,8 @@ use pyo3::sync::PyOnceLock;
 
 use crate::error::OrRaise;
 use crate::place::Place;
-use crate::shutdown::{self, Call};
-use crate::signals::{self, Stop, cancelled};
+use crate::shutdown::{self, ActiveCall};
+use crate::signals::{self, CancelFlag, cancelled};
 use crate::stream::Stream;
 use crate::sync::lock;
 use crate::{lane, report};
@@ -21,7 +21,7 @@ const POLL: Duration = Duration::from_millis(20);
 
 pub type Check<'a> = &'a (dyn Fn() -> pinflow::Result<()> + Sync);
 
-/// The two halves of a transfer.
+/// A background transfer: one part runs in a lane, and the other on the thread that waits.
 pub trait Work: Send {
     /// Moves the data, on a lane's thread. It ends early once `check` fails.
     fn run(&mut self, check: Check<'_>) -> pinflow::Result<Report>;
@@ -41,7 +41,7 @@ enum Stage {
 struct Shared {
     stage: Mutex<Stage>,
     has_run: Condvar,
-    stop: Stop,
+    stop: CancelFlag,
 }
 
 /// The native side of a ``pinflow.Pending``. Dropping it lets the transfer run to its end.
@@ -76,7 +76,7 @@ impl Job {
         Ok(job)
     }
 
-    /// For a transfer that was made on the spot.
+    /// For a transfer that is already complete.
     pub fn finished(place: &'static Place, result: Bound<'_, PyAny>) -> Self {
         let job = Self::at(place, Stage::Over);
         job.outcome.get_or_init(result.py(), || Ok((result.unbind(), None)));
@@ -84,8 +84,11 @@ impl Job {
     }
 
     fn at(place: &'static Place, stage: Stage) -> Self {
-        let shared =
-            Shared { stage: Mutex::new(stage), has_run: Condvar::new(), stop: Stop::default() };
+        let shared = Shared {
+            stage: Mutex::new(stage),
+            has_run: Condvar::new(),
+            stop: CancelFlag::default(),
+        };
         Self { place, shared: Arc::new(shared), outcome: PyOnceLock::new() }
     }
 
@@ -105,14 +108,14 @@ impl Job {
 
     /// Returns once it is done, whether or not it has failed.
     fn join(&self, py: Python<'_>) -> PyResult<()> {
-        let _call = Call::begin()?;
+        let _call = ActiveCall::begin()?;
         self.place.device.check().or_raise()?;
         signals::wait_if_needed(py, |limit| Ok(self.shared.wait(limit)))
     }
 
     /// The user's result, and the report if anything crossed the link.
     fn result(&self, py: Python<'_>) -> PyResult<(Py<PyAny>, Option<report::Report>)> {
-        let _call = Call::begin()?;
+        let _call = ActiveCall::begin()?;
         self.join(py)?;
         let outcome = self.outcome.get_or_init(py, || self.finish(py)).as_ref();
         let (result, report) = outcome.map_err(|error| error.clone_ref(py))?;
@@ -121,7 +124,7 @@ impl Job {
         Ok((result.clone_ref(py), report))
     }
 
-    /// Ends it soon, for a result that is no longer wanted. It gives the report if it has run.
+    /// Asks the transfer to stop, and discards its result. Gives the report if it had completed.
     fn cancel(&self) -> Option<report::Report> {
         self.shared.stop.request();
         let mut stage = lock(&self.shared.stage);
@@ -138,8 +141,9 @@ impl Job {
 
 impl Shared {
     fn run(self: Arc<Self>, gates: &[Event]) {
-        // The exit waits for it, since Python would then free the memory that it uses.
-        let _call = Call::begin();
+        // The interpreter's exit must wait for this task, because it frees the memory that the task
+        // uses.
+        let _call = ActiveCall::begin();
         let passed = gates.iter().try_for_each(|gate| self.pass(gate));
         let Some(mut work) = self.take_work() else { return };
         let mut run = || self.check().and_then(|()| work.run(&|| self.check()));

@@ -1,4 +1,4 @@
-//! Threads for transfers that nobody waits in.
+//! Threads that run background transfers.
 //!
 //! A lane starts its tasks in order. Two run at once, so that one keeps the link busy while the
 //! other begins or ends.
@@ -15,11 +15,12 @@ use crate::sync::lock;
 
 const THREADS: usize = 2;
 /// A thread with no task ends after this long.
-const LINGER: Duration = Duration::from_secs(1);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
 type Task = Box<dyn FnOnce() + Send>;
 
-/// Tasks that hold one another up by no more than the link does.
+/// Tasks with equal keys share a lane. They wait for the same streams and use the link in the same
+/// direction, so queueing them delays none.
 #[derive(Clone, PartialEq)]
 pub struct Key {
     pub place: &'static Place,
@@ -80,7 +81,7 @@ impl Lane {
         let mut state = lock(&self.state);
         state.idle += 1;
         let waited =
-            self.has_task.wait_timeout_while(state, LINGER, |state| state.tasks.is_empty());
+            self.has_task.wait_timeout_while(state, IDLE_TIMEOUT, |state| state.tasks.is_empty());
         let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
         state.idle -= 1;
         let task = state.tasks.pop_front();

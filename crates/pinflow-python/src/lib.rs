@@ -1,13 +1,13 @@
 //! `pinflow._native`: the part of the Python package that is written in Rust.
 //!
-//! Two rules keep it free of deadlocks. No thread waits with the GIL for a lock whose holder may ask
-//! for the GIL, and whoever waits for a device or a worker has released the GIL.
+//! Two rules prevent deadlocks. A thread that holds the GIL never waits for a lock whose holder may
+//! need the GIL. A thread releases the GIL before it waits for a device or a worker.
 //!
-//! Each group of modules below uses only those above it. What is particular to a framework lives in
-//! the package's `_frameworks`.
+//! Each group of modules below uses only those above it. Code that is specific to PyTorch, CuPy or
+//! JAX is in the package's `_frameworks`.
 #![allow(unsafe_code)]
 
-mod cut;
+mod chunking;
 mod dtype;
 mod shutdown;
 mod sync;
@@ -29,7 +29,7 @@ mod deferred;
 mod foreign;
 mod job;
 
-mod loan;
+mod export;
 mod ndarray;
 
 mod array;
@@ -53,13 +53,16 @@ mod upload;
 mod background;
 mod devices;
 mod feed;
-mod files;
+mod load;
 mod map;
 mod pack;
 mod pages;
 mod registered;
 mod trace;
 mod writer;
+
+/// Any Python object.
+type Object<'py> = pyo3::Bound<'py, pyo3::PyAny>;
 
 /// The native part of pinflow. Use it through the `pinflow` package.
 #[pyo3::pymodule(gil_used = true)]
@@ -72,8 +75,8 @@ mod _native {
         devices::{device_name, devices},
         download::download,
         feed::{Runner, check_indices, check_route, count_records, epoch_order},
-        files::{load, may_convert},
         job::Job,
+        load::{load, may_convert},
         map::{Map, is_zero, overlap},
         memory::{count_bytes, pinned_empty, set_device_budget, set_pinned_budget, trim},
         pack::pack,

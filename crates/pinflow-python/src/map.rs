@@ -8,26 +8,25 @@ use pinflow_formats::CreateOptions;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
+use crate::Object;
 use crate::array;
+use crate::chunking::{Chunking, Planes};
 use crate::conversion::Conversion;
-use crate::cut::{Cut, Planes};
 use crate::error::{OrRaise, carry};
 use crate::import::{import, not_an_array, note_write};
 use crate::input::{Input, Origin};
 use crate::recipient::Recipient;
 use crate::report::{self, Report};
-use crate::shutdown::Call;
-use crate::signals::Watch;
+use crate::shutdown::ActiveCall;
+use crate::signals::SignalCheck;
 use crate::slabs::{Crop, SlabSource};
-use crate::sliced::Visits;
+use crate::sliced::AccessPattern;
 use crate::source::Source;
 use crate::stepper::{Stepper, Windows};
 use crate::target::{OpenTarget, Target};
 use crate::writer::WriteOptions;
 
-type Object<'py> = Bound<'py, PyAny>;
-
-/// The inputs' part of a chunk, where the outputs' sizes are not yet known.
+/// The default bytes of all inputs in one chunk. The outputs' sizes may not be known yet.
 const CHUNK: usize = 16 << 20;
 /// The same along a later axis, where a thin slab lies in short runs.
 const CHUNK_ACROSS: usize = 128 << 20;
@@ -41,7 +40,7 @@ const HALOS_IN_CHUNK: usize = 8;
 pub struct Map {
     recipient: Recipient,
     inputs: Vec<(Input, Conversion)>,
-    /// No output's second file may replace one of these.
+    /// The data file of an .mhd output must not replace one of these.
     input_files: Vec<PathBuf>,
     targets: Vec<Target>,
     axis: isize,
@@ -65,7 +64,7 @@ impl Map {
         framework: Option<&Object<'_>>,
         options: &WriteOptions,
     ) -> PyResult<Self> {
-        let _call = Call::begin()?;
+        let _call = ActiveCall::begin()?;
         let recipient = Recipient::of(py, device, framework)?;
         let targets = outputs.iter().map(Target::of).collect::<PyResult<Vec<_>>>()?;
         for target in &targets {
@@ -88,19 +87,19 @@ impl Map {
         Ok(Self { recipient, inputs, input_files, targets, axis, halo, options: options.0.clone() })
     }
 
-    /// The planes of a chunk, and the first of each input, for a step whose results decide the
-    /// outputs' layouts.
+    /// The number of planes in a chunk, and the first chunk of each input. The step's results for
+    /// that chunk decide the outputs' layouts.
     fn first_chunks<'py>(
         &self,
         py: Python<'py>,
         chunk: Option<usize>,
     ) -> PyResult<(usize, Vec<Object<'py>>)> {
-        let _call = Call::begin()?;
+        let _call = ActiveCall::begin()?;
         if self.inputs.is_empty() {
             return Err(PyValueError::new_err("a step that returns its outputs needs an input"));
         }
-        let cut = self.cut(chunk)?;
-        let window = cut.window(0);
+        let chunking = self.chunking(chunk)?;
+        let window = chunking.window(0);
         let first = |(index, planes): (usize, &Planes)| {
             let layout = planes.resized(window.len()).or_raise()?;
             let mut array = self.recipient.new_array(py, &layout)?;
@@ -108,13 +107,13 @@ impl Map {
             self.recipient.deliver(py, array)
         };
         let chunks = self.input_planes()?.iter().enumerate().map(first).collect::<PyResult<_>>()?;
-        Ok((cut.chunk.min(cut.planes), chunks))
+        Ok((chunking.chunk.min(chunking.planes), chunks))
     }
 
     /// Runs the job, and calls ``finish`` before any file takes its name.
     ///
-    /// ``step`` gives a chunk of each output. With ``results``, which are its first, it gets only the
-    /// inputs. Without, it also gets zeros for the outputs.
+    /// ``step`` returns a chunk of each output. If ``results`` holds its results for the first chunk,
+    /// it gets only the inputs. Otherwise it also gets zeroed outputs.
     fn run(
         &self,
         step: &Object<'_>,
@@ -122,7 +121,7 @@ impl Map {
         chunk: Option<usize>,
         results: Option<Vec<Object<'_>>>,
     ) -> PyResult<Report> {
-        let _call = Call::begin()?;
+        let _call = ActiveCall::begin()?;
         let py = step.py();
         let place = self.recipient.place;
         let is_writing = results.is_none();
@@ -144,7 +143,7 @@ impl Map {
         let is_plain = self.axis == 0 && self.halo == 0;
         let windows = (!is_plain).then(|| self.windows(py, chunk, outputs)).transpose()?;
         let destinations = targets.iter().map(|target| match &windows {
-            Some(windows) => target.in_slabs(self.axis, windows.cut),
+            Some(windows) => target.in_slabs(self.axis, windows.chunking),
             None => target.whole(),
         });
         let outputs = destinations.collect::<PyResult<Vec<_>>>()?.into_iter().zip(dtypes).collect();
@@ -169,15 +168,15 @@ impl Map {
         self.inputs.iter().map(planes).collect()
     }
 
-    fn visits(&self, input: &Input) -> Visits {
+    fn pattern(&self, input: &Input) -> AccessPattern {
         match Planes::new(input.layout(), self.axis) {
-            Ok(Planes { axis: 0, .. }) => Visits::InOrder,
-            _ => Visits::Across,
+            Ok(Planes { axis: 0, .. }) => AccessPattern::InOrder,
+            _ => AccessPattern::Across,
         }
     }
 
     /// Chunks of the given number of planes, or of one that suits the inputs.
-    fn cut(&self, chunk: Option<usize>) -> PyResult<Cut> {
+    fn chunking(&self, chunk: Option<usize>) -> PyResult<Chunking> {
         let mut all = self.input_planes()?;
         for layout in self.targets.iter().filter_map(Target::layout) {
             all.push(Planes::new(layout.clone(), self.axis).or_raise()?);
@@ -199,7 +198,7 @@ impl Map {
         let deep = self.halo.saturating_mul(HALOS_IN_CHUNK);
         let chunk = chunk.unwrap_or((usual / plane).max(deep).min(room / plane));
         let planes = first.count();
-        Ok(Cut { planes, chunk: chunk.min(planes).max(1), halo: self.halo })
+        Ok(Chunking { planes, chunk: chunk.min(planes).max(1), halo: self.halo })
     }
 
     /// Uploads the head of each input.
@@ -209,15 +208,15 @@ impl Map {
         chunk: Option<usize>,
         outputs: Vec<Planes>,
     ) -> PyResult<Windows> {
-        let cut = self.cut(chunk)?;
+        let chunking = self.chunking(chunk)?;
         let inputs = self.input_planes()?;
         let head = |(index, planes): (usize, &Planes)| {
-            let layout = planes.resized(cut.head().len()).or_raise()?;
+            let layout = planes.resized(chunking.head().len()).or_raise()?;
             let mut array = array::allocate(py, self.recipient.place, &layout)?;
-            self.upload_slab(py, index, planes.slab(cut.head()), &mut array).map(|()| array)
+            self.upload_slab(py, index, planes.slab(chunking.head()), &mut array).map(|()| array)
         };
         let carried = inputs.iter().enumerate().map(head).collect::<PyResult<_>>()?;
-        Ok(Windows { cut, inputs, outputs, carried })
+        Ok(Windows { chunking, inputs, outputs, carried })
     }
 
     fn upload_slab(
@@ -228,8 +227,10 @@ impl Map {
         to: &mut pinflow::Array,
     ) -> PyResult<()> {
         let (input, conversion) = &self.inputs[index];
-        let source = input.clone().into_source(*conversion, self.visits(input));
-        py.detach(|| to.upload(Watch::new().over(Crop { source, ranges }))).or_raise().map(drop)
+        let source = input.clone().into_source(*conversion, self.pattern(input));
+        py.detach(|| to.upload(SignalCheck::new().over(Crop { source, ranges })))
+            .or_raise()
+            .map(drop)
     }
 
     /// `returned` is the layout of the first chunk that the step returned for it.
@@ -283,20 +284,20 @@ impl Map {
         mut windows: Option<Windows>,
         stepper: &mut Stepper<'_>,
     ) -> pinflow::Result<pinflow::Report> {
-        let watch = Watch::new();
-        let cut = windows.as_ref().map(|windows| windows.cut);
+        let signal_check = SignalCheck::new();
+        let chunking = windows.as_ref().map(|windows| windows.chunking);
         let mut pipeline = self.recipient.place.device.pipeline();
         for (input, conversion) in &self.inputs {
-            let mut source = input.clone().into_source(*conversion, self.visits(input));
-            if let Some(cut) = cut {
-                source = Box::new(SlabSource::new(source, self.axis, cut)?);
+            let mut source = input.clone().into_source(*conversion, self.pattern(input));
+            if let Some(chunking) = chunking {
+                source = Box::new(SlabSource::new(source, self.axis, chunking)?);
             }
-            pipeline = pipeline.input_as(watch.over(source), conversion.dtype);
+            pipeline = pipeline.input_as(signal_check.over(source), conversion.dtype);
         }
         for (to, dtype) in outputs {
             pipeline = pipeline.output_as(to, dtype);
         }
-        if let Some(records) = cut.map(|cut| cut.chunk).or(chunk) {
+        if let Some(records) = chunking.map(|chunking| chunking.chunk).or(chunk) {
             pipeline = pipeline.chunk(records);
         }
         pipeline.run(|chunk| {
@@ -312,12 +313,12 @@ impl Map {
 /// Whether two values are arrays that share memory.
 #[pyfunction]
 pub fn overlap(first: &Object<'_>, second: &Object<'_>) -> bool {
-    // A result that cannot be imported, such as a sparse tensor, is no view of an output.
+    // A result that cannot be imported, such as a sparse tensor, is not a view of an output.
     let arrays = [first, second].map(|value| import(value, None).ok().flatten());
     matches!(arrays, [Some(first), Some(second)] if first.overlaps(&second))
 }
 
-/// Whether every byte of a dense array is zero. It downloads no more than it takes to tell.
+/// Whether every byte of a dense array is zero. It stops at the first part that is not.
 #[pyfunction]
 pub fn is_zero(array: &Object<'_>) -> PyResult<bool> {
     const FIRST: usize = 4 << 10;

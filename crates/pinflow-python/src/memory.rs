@@ -7,10 +7,10 @@ use pyo3::types::PyDict;
 
 use crate::error::OrRaise;
 use crate::place::Place;
-use crate::shutdown::Call;
+use crate::shutdown::ActiveCall;
 use crate::{deferred, dtype};
 
-/// The base of such an array.
+/// The `base` object of a NumPy array in pinned memory.
 #[pyclass(frozen, module = "pinflow._native")]
 struct PinnedMemory {
     place: &'static Place,
@@ -38,7 +38,7 @@ impl PinnedMemory {
     }
 }
 
-/// NumPy's description of writable bytes.
+/// The `__array_interface__` of a range of writable bytes.
 pub fn bytes_interface(py: Python<'_>, address: usize, len: usize) -> PyResult<Bound<'_, PyDict>> {
     let interface = PyDict::new(py);
     interface.set_item("data", (address, false))?;
@@ -76,7 +76,7 @@ pub fn pinned_empty<'py>(
     dtype: Option<&Bound<'py, PyAny>>,
     device: Option<&Bound<'py, PyAny>>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let _call = Call::begin()?;
+    let _call = ActiveCall::begin()?;
     let py = shape.py();
     let axes = shape.extract::<isize>().map(|len| vec![len]).or_else(|_| shape.extract())?;
     let Ok(axes) = axes.into_iter().map(usize::try_from).collect::<Result<Vec<_>, _>>() else {
@@ -100,7 +100,7 @@ pub fn set_pinned_budget(size: &Bound<'_, PyAny>) -> PyResult<()> {
 /// Limit the memory that pinflow itself holds on a device: bytes, or such as ``"8GiB"``.
 ///
 /// The default is all of it. It covers `pinflow.Array`, caches, and the batches and chunks that are
-/// on their way. Arrays that a ``framework`` has allocated count against that framework's limit.
+/// in transit. Arrays that a ``framework`` has allocated count against that framework's limit.
 #[pyfunction]
 #[pyo3(signature = (size, device=None))]
 pub fn set_device_budget(

@@ -16,7 +16,7 @@ use crate::{dtype, report, signals};
 
 const SWAPPED: ByteOrder =
     if cfg!(target_endian = "little") { ByteOrder::Big } else { ByteOrder::Little };
-/// Signals are looked at after this much of a download.
+/// A download checks for signals after each part of this size.
 const SLAB: usize = 2 << 30;
 /// The allocator serves smaller arrays from memory that is mostly resident already.
 const WORTH_FAULTING_IN: usize = 32 << 20;
@@ -80,20 +80,20 @@ pub fn empty<'py>(py: Python<'py>, layout: &Layout) -> PyResult<(Bound<'py, PyAn
 pub unsafe fn fault_in(py: Python<'_>, memory: &Foreign) {
     let len = memory.layout.bytes();
     if len >= WORTH_FAULTING_IN {
-        // SAFETY: the caller vouches for it.
+        // SAFETY: the caller guarantees that the memory is dense and unused.
         let bytes = unsafe { std::slice::from_raw_parts_mut(memory.address as _, len) };
         py.detach(|| pinflow::fault_in(bytes));
     }
 }
 
 /// Downloads `from` into host memory of the same shape.
-pub fn fetch(py: Python<'_>, from: &pinflow::Array, to: &Foreign) -> PyResult<Report> {
+pub fn download(py: Python<'_>, from: &pinflow::Array, to: &Foreign) -> PyResult<Report> {
     let check = || Python::attach(|py| signals::check(py).map_err(carry));
-    py.detach(|| fetch_in_slabs(from, to, check)).or_raise()
+    py.detach(|| download_in_slabs(from, to, check)).or_raise()
 }
 
-/// Like [`fetch`], without the GIL. It ends early once `check` fails.
-pub fn fetch_in_slabs(
+/// Like [`download`], without the GIL. It ends early once `check` fails.
+pub fn download_in_slabs(
     from: &pinflow::Array,
     to: &Foreign,
     check: impl Fn() -> pinflow::Result<()>,
@@ -123,7 +123,7 @@ pub fn on_host(py: Python<'_>, array: Foreign) -> PyResult<Foreign> {
     }
     let bytes = array.borrow_span(py)?;
     let (_, copy) = empty(py, bytes.layout())?;
-    fetch(py, &bytes, &copy)?;
+    download(py, &bytes, &copy)?;
     let address = copy.address + (array.address - array.span().start);
     Ok(Foreign { address, on: None, owner: copy.owner, ..array })
 }

@@ -9,9 +9,9 @@ use crate::error::OrRaise;
 use crate::input::Input;
 use crate::packed::Packed;
 use crate::place::Place;
-use crate::shutdown::Call;
-use crate::signals::Watch;
-use crate::sliced::Visits;
+use crate::shutdown::ActiveCall;
+use crate::signals::SignalCheck;
+use crate::sliced::AccessPattern;
 
 /// Pack data that is sent again and again, without loss, into pinned memory.
 ///
@@ -21,14 +21,14 @@ use crate::sliced::Visits;
 #[pyfunction]
 #[pyo3(signature = (array, device=None))]
 pub fn pack(array: &Bound<'_, PyAny>, device: Option<&Bound<'_, PyAny>>) -> PyResult<Packed> {
-    let _call = Call::begin()?;
+    let _call = ActiveCall::begin()?;
     let py = array.py();
     let place = Place::of(py, device, None)?;
     let input = Input::of(array)?;
     input.wait_until_filled(py, place, None)?;
     let conversion = Conversion::to(input.layout().dtype());
-    let source = input.into_source(conversion, Visits::InOrder);
-    let packed = py.detach(|| place.device.pack(&Watch::new().over(&source))).or_raise()?;
+    let source = input.into_source(conversion, AccessPattern::InOrder);
+    let packed = py.detach(|| place.device.pack(&SignalCheck::new().over(&source))).or_raise()?;
     place.warn(py)?;
     Ok(Packed(Arc::new(packed)))
 }

@@ -9,7 +9,7 @@ use pyo3::types::PyTuple;
 
 use crate::error::OrRaise;
 use crate::import::in_memory;
-use crate::shutdown::Call;
+use crate::shutdown::ActiveCall;
 use crate::{array, dtype, ndarray};
 
 /// One worker's part of an array that is restored.
@@ -49,7 +49,7 @@ impl Packed {
     /// Writes its bytes into a dense array. Pages that hold them already are not written, so those
     /// of a mapped file stay the file's.
     fn _restore(&self, out: &Bound<'_, PyAny>) -> PyResult<()> {
-        let _call = Call::begin()?;
+        let _call = ActiveCall::begin()?;
         let memory = in_memory(out)?.array;
         let layout = self.0.layout();
         memory.check_writable()?;

@@ -4,7 +4,7 @@ use pyo3::prelude::*;
 
 use crate::error::OrRaise;
 use crate::import::in_memory;
-use crate::shutdown::Call;
+use crate::shutdown::ActiveCall;
 
 /// One worker's part.
 const PIECE: usize = 1 << 20;
@@ -12,7 +12,7 @@ const PIECE: usize = 1 << 20;
 /// A CRC of each piece of an array's memory.
 #[pyfunction]
 pub fn checksums(array: &Bound<'_, PyAny>) -> PyResult<Vec<u32>> {
-    let _call = Call::begin()?;
+    let _call = ActiveCall::begin()?;
     let memory = in_memory(array)?;
     let span = memory.array.span();
     let mut sums = vec![0; span.len().div_ceil(PIECE)];
@@ -31,7 +31,7 @@ pub fn checksums(array: &Bound<'_, PyAny>) -> PyResult<Vec<u32>> {
 /// Gives an array's whole pages back to the system. They then hold zeros, or their file's bytes.
 #[pyfunction]
 pub fn discard(array: &Bound<'_, PyAny>) -> PyResult<()> {
-    let _call = Call::begin()?;
+    let _call = ActiveCall::begin()?;
     let memory = in_memory(array)?;
     memory.array.check_writable()?;
     #[cfg(target_os = "linux")]

@@ -17,14 +17,15 @@ use crate::framework::{self, Framework};
 use crate::shutdown;
 use crate::sync::lock;
 
-/// An open device.
+/// An open device, with the number of its notices that have been given as warnings.
 pub struct Place {
     pub device: Device,
     notices_given: AtomicUsize,
 }
 
-/// A name that was asked for. For `auto` and `cuda`, also what decides their meaning on a machine
-/// with at most one GPU: the launcher's `LOCAL_RANK`, and the framework's name.
+/// The key under which an open device is found: the name that was asked for, `LOCAL_RANK` and the
+/// framework's name. The last two are set only for `auto` and `cuda`, whose meaning they decide on a
+/// machine with at most one GPU.
 type Request = (String, Option<usize>, Option<&'static str>);
 
 static OPEN: Mutex<Vec<(Request, &'static Place)>> = Mutex::new(Vec::new());
@@ -108,7 +109,8 @@ impl Place {
         place.device.check().or_raise().map(|()| place)
     }
 
-    /// Several names lead to one device, and arrays work only with the opening that made them.
+    /// Keeps one `Place` for each device, whichever name opened it. An array works only with the
+    /// `Device` handle that made it.
     fn adopt(device: Device, request: Request) -> &'static Self {
         let mut open = lock(&OPEN);
         let twin = open.iter().map(|entry| entry.1).find(|p| p.name() == device.info().id());

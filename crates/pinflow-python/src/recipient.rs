@@ -1,9 +1,9 @@
-//! New arrays for the user, in memory that their framework owns.
+//! Allocating the arrays that are returned to the user, in memory that their framework owns.
 //!
-//! A framework's allocator may hand out memory that work in its stream still uses. So a transfer
-//! goes straight into such memory only when that stream is idle, or when the framework can allocate
-//! in an idle stream of ours. Otherwise the data lands in memory of ours, and a copy on the device
-//! follows in the framework's stream.
+//! A framework's allocator may hand out memory that work in its stream still uses. A transfer
+//! therefore writes straight into such memory only if that stream is idle, or if the framework can
+//! allocate in an idle stream of pinflow's. Otherwise the data goes to a temporary *landing* array,
+//! and a copy on the device follows in the framework's stream.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
@@ -13,19 +13,18 @@ use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 
+use crate::Object;
 use crate::array::{self, Array};
 use crate::conversion::Conversion;
 use crate::deferred;
 use crate::error::OrRaise;
+use crate::export::Consumer;
 use crate::foreign::{Borrowed, Foreign};
 use crate::framework::{Allocates, Framework};
-use crate::loan::Consumer;
 use crate::place::Place;
 use crate::stream::{self, Stream};
 
-type Object<'py> = Bound<'py, PyAny>;
-
-/// An array is not held twice on the device if it takes more than this share of its memory.
+/// A landing array takes at most one part in this many of the device's memory.
 const LANDING_SHARE: usize = 32;
 /// Up to this size, a second allocation costs too little to be worth avoiding.
 const SMALL: usize = 64 << 10;
@@ -35,7 +34,7 @@ const SEGMENT: usize = 2 << 20;
 /// An array to be filled, and the user's arrays that it spans, if they are several.
 pub type Spanning = (NewArray, Vec<Arc<Py<PyAny>>>);
 
-/// Where new arrays lie, and whose they are.
+/// The device and the framework that new arrays are made for.
 #[derive(Clone, Copy)]
 pub struct Recipient {
     pub place: &'static Place,
@@ -48,7 +47,7 @@ pub enum NewArray {
     Theirs {
         array: Borrowed,
         object: Arc<Py<PyAny>>,
-        /// The stream that the framework holds its memory back for.
+        /// The stream in which the framework allocated it.
         stream: Option<usize>,
     },
 }
@@ -105,7 +104,7 @@ impl Recipient {
         }
     }
 
-    /// Like `new_array`, but it waits rather than hold a large array twice.
+    /// Like `new_array`, but waits for the framework's work instead of using a large landing array.
     pub fn final_array(&self, py: Python<'_>, layout: &Layout) -> PyResult<NewArray> {
         let is_small = layout.bytes() <= SMALL;
         match (self.allocates(), self.current_stream(py)?) {
@@ -121,9 +120,9 @@ impl Recipient {
                         return Ok(NewArray::theirs(memory.borrow_unordered(py)?, &memory, object));
                     }
                 }
-                self.array_aside(py, layout)
+                self.array_in_idle_stream(py, layout)
             }
-            (_, current) => self.array_behind(py, layout, current, false),
+            (_, current) => self.array_after(py, layout, current, false),
         }
     }
 
@@ -157,44 +156,44 @@ impl Recipient {
         Ok(arrays)
     }
 
-    /// An array of a framework that allocates in any stream, from a stream that has no work.
-    pub fn array_aside(&self, py: Python<'_>, layout: &Layout) -> PyResult<NewArray> {
+    /// Allocates in a stream that has no work. The framework must allocate in any stream.
+    pub fn array_in_idle_stream(&self, py: Python<'_>, layout: &Layout) -> PyResult<NewArray> {
         if self.place.gpu().is_none() {
-            return self.array_behind(py, layout, None, false);
+            return self.array_after(py, layout, None, false);
         }
-        let aside = Stream::for_allocating(self.place).or_raise()?;
-        match self.array_behind(py, layout, Some(aside), true) {
+        let idle = Stream::for_allocating(self.place).or_raise()?;
+        match self.array_after(py, layout, Some(idle), true) {
             // What the framework has cached for its current stream may be all that is left.
             Err(error) if error.is_instance_of::<PyMemoryError>(py) => {
-                self.array_behind(py, layout, self.current_stream(py)?, false)
+                self.array_after(py, layout, self.current_stream(py)?, false)
             }
             allocated => allocated,
         }
     }
 
-    fn array_behind(
+    fn array_after(
         &self,
         py: Python<'_>,
         layout: &Layout,
         stream: Option<Stream>,
-        aside: bool,
+        in_idle_stream: bool,
     ) -> PyResult<NewArray> {
-        let (memory, object) = self.allocate(py, layout, stream, aside)?;
+        let (memory, object) = self.allocate(py, layout, stream, in_idle_stream)?;
         Ok(NewArray::theirs(memory.borrow(py)?, &memory, object))
     }
 
-    /// The framework's memory, free once `stream` has reached it. That is its current stream unless
-    /// the allocation is `aside`.
+    /// Allocates through the framework. The memory may be written after the work now in `stream`,
+    /// which is the framework's current stream unless `in_idle_stream`.
     fn allocate(
         &self,
         py: Python<'_>,
         layout: &Layout,
         stream: Option<Stream>,
-        aside: bool,
+        in_idle_stream: bool,
     ) -> PyResult<(Foreign, Arc<Py<PyAny>>)> {
         let Self { place, framework } = *self;
         let framework = framework.expect("only a framework is asked for memory");
-        let handle = stream.as_ref().filter(|_| aside).map(|stream| stream.handle);
+        let handle = stream.as_ref().filter(|_| in_idle_stream).map(|stream| stream.handle);
         let (object, address) = deferred::with_room(py, place, || {
             place.device.beside_captures(|| framework.allocate(py, layout, place.gpu(), handle))
         })?;
@@ -207,8 +206,8 @@ impl Recipient {
         Ok((Foreign::dense(address, layout.clone(), on, object.clone()), object))
     }
 
-    /// The user's array. One that was filled in place is ready for any stream, and one that landed
-    /// first for the current stream.
+    /// Gives the user's array. If it was filled in place, it is ready for any stream. If it came
+    /// through a landing array, it is ready for the current stream.
     pub fn deliver<'py>(&self, py: Python<'py>, filled: NewArray) -> PyResult<Object<'py>> {
         let (array, object, stream) = match filled {
             NewArray::Ours(array) => return self.pass(py, array),
@@ -225,7 +224,11 @@ impl Recipient {
     }
 
     /// Like `deliver`, where the current stream is still the one that `filled` was made in.
-    pub fn deliver_at_once<'py>(&self, py: Python<'py>, filled: NewArray) -> PyResult<Object<'py>> {
+    pub fn deliver_in_same_stream<'py>(
+        &self,
+        py: Python<'py>,
+        filled: NewArray,
+    ) -> PyResult<Object<'py>> {
         match filled {
             NewArray::Theirs { array, object, stream: None | Some(stream::LEGACY) }
                 if self.allocates() == Some(Allocates::InAnyStream) =>
@@ -236,7 +239,7 @@ impl Recipient {
         }
     }
 
-    /// The user's array with the contents of one of ours, ready for the current stream.
+    /// Turns an array of pinflow's into the user's array, ready for the current stream.
     pub fn pass<'py>(&self, py: Python<'py>, array: pinflow::Array) -> PyResult<Object<'py>> {
         if self.can_copy() {
             return self.copy(py, &array);
@@ -260,17 +263,18 @@ impl Recipient {
         copy_into(py, array, &memory).map(|()| object.bind(py).clone())
     }
 
-    /// Starts to make `array` the user's, so that it is ready for any stream where the framework's
-    /// own upload would be. Nothing waits for the framework's work.
+    /// Starts to copy `array` into the framework's memory, if the result must be ready for any
+    /// stream, as PyTorch's uploads are. It does not wait for the framework's work.
     pub fn start_passing(&self, py: Python<'_>, array: pinflow::Array) -> PyResult<NewArray> {
         if self.allocates() != Some(Allocates::InAnyStream) {
             return Ok(NewArray::Ours(array));
         }
-        let mut copy = self.array_aside(py, array.layout())?;
+        let mut copy = self.array_in_idle_stream(py, array.layout())?;
         Stream::own(self.place).or_raise()?.queue.copy(&array, &mut copy).or_raise().map(|()| copy)
     }
 
-    /// The user's array over memory of ours, which is reused only behind `stream` too.
+    /// Gives the user an array that shares `array`'s memory. The memory is reused only after the
+    /// work in `stream`.
     pub fn share<'py>(
         &self,
         py: Python<'py>,
@@ -278,7 +282,7 @@ impl Recipient {
         stream: Stream,
     ) -> PyResult<Object<'py>> {
         let ours = Array::new(self.place, array);
-        ours.lender.lend(py, Consumer::Stream(stream))?.extend();
+        ours.exportable.export(py, Consumer::Stream(stream))?.extend();
         match self.framework {
             Some(framework) => framework.call(intern!(py, "share"), (ours,)),
             None => Ok(Bound::new(py, ours)?.into_any()),
@@ -301,16 +305,16 @@ fn spanning(py: Python<'_>, run: &[(Foreign, Arc<Py<PyAny>>)]) -> Option<Spannin
     Some((NewArray::theirs(memory.borrow_unordered(py).ok()?, &memory, object.clone()), parts))
 }
 
-/// Memory of ours in which data can wait for a busy stream, if there is room for it.
+/// A temporary array that holds data until a busy stream can copy it. `None` if there is no room.
 pub fn landing(py: Python<'_>, place: &Place, layout: &Layout) -> PyResult<Option<pinflow::Array>> {
     if layout.bytes() > place.device.info().memory / LANDING_SHARE {
         return Ok(None);
     }
-    deferred::tidy(py)?;
+    deferred::free_completed(py)?;
     Ok(py.detach(|| place.device.array(layout.clone())).ok())
 }
 
-/// Queues a copy in the stream of `to`. Host memory has none, so there it waits.
+/// Queues a copy in the stream of `to`. Host memory has none, so the copy is then waited for.
 pub fn copy_into(py: Python<'_>, from: &pinflow::Array, to: &Foreign) -> PyResult<()> {
     let mut borrowed = to.borrow_unordered(py)?;
     match to.stream() {

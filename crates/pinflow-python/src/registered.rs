@@ -8,7 +8,7 @@ use crate::error::OrRaise;
 use crate::foreign::Owner;
 use crate::import::in_memory;
 use crate::place::Place;
-use crate::shutdown::Call;
+use crate::shutdown::ActiveCall;
 use crate::{deferred, memory, stream};
 
 /// The base of the array that [`registered`] gives. Transfers hold that array, so none is under way
@@ -50,12 +50,13 @@ impl RegisteredMemory {
 /// pinned budget they stay as they are.
 #[pyfunction]
 pub fn registered<'py>(array: &Bound<'py, PyAny>, gpu: usize) -> PyResult<Bound<'py, PyAny>> {
-    let _call = Call::begin()?;
+    let _call = ActiveCall::begin()?;
     let py = array.py();
     let place = Place::cuda(py, gpu)?;
     let array = in_memory(array)?.array;
     array.check_writable()?;
-    let (address, len) = (array.span().start, array.span().len());
+    let address = array.span().start;
+    let len = array.span().len();
     // SAFETY: the owner keeps the memory until the registration has been dropped.
     let register = || unsafe { place.device.register_raw(address as _, len) };
     let registration = py.detach(|| place.device.beside_captures(register)).or_raise()?;

@@ -1,4 +1,4 @@
-//! `pinflow.Report`, and the one that each thread's last call left.
+//! `pinflow.Report`, and each thread's last report.
 
 use std::cell::RefCell;
 
@@ -28,12 +28,13 @@ pub fn keep(py: Python<'_>, place: &'static Place, report: pinflow::Report) -> P
     place.warn(py)
 }
 
-/// The report for transfers in a row.
+/// The report for two consecutive transfers.
 pub fn sum(earlier: Option<pinflow::Report>, later: pinflow::Report) -> pinflow::Report {
     earlier.into_iter().fold(later, |later, earlier| earlier + later)
 }
 
-/// The report of this thread's last `upload`, `download`, `load` or `map` that crossed the link.
+/// The report of this thread's last `upload`, `download`, `load`, `save` or `map` that crossed the
+/// link.
 #[pyfunction]
 pub fn last_report() -> Option<Report> {
     LAST.with_borrow(Clone::clone)
@@ -77,14 +78,15 @@ impl Report {
         self.inner.bytes_downloaded
     }
 
-    /// The size on the device of all that crossed, either way. A wire form makes it the larger.
+    /// The size on the device of the data that crossed the link, in either direction. With a wire
+    /// form, it exceeds the bytes that crossed.
     #[getter]
     fn bytes_delivered(&self) -> usize {
         self.inner.bytes_delivered
     }
 
-    /// The form in which most of that went up, or if that is plain, came down: "plain", "as-stored",
-    /// "packed", "bitshuffle-lz4" or "gathered".
+    /// The form of most uploaded bytes, or of most downloaded bytes if that is plain: "plain",
+    /// "as-stored", "packed", "bitshuffle-lz4" or "gathered".
     #[getter]
     fn wire(&self) -> String {
         self.inner.wire.to_string()
@@ -114,19 +116,19 @@ impl Report {
         self.inner.peak_device_bytes
     }
 
-    /// The way that most bytes took, such as ``"staged"`` or ``"direct"``.
+    /// The route that most bytes took, such as ``"staged"`` or ``"direct"``.
     #[getter]
     fn route(&self) -> String {
         self.inner.route.to_string()
     }
 
-    /// Why they took it.
+    /// Why that route was chosen.
     #[getter]
     fn reason(&self) -> &str {
         self.inner.reason
     }
 
-    /// What set the pace: ``"source"``, ``"cpu-copy"``, ``"link"``, ``"kernel"`` or ``"sink"``.
+    /// What limited the speed: ``"source"``, ``"cpu-copy"``, ``"link"``, ``"kernel"`` or ``"sink"``.
     #[getter]
     fn bottleneck(&self) -> String {
         self.inner.bottleneck.to_string()
@@ -146,7 +148,7 @@ impl Report {
         Self::new(later.place, self.inner.clone() + later.inner.clone())
     }
 
-    /// Makes it this thread's last.
+    /// Makes it the result of this thread's `last_report`.
     fn _keep(&self) {
         LAST.set(Some(self.clone()));
     }

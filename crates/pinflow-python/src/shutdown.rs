@@ -1,8 +1,8 @@
 //! Getting other threads out of pinflow before the interpreter shuts down.
 //!
 //! Python ends a thread that asks for the GIL too late by unwinding it, which aborts the process if
-//! Rust frames are in the way. So at exit, calls on other threads end with `SystemExit`, which ends
-//! a thread in silence, and the exit waits for them.
+//! Rust frames are in the way. At exit, calls on other threads therefore raise `SystemExit`, which
+//! ends a thread without a message, and the exit waits for them.
 
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicIsize;
@@ -15,17 +15,17 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-/// A call that takes longer is taken to be stuck, and does not hold up the exit.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// The exit waits no longer than this for calls that are stuck.
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
 /// The thread that runs the exit handlers, once they have begun.
-static CLOSER: OnceLock<ThreadId> = OnceLock::new();
+static EXITING_THREAD: OnceLock<ThreadId> = OnceLock::new();
 static CALLS: AtomicIsize = AtomicIsize::new(0);
 
-/// A call that may run Python code, and that the exit waits for.
-pub struct Call(());
+/// A guard for a call that may run Python code. The interpreter's exit waits until it is dropped.
+pub struct ActiveCall(());
 
-impl Call {
+impl ActiveCall {
     pub fn begin() -> PyResult<Self> {
         CALLS.fetch_add(1, SeqCst);
         let call = Self(());
@@ -33,7 +33,7 @@ impl Call {
     }
 }
 
-impl Drop for Call {
+impl Drop for ActiveCall {
     fn drop(&mut self) {
         CALLS.fetch_sub(1, SeqCst);
     }
@@ -41,25 +41,25 @@ impl Drop for Call {
 
 /// Fails if another thread is shutting the interpreter down.
 pub fn check() -> PyResult<()> {
-    match CLOSER.get() {
-        Some(&closer) if closer != thread::current().id() => Err(PySystemExit::new_err(())),
+    match EXITING_THREAD.get() {
+        Some(&exiting) if exiting != thread::current().id() => Err(PySystemExit::new_err(())),
         _ => Ok(()),
     }
 }
 
 /// Whether the exit handlers have begun.
 pub fn has_begun() -> bool {
-    CLOSER.get().is_some()
+    EXITING_THREAD.get().is_some()
 }
 
-/// Runs `work` with the GIL, on any thread, unless it is too late.
+/// Runs `work` with the GIL, on any thread, unless the interpreter is shutting down.
 pub fn attach<T>(work: impl FnOnce(Python<'_>) -> T) -> Option<T> {
-    let _call = Call::begin().ok()?;
+    let _call = ActiveCall::begin().ok()?;
     Python::try_attach(work)
 }
 
 /// Calls the user's code, which may take longer than the exit waits. If Python then ends the
-/// thread, it stops here, as it would from Python 3.14 on.
+/// thread, the thread is parked here instead of unwinding. Python 3.14 and later do the same.
 pub fn call_user<'py>(
     function: &Bound<'py, PyAny>,
     arguments: Bound<'py, PyTuple>,
@@ -91,9 +91,9 @@ pub fn call_user<'py>(
 /// For ``atexit``.
 #[pyfunction]
 pub fn shut_down(py: Python<'_>) {
-    CLOSER.get_or_init(|| thread::current().id());
+    EXITING_THREAD.get_or_init(|| thread::current().id());
     let start = Instant::now();
-    while CALLS.load(SeqCst) > 0 && start.elapsed() < PATIENCE {
+    while CALLS.load(SeqCst) > 0 && start.elapsed() < LONGEST_WAIT {
         py.detach(|| thread::sleep(Duration::from_millis(1)));
     }
 }

@@ -14,9 +14,10 @@ use crate::error::{OrRaise, carry};
 use crate::shutdown;
 use crate::sync::lock;
 
-/// How long a wait lasts before signals are looked at.
+/// A waiting thread checks for signals at this interval.
 const WAIT: Duration = Duration::from_millis(20);
-/// The same for work. Getting the GIL back from a busy thread takes 5 ms, so it is done rarely.
+/// The interval for a working thread. It is longer, because taking the GIL from a busy thread takes
+/// 5 ms.
 const WORK: Duration = Duration::from_millis(200);
 
 /// Fails if a signal handler raises, or another thread is ending the program.
@@ -36,7 +37,7 @@ pub fn wait(
     Ok(())
 }
 
-/// Like [`wait`], for something that is likely to be over, so that the GIL is kept.
+/// Like [`wait`], but first tries once without releasing the GIL.
 pub fn wait_if_needed(
     py: Python<'_>,
     mut attempt: impl FnMut(Duration) -> pinflow::Result<bool> + Send,
@@ -44,16 +45,16 @@ pub fn wait_if_needed(
     if attempt(Duration::ZERO).or_raise()? { Ok(()) } else { wait(py, attempt) }
 }
 
-/// Looks at signals during a blocking job, on the thread that made it.
+/// Checks for signals during a blocking job, on the thread that started the job.
 ///
-/// That thread shares in its own job's work, so it passes through the sources often. No other
-/// thread takes the GIL.
-pub struct Watch {
+/// That thread does part of the job's reading, so a check in the source runs often enough. Other
+/// threads skip the check, and never take the GIL.
+pub struct SignalCheck {
     caller: ThreadId,
     checked: Mutex<Instant>,
 }
 
-impl Watch {
+impl SignalCheck {
     pub fn new() -> Self {
         Self { caller: thread::current().id(), checked: Mutex::new(Instant::now()) }
     }
@@ -73,11 +74,11 @@ impl Watch {
     }
 }
 
-/// Ends work on other threads.
+/// Tells work on other threads to stop.
 #[derive(Default)]
-pub struct Stop(AtomicBool);
+pub struct CancelFlag(AtomicBool);
 
-impl Stop {
+impl CancelFlag {
     pub fn request(&self) {
         self.0.store(true, Relaxed);
     }

@@ -7,25 +7,25 @@ use std::ops::Range;
 
 use pinflow::{Codec, Coded, Drain, Fill, Hints, Layout, Part, Result, Sink, Source, Stored};
 
-use crate::cut::{Cut, Planes};
+use crate::chunking::{Chunking, Planes};
 
 type Ranges = Vec<Range<usize>>;
 
-/// Each chunk's [fresh](Cut::fresh) planes. Zeros follow them where the array has ended.
+/// Each chunk's [fresh](Chunking::fresh) planes. Zeros follow them where the array has ended.
 pub struct SlabSource<S> {
     source: S,
     slabs: Slabs,
 }
 
 impl<S: Source> SlabSource<S> {
-    pub fn new(source: S, axis: isize, cut: Cut) -> Result<Self> {
-        Ok(Self { slabs: Slabs::new(Planes::new(source.layout(), axis)?, cut)?, source })
+    pub fn new(source: S, axis: isize, chunking: Chunking) -> Result<Self> {
+        Ok(Self { slabs: Slabs::new(Planes::new(source.layout(), axis)?, chunking)?, source })
     }
 
-    /// How far its elements lie behind the source's, if they come in the same order.
+    /// The offset of its elements in the source, if both have the same order.
     fn shift(&self) -> Option<usize> {
-        let Slabs { planes, cut, .. } = &self.slabs;
-        (planes.rows() == 1).then(|| cut.head().len() * planes.plane_len())
+        let Slabs { planes, chunking, .. } = &self.slabs;
+        (planes.rows() == 1).then(|| chunking.head().len() * planes.plane_len())
     }
 
     /// The source's coded form, and those of its elements that the chunks hold.
@@ -42,9 +42,9 @@ impl<S: Source> Source for SlabSource<S> {
     }
 
     fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
-        let Slabs { planes, cut, .. } = &self.slabs;
+        let Slabs { planes, chunking, .. } = &self.slabs;
         for (index, part) in self.slabs.parts(range) {
-            let fresh = cut.fresh(index);
+            let fresh = chunking.fresh(index);
             let end = fresh.len() * planes.plane_len();
             for ranges in boxes(&planes.slab(fresh), part.start..part.end.min(end)) {
                 self.source.fill_box(&ranges, out)?;
@@ -102,7 +102,7 @@ impl<S: Source> Coded for SlabSource<S> {
     }
 }
 
-/// Each chunk's [core](Cut::core), which goes to `drain` in boxes.
+/// Each chunk's [core](Chunking::core), which goes to `drain` in boxes.
 pub struct SlabSink<F> {
     drain: F,
     slabs: Slabs,
@@ -110,8 +110,8 @@ pub struct SlabSink<F> {
 }
 
 impl<F: Fn(&[Range<usize>], &mut Drain<'_>) -> Result<()> + Send + Sync> SlabSink<F> {
-    pub fn new(planes: Planes, cut: Cut, hints: Hints, drain: F) -> Result<Self> {
-        Ok(Self { drain, slabs: Slabs::new(planes, cut)?, hints: hints.with_granule(1) })
+    pub fn new(planes: Planes, chunking: Chunking, hints: Hints, drain: F) -> Result<Self> {
+        Ok(Self { drain, slabs: Slabs::new(planes, chunking)?, hints: hints.with_granule(1) })
     }
 }
 
@@ -121,9 +121,10 @@ impl<F: Fn(&[Range<usize>], &mut Drain<'_>) -> Result<()> + Send + Sync> Sink fo
     }
 
     fn drain_range(&self, range: Range<usize>, from: &mut Drain<'_>) -> Result<()> {
-        let Slabs { planes, cut, .. } = &self.slabs;
+        let Slabs { planes, chunking, .. } = &self.slabs;
         let parts = self.slabs.parts(range);
-        let mut all = parts.flat_map(|(index, part)| boxes(&planes.slab(cut.core(index)), part));
+        let mut all =
+            parts.flat_map(|(index, part)| boxes(&planes.slab(chunking.core(index)), part));
         all.try_for_each(|ranges| (self.drain)(&ranges, from))
     }
 
@@ -156,19 +157,19 @@ impl<S: Source> Source for Crop<S> {
 
 struct Slabs {
     planes: Planes,
-    cut: Cut,
+    chunking: Chunking,
     layout: Layout,
 }
 
 impl Slabs {
-    fn new(planes: Planes, cut: Cut) -> Result<Self> {
+    fn new(planes: Planes, chunking: Chunking) -> Result<Self> {
         let layout = Layout::new(planes.layout.dtype(), &[planes.count(), planes.plane_len()])?;
-        Ok(Self { planes, cut, layout })
+        Ok(Self { planes, chunking, layout })
     }
 
     /// Each chunk that `range` touches, and its part of it, counted from the chunk's start.
     fn parts(&self, range: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> + use<> {
-        let len = (self.cut.chunk * self.planes.plane_len()).max(1);
+        let len = (self.chunking.chunk * self.planes.plane_len()).max(1);
         (range.start / len..range.end.div_ceil(len)).map(move |index| {
             let first = index * len;
             (index, range.start.saturating_sub(first)..(range.end - first).min(len))

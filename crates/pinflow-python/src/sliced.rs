@@ -14,20 +14,20 @@ use pyo3::prelude::*;
 use pyo3::types::{PySlice, PyTuple};
 
 use crate::error::{OrRaise, carry_with, is_verbatim};
-use crate::foreign::{Foreign, Memory};
+use crate::foreign::{Foreign, HostSource};
 use crate::sync::lock;
 use crate::{dtype, import, ndarray, shutdown};
 
-/// Enough for one call that its cost in Python does not show.
+/// The bytes to slice in one call, so that the cost of calling Python is negligible.
 const BLOCK: usize = 8 << 20;
 /// Stored chunks are read and written whole, up to this size for a row of them.
 const LARGEST_BLOCK: usize = 256 << 20;
-/// The most that is held of the blocks of a shuffle's window.
+/// The blocks of a shuffle's window are cached only if they fit in this size.
 const LARGEST_WINDOW: usize = 1 << 30;
 
 /// How a job goes through a source's records.
 #[derive(Clone, Copy)]
-pub enum Visits {
+pub enum AccessPattern {
     InOrder,
     Scattered,
     /// In slabs along a later axis.
@@ -49,7 +49,7 @@ pub struct Sliced {
     block: usize,
     /// The object's own chunks, if it tells them.
     chunk_shape: Option<Vec<usize>>,
-    /// How often the object may have changed. What was read before is then not used.
+    /// Counts the times that the object may have changed. Each time invalidates the cached reads.
     changes: Arc<AtomicUsize>,
 }
 
@@ -78,7 +78,7 @@ impl Sliced {
         Ok(Some(Self { store, layout, block, chunk_shape, changes: Arc::default() }))
     }
 
-    /// Makes its sources read again what they have read ahead.
+    /// Invalidates the records that its sources have cached.
     pub fn forget_reads(&self) {
         self.changes.fetch_add(1, Relaxed);
     }
@@ -87,8 +87,8 @@ impl Sliced {
         &self.layout
     }
 
-    /// Gives up its hold on the object to the caller. Python's collector cannot see into the engine,
-    /// so a hold from there would keep a cycle through the object alive for ever.
+    /// Gives the strong reference to the caller, and keeps a weak one. Python's collector cannot see
+    /// references inside the engine, so a strong one there would leak any cycle through the object.
     pub fn release_store(&mut self, py: Python<'_>) -> PyResult<Py<PyAny>> {
         let store = self.store.clone_ref(py);
         self.store = Arc::new(py.import("weakref")?.call_method1("proxy", (&store,))?.unbind());
@@ -119,14 +119,14 @@ impl Sliced {
         Layout::new(self.layout.dtype(), &Vec::from_iter(ranges.iter().map(Range::len).chain(rest)))
     }
 
-    /// Slices `ranges` of its first axes, which are `wanted` in that type. It drops `stale` first,
-    /// while it has the GIL.
+    /// Slices `ranges` of its first axes, for conversion to `wanted`. It first drops `stale`, whose
+    /// destructor needs the GIL.
     fn read(
         &self,
         ranges: &[Range<usize>],
         wanted: DType,
         stale: impl Sized,
-    ) -> pinflow::Result<Memory> {
+    ) -> pinflow::Result<HostSource> {
         let expected = self.part(ranges)?;
         self.call("reading", ranges, |object, key| {
             drop(stale);
@@ -155,24 +155,29 @@ impl Sliced {
         block.store(self, ranges)
     }
 
-    pub fn into_source(self, visits: Visits) -> impl Source {
+    pub fn into_source(self, pattern: AccessPattern) -> impl Source {
         let record = self.layout.record().bytes();
-        let (block, capacity) = match visits {
-            Visits::InOrder => (Some(self.block), 1),
-            Visits::Scattered | Visits::Across => (None, 1),
-            Visits::Blocks { records, window } => {
+        let (block, capacity) = match pattern {
+            AccessPattern::InOrder => (Some(self.block), 1),
+            AccessPattern::Scattered | AccessPattern::Across => (None, 1),
+            AccessPattern::Blocks { records, window } => {
                 // A window may begin and end inside a block.
                 let capacity = window.saturating_add(2);
                 let held = records.saturating_mul(capacity).min(self.layout.records());
                 if held * record <= LARGEST_WINDOW { (Some(records), capacity) } else { (None, 1) }
             }
         };
-        let held = Held { block, capacity, parts: VecDeque::new(), changes: 0 };
-        Reader { sliced: self, is_across: matches!(visits, Visits::Across), held: Mutex::new(held) }
+        let held = ReadCache { block, capacity, parts: VecDeque::new(), changes: 0 };
+        Reader {
+            sliced: self,
+            is_across: matches!(pattern, AccessPattern::Across),
+            held: Mutex::new(held),
+        }
     }
 
     pub fn into_sink(self) -> impl Sink {
-        let (layout, len) = (self.layout.clone(), self.layout.record().len());
+        let layout = self.layout.clone();
+        let len = layout.record().len();
         let mut writer = Writer { sliced: self, held: None };
         SerialSink::new(layout, move |range, from| writer.drain(range, from)).with_granule(len)
     }
@@ -200,24 +205,29 @@ fn key<'py>(py: Python<'py>, ranges: &[Range<usize>]) -> PyResult<Bound<'py, PyA
 
 struct Reader {
     sliced: Sliced,
-    /// Whether a box is better sliced by itself than taken from whole records.
+    /// Whether a box is sliced directly, instead of being cut from whole records.
     is_across: bool,
-    held: Mutex<Held>,
+    held: Mutex<ReadCache>,
 }
 
-/// The last records read. A large record is asked for in parts.
-struct Held {
-    /// The records that are read together, unless only those that are asked for are.
+/// The records that were read last. The engine asks for a large record in several parts.
+struct ReadCache {
+    /// The number of records to read at once. With `None`, only the requested records are read.
     block: Option<usize>,
     capacity: usize,
-    /// Each with its elements' numbers, oldest first.
-    parts: VecDeque<(Range<usize>, Memory)>,
+    /// Each cached read with its range of elements, oldest first.
+    parts: VecDeque<(Range<usize>, HostSource)>,
     changes: usize,
 }
 
 impl Reader {
     /// Reads the first record of the elements `range`, and others with it.
-    fn read(&self, held: &mut Held, range: &Range<usize>, wanted: DType) -> pinflow::Result<()> {
+    fn read(
+        &self,
+        held: &mut ReadCache,
+        range: &Range<usize>,
+        wanted: DType,
+    ) -> pinflow::Result<()> {
         let layout = &self.sliced.layout;
         let len = layout.record().len();
         let needed = range.start / len..range.end.div_ceil(len);

@@ -7,19 +7,18 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
 
+use crate::Object;
+use crate::chunking::Planes;
 use crate::conversion::Conversion;
-use crate::cut::Planes;
 use crate::dtype;
 use crate::error::OrRaise;
 use crate::foreign::Foreign;
 use crate::import::import;
 use crate::input::Input;
 use crate::recipient::Recipient;
-use crate::shutdown::Call;
+use crate::shutdown::ActiveCall;
 
-type Object<'py> = Bound<'py, PyAny>;
-
-/// Data on the host, and the type that it is wanted in. Jobs that read it need it to stay alive.
+/// Data on the host, and the type to convert it to. It must outlive the jobs that read it.
 #[pyclass(frozen, module = "pinflow._native")]
 pub struct Source {
     pub input: Input,
@@ -39,7 +38,7 @@ impl Source {
 impl Source {
     #[new]
     fn new(value: &Object<'_>, dtype: Option<&Object<'_>>) -> PyResult<Self> {
-        let _call = Call::begin()?;
+        let _call = ActiveCall::begin()?;
         let mut input = Input::of(value)?;
         let layout = input.layout();
         if layout.shape().is_empty() {
@@ -75,7 +74,7 @@ impl Source {
     }
 
     /// Fails if writing ``output`` in step with reading this would overwrite records too early.
-    /// Adding ``shift`` to the output's addresses gives those at which this shows the same memory.
+    /// If both map the same file, ``shift`` translates the output's addresses to this source's.
     fn check_output(&self, output: &Object<'_>, shift: isize, axis: isize) -> PyResult<()> {
         let (Input::Memory(input), Some(output)) = (&self.input, import(output, None)?) else {
             return Ok(());
@@ -99,7 +98,8 @@ fn check_in_step(input: &Foreign, output: &Foreign, axis: isize) -> PyResult<()>
     let pitch = input.strides[planes.axis];
     let output_pitch = output.strides[Planes::new(output.layout.clone(), axis).or_raise()?.axis];
     let same = (input.address, &input.strides) == (output.address, &output.strides);
-    let (ours, theirs) = (input.span(), output.span());
+    let ours = input.span();
+    let theirs = output.span();
     let together = ours.end.max(theirs.end) - ours.start.min(theirs.start);
     let in_rows = together <= planes.count().saturating_mul(pitch.unsigned_abs());
     if same || (output_pitch == pitch && in_rows) {

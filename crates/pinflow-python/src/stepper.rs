@@ -1,4 +1,4 @@
-//! Takes the chunks of a `map` through the user's step.
+//! Calls the user's step for each chunk of a `map`.
 //!
 //! The step gets arrays of its own, which it may keep, and its results are copied to the pipeline's.
 //!
@@ -14,20 +14,19 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
+use crate::Object;
 use crate::array::{self, Array};
+use crate::chunking::{Chunking, Planes};
 use crate::conversion::Conversion;
-use crate::cut::{Cut, Planes};
 use crate::error::OrRaise;
 use crate::foreign::Borrowed;
 use crate::input::{Origin, Written};
 use crate::recipient::Recipient;
 use crate::{shutdown, signals};
 
-type Object<'py> = Bound<'py, PyAny>;
-
-/// What is needed where the step's arrays are not simply the pipeline's chunks.
+/// The state of a job with a halo or a later axis, whose step gets other arrays than the pipeline's.
 pub struct Windows {
-    pub cut: Cut,
+    pub chunking: Chunking,
     /// Each array as it is on the device.
     pub inputs: Vec<Planes>,
     pub outputs: Vec<Planes>,
@@ -63,12 +62,12 @@ impl<'a> Stepper<'a> {
         chunk: Step<'_>,
         windows: &mut Windows,
     ) -> PyResult<()> {
-        let Windows { cut, inputs, outputs, carried } = windows;
+        let Windows { chunking, inputs, outputs, carried } = windows;
         let place = self.recipient.place;
         let queue = chunk.queue;
-        let window = cut.window(chunk.index);
-        let fresh = cut.fresh(chunk.index);
-        let core = cut.core(chunk.index);
+        let window = chunking.window(chunk.index);
+        let fresh = chunking.fresh(chunk.index);
+        let core = chunking.core(chunk.index);
         let new = |planes: &Planes, range: &Range<usize>| {
             array::allocate(py, place, &planes.resized(range.len()).or_raise()?)
         };
@@ -79,7 +78,7 @@ impl<'a> Stepper<'a> {
             let mut whole = new(planes, &window)?;
             copy_shared(queue, planes, (carried, &earlier), (&mut whole, &window))?;
             copy_shared(queue, planes, (slot, &fresh), (&mut whole, &window))?;
-            let next = core.end.saturating_sub(cut.halo)..window.end;
+            let next = core.end.saturating_sub(chunking.halo)..window.end;
             *carried = new(planes, &next)?;
             copy_shared(queue, planes, (&whole, &window), (carried, &next))?;
             arguments.push(self.recipient.pass(py, whole)?);
@@ -118,9 +117,10 @@ impl<'a> Stepper<'a> {
                 self.copying.push(from);
             }
         }
-        // The job ends, and its time is counted, behind the step's own work.
+        // The pipeline's queue waits for the step's work, so that the job's end and its time
+        // include it.
         for ours in arguments.iter().filter_map(|argument| argument.cast::<Array>().ok()) {
-            ours.get().lender.precede(py, queue)?;
+            ours.get().exportable.precede(py, queue)?;
         }
         if let Some(stream) = self.recipient.current_stream(py)? {
             stream.queue.record().and_then(|done| queue.wait_for(&done)).or_raise()?;

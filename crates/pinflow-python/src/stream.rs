@@ -1,4 +1,4 @@
-//! Other libraries' CUDA streams, and one queue of our own for each thread.
+//! Other libraries' CUDA streams, and pinflow's own queue for each thread.
 
 use std::cell::RefCell;
 use std::sync::{Arc, Mutex};
@@ -21,7 +21,7 @@ const PER_THREAD: usize = 2;
 const LOWEST_ADDRESS: usize = 4096;
 
 /// The objects that own borrowed streams. Deleters run without the GIL, so they must never drop
-/// the last reference. This list does, later.
+/// the last reference. This list holds one, and drops it when the next owner is added.
 static OWNERS: Mutex<Vec<Arc<Py<PyAny>>>> = Mutex::new(Vec::new());
 
 #[derive(Clone)]
@@ -40,8 +40,8 @@ impl Stream {
         OWN.with_borrow_mut(|own| cached(own, place, || Self::new(place)))
     }
 
-    /// A stream that lasts for ever and gets no work, so that what a framework allocates in it is
-    /// free at once.
+    /// A permanent stream that never gets work. Memory that a framework allocates in it can be
+    /// written at once.
     pub fn for_allocating(place: &'static Place) -> pinflow::Result<Self> {
         static STREAMS: Mutex<Vec<Stream>> = Mutex::new(Vec::new());
         cached(&mut lock(&STREAMS), place, || Self::new(place))
@@ -53,8 +53,8 @@ impl Stream {
         Ok(Self { queue, handle, thread: None, _owner: None })
     }
 
-    /// A stream that is never destroyed, or whose lifetime is its user's promise.
-    pub fn lasting(place: &Place, handle: usize) -> PyResult<Self> {
+    /// Borrows a stream without keeping it alive. It is permanent, or the user keeps it alive.
+    pub fn borrowed(place: &Place, handle: usize) -> PyResult<Self> {
         if place.api() != Api::Cuda {
             let message = format!("a stream needs a CUDA device, and {} is none", place.name());
             return Err(PyValueError::new_err(message));
@@ -63,7 +63,7 @@ impl Stream {
             return Err(PyValueError::new_err(format!("{handle} is not a CUDA stream's handle")));
         }
         let handle = handle.max(LEGACY);
-        // SAFETY: DLPack and the array interface make the caller vouch for the handle.
+        // SAFETY: DLPack and the array interface require the caller to pass a live handle.
         let queue = unsafe { place.device.borrow_queue(handle as _) }.or_raise()?;
         let thread = (handle == PER_THREAD).then(|| thread::current().id());
         Ok(Self { queue, handle, thread, _owner: None })
@@ -74,7 +74,7 @@ impl Stream {
         let Some(gpu) = place.gpu() else { return Ok(None) };
         match framework.current_stream(py, gpu)? {
             Some(0 | LEGACY) => Self::legacy(place).map(Some),
-            other => other.map(|handle| Self::lasting(place, handle)).transpose(),
+            other => other.map(|handle| Self::borrowed(place, handle)).transpose(),
         }
     }
 
@@ -82,19 +82,19 @@ impl Stream {
     pub fn all_current(py: Python<'_>, place: &Place) -> PyResult<Vec<Self>> {
         let current = framework::all(py)?.call_method1("current_streams", (place.gpu(),))?;
         let handles: Vec<usize> = current.extract()?;
-        handles.into_iter().map(|handle| Self::lasting(place, handle)).collect()
+        handles.into_iter().map(|handle| Self::borrowed(place, handle)).collect()
     }
 
-    /// CUDA's default stream, which is borrowed only once because every small upload asks for it.
+    /// CUDA's default stream. It is cached, because every small upload needs it.
     fn legacy(place: &Place) -> PyResult<Self> {
         static STREAMS: Mutex<Vec<Stream>> = Mutex::new(Vec::new());
-        cached(&mut lock(&STREAMS), place, || Self::lasting(place, LEGACY))
+        cached(&mut lock(&STREAMS), place, || Self::borrowed(place, LEGACY))
     }
 
     /// A stream that came as a bare number. A framework may destroy a stream with its object,
     /// before the arrays that were made on it, so that object is looked for and kept.
-    pub fn numbered(py: Python<'_>, place: &Place, handle: usize) -> PyResult<Self> {
-        let stream = Self::lasting(place, handle)?;
+    pub fn from_handle(py: Python<'_>, place: &Place, handle: usize) -> PyResult<Self> {
+        let stream = Self::borrowed(place, handle)?;
         if handle <= PER_THREAD {
             return Ok(stream);
         }
@@ -105,7 +105,7 @@ impl Stream {
     /// Reads a `stream=` argument: a handle, or a stream of PyTorch's, CuPy's or cuda.core's.
     pub fn of(place: &Place, value: &Bound<'_, PyAny>) -> PyResult<Self> {
         if value.is_instance_of::<PyInt>() {
-            return Self::numbered(value.py(), place, handle(value)?);
+            return Self::from_handle(value.py(), place, handle(value)?);
         }
         let number = if let Some(protocol) = value.getattr_opt("__cuda_stream__")? {
             protocol.call0()?.get_item(1)?
@@ -117,7 +117,7 @@ impl Stream {
             let message = format!("stream should be a CUDA stream or its handle, not {value:?}");
             return Err(PyTypeError::new_err(message));
         };
-        Ok(Self::lasting(place, handle(&number)?)?.owned_by(value))
+        Ok(Self::borrowed(place, handle(&number)?)?.owned_by(value))
     }
 
     fn owned_by(self, owner: &Bound<'_, PyAny>) -> Self {
@@ -154,14 +154,14 @@ impl Stream {
     }
 }
 
-/// Whether a stream that the frameworks show is capturing a graph. CUDA has no way to ask of all.
+/// Whether any known stream of a framework is capturing a graph. CUDA cannot list all streams.
 pub fn is_any_capturing(py: Python<'_>, place: &Place) -> PyResult<bool> {
     let known = framework::all(py)?.call_method1("streams_that_may_capture", (place.gpu(),))?;
     let known: Vec<usize> = known.extract()?;
-    Ok(known.into_iter().any(|handle| Stream::lasting(place, handle).is_err()))
+    Ok(known.into_iter().any(|handle| Stream::borrowed(place, handle).is_err()))
 }
 
-/// The stream of `place` among `streams`, which gain one from `make` if they have none.
+/// Finds the stream of `place` in `streams`, or adds the one that `make` gives.
 fn cached<E>(
     streams: &mut Vec<Stream>,
     place: &Place,

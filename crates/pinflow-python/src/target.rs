@@ -7,7 +7,7 @@ use pinflow::{Destination, Drain, Hints, Layout, Sink};
 use pinflow_formats::Output;
 use pyo3::prelude::*;
 
-use crate::cut::{Cut, Planes};
+use crate::chunking::{Chunking, Planes};
 use crate::error::OrRaise;
 use crate::foreign::Foreign;
 use crate::import::{host_output, not_an_array};
@@ -68,7 +68,7 @@ impl OpenTarget<'_> {
     }
 
     /// Its elements chunk by chunk, with a record for each plane.
-    pub fn in_slabs(&self, axis: isize, cut: Cut) -> PyResult<Destination<'_>> {
+    pub fn in_slabs(&self, axis: isize, chunking: Chunking) -> PyResult<Destination<'_>> {
         let planes = Planes::new(self.layout(), axis).or_raise()?;
         if planes.axis == 0 {
             return self.whole();
@@ -82,7 +82,8 @@ impl OpenTarget<'_> {
             Self::Sliced(_) => Hints::new().with_serial(true),
             Self::File(output) => output.hints(),
         };
-        let sink = SlabSink::new(planes, cut, hints, |ranges, from| self.drain_box(ranges, from));
+        let sink =
+            SlabSink::new(planes, chunking, hints, |ranges, from| self.drain_box(ranges, from));
         sink.map(Into::into).or_raise()
     }
 
@@ -120,7 +121,7 @@ unsafe fn drain_to_memory(
             index /= range.len();
         }
         let start = memory.address.wrapping_add_signed(offset) as *mut u8;
-        // SAFETY: these are consecutive elements of the box, which the caller vouches for.
+        // SAFETY: these are consecutive elements of the box, which the caller guarantees.
         from.take_bytes(unsafe { std::slice::from_raw_parts_mut(start, run) }, encoding)?;
     }
     Ok(())

@@ -1,10 +1,11 @@
-//! `upload`. It returns only once it is done with the host's side.
+//! `upload`. It returns only when it has finished reading its source.
 
 use pinflow::DType;
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 
+use crate::Object;
 use crate::array::{self, Array};
 use crate::conversion::Conversion;
 use crate::foreign::Foreign;
@@ -13,11 +14,9 @@ use crate::import::{import, not_an_array, note_write};
 use crate::input::{Origin, Written};
 use crate::place::Place;
 use crate::recipient::{self, Recipient};
-use crate::shutdown::Call;
+use crate::shutdown::ActiveCall;
 use crate::stream::Stream;
 use crate::{dtype, ndarray, report};
-
-type Object<'py> = Bound<'py, PyAny>;
 
 /// Copy an array to a device, and give it as a `pinflow.Array`.
 ///
@@ -28,7 +27,7 @@ type Object<'py> = Bound<'py, PyAny>;
 /// The default is ``PINFLOW_DEVICE``, else the framework's current GPU if that is not 0, else that
 /// of ``LOCAL_RANK``, else the best device that ``framework`` can use.
 ///
-/// ``out`` is an array on a device, ours, PyTorch's or CuPy's, to write into and return. ``stream``
+/// ``out`` is a device array of pinflow, PyTorch or CuPy, to write into and return. ``stream``
 /// is the CUDA stream in which the result is used: beside the current one for a new array, and in
 /// its place for ``out``. ``framework`` is ``"torch"``, ``"cupy"``, ``"jax"`` or ``"numpy"``, to get
 /// an array that this library has allocated.
@@ -42,7 +41,7 @@ pub fn upload<'py>(
     stream: Option<&Object<'py>>,
     framework: Option<&Object<'py>>,
 ) -> PyResult<Object<'py>> {
-    let _call = Call::begin()?;
+    let _call = ActiveCall::begin()?;
     let py = array.py();
     let dtype = dtype::parse_optional(dtype)?;
     if let Some(out) = out {
@@ -82,7 +81,7 @@ pub fn upload_filled<'py>(
     device: Option<&Object<'py>>,
     framework: Option<&Object<'py>>,
 ) -> PyResult<Object<'py>> {
-    let _call = Call::begin()?;
+    let _call = ActiveCall::begin()?;
     let py = array.py();
     to_new(py, Origin::of(array, None)?, &Recipient::of(py, device, framework)?, None)
 }
@@ -97,7 +96,7 @@ pub fn to_new<'py>(
     let conversion = recipient.conversion(py, stored.dtype(), dtype)?;
     let mut new = recipient.new_array(py, &conversion.layout(&stored)?)?;
     write(py, origin, recipient.place, &mut new, conversion)?;
-    recipient.deliver_at_once(py, new)
+    recipient.deliver_in_same_stream(py, new)
 }
 
 /// Like [`to_new`], for an array that is used in the `named` stream too, which `owner` keeps.
@@ -118,7 +117,7 @@ fn to_new_for_stream<'py>(
         framework.call(intern!(py, "use_in"), (&result, named.handle, owner))?;
         return Ok(result);
     }
-    // The other frameworks cannot hold memory back for a second stream, so it stays ours.
+    // The other frameworks cannot hold memory back for a second stream, so pinflow keeps owning it.
     let conversion = recipient.conversion(py, origin.layout().dtype(), dtype)?;
     recipient.share(py, to_ours(py, origin, recipient.place, conversion)?, named)
 }
@@ -161,7 +160,8 @@ pub fn target(
     let target = import(out, stream)?.ok_or_else(|| not_an_array("out", out))?;
     // Plain host memory is a device's array only where `host` is the device.
     if device.is_some() || (target.on.is_none() && !out.is_instance_of::<Array>()) {
-        let (place, wanted) = (target.place(py)?, Place::of(py, device, Framework::owning(out)?)?);
+        let place = target.place(py)?;
+        let wanted = Place::of(py, device, Framework::owning(out)?)?;
         if wanted != place {
             let message = format!("out is on {}, not on {}", place.name(), wanted.name());
             return Err(PyValueError::new_err(message));
@@ -206,11 +206,12 @@ fn upload_into(
     }
     let mut to = target.borrow(py)?;
     write(py, origin, place, &mut to, conversion)?;
-    // With no stream named, any may read it next.
+    // If no stream was named, any stream may read the array next.
     if named.is_none() { to.finish(py) } else { Ok(()) }
 }
 
-/// Copies our copy of `source` into an array that has gaps, or whose library has to see the write.
+/// Copies `from`, which holds the values of `source`, into an `out` that has gaps or that autograd
+/// tracks.
 fn scatter(
     from: pinflow::Array,
     source: &Object<'_>,
@@ -222,7 +223,7 @@ fn scatter(
     let py = out.py();
     if target.on.is_none() && !is_tracked {
         note_write(out)?;
-        return ndarray::fetch(py, &from, target).map(drop);
+        return ndarray::download(py, &from, target).map(drop);
     }
     let Some(framework) = Framework::owning(out)? else {
         let kind = out.get_type().name()?;

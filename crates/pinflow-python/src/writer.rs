@@ -12,8 +12,8 @@ use pyo3::prelude::*;
 use crate::error::OrRaise;
 use crate::import::{import, not_an_array};
 use crate::report::Report;
-use crate::shutdown::Call;
-use crate::signals::Watch;
+use crate::shutdown::ActiveCall;
+use crate::signals::SignalCheck;
 use crate::sync::lock;
 use crate::{dtype, signals};
 
@@ -54,7 +54,7 @@ impl Writer {
         dtype: Option<&Bound<'_, PyAny>>,
         options: &WriteOptions,
     ) -> PyResult<Self> {
-        let _call = Call::begin()?;
+        let _call = ActiveCall::begin()?;
         let dtype = dtype::parse_optional(dtype)?;
         let layout = Layout::new(dtype.unwrap_or(DType::U8), &shape).or_raise()?;
         let options = options.0.clone();
@@ -65,7 +65,7 @@ impl Writer {
 
     /// Writes a contiguous array, from the file's element ``first`` on.
     fn write(&self, first: usize, array: &Bound<'_, PyAny>) -> PyResult<Report> {
-        let _call = Call::begin()?;
+        let _call = ActiveCall::begin()?;
         let py = array.py();
         signals::check(py)?;
         let memory = import(array, None)?.ok_or_else(|| not_an_array("a value", array))?;
@@ -73,17 +73,17 @@ impl Writer {
             return Err(PyValueError::new_err("save cannot pack this library's arrays with gaps"));
         }
         let from = if self.takes_bytes { memory.borrow_span(py) } else { memory.borrow(py) }?;
-        let watch = Watch::new();
+        let signal_check = SignalCheck::new();
         let report = py.detach(|| {
             let output = lock(&self.output);
             let output = output.as_ref().expect("save writes before it commits");
-            from.download(&Part { output, first, layout: from.layout().clone(), watch })
+            from.download(&Part { output, first, layout: from.layout().clone(), signal_check })
         });
         Ok(Report::new(memory.place(py)?, report.or_raise()?))
     }
 
     fn commit(&self, py: Python<'_>) -> PyResult<()> {
-        let _call = Call::begin()?;
+        let _call = ActiveCall::begin()?;
         py.detach(|| lock(&self.output).take().map_or(Ok(()), Output::commit)).or_raise()
     }
 
@@ -97,7 +97,7 @@ struct Part<'a> {
     output: &'a Output,
     first: usize,
     layout: Layout,
-    watch: Watch,
+    signal_check: SignalCheck,
 }
 
 impl Sink for Part<'_> {
@@ -106,7 +106,7 @@ impl Sink for Part<'_> {
     }
 
     fn drain_range(&self, range: Range<usize>, from: &mut Drain<'_>) -> pinflow::Result<()> {
-        self.watch.check()?;
+        self.signal_check.check()?;
         self.output.drain_range(self.first + range.start..self.first + range.end, from)
     }
 

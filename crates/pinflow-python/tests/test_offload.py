@@ -43,7 +43,7 @@ def twins(make=stack, **options):
 
 
 def packed_weights(model):
-    return sum(p._place.unit.packed is not None for p in model.parameters())
+    return sum(p._backing.unit.packed is not None for p in model.parameters())
 
 
 def inputs(*shape):
@@ -99,7 +99,7 @@ def test_an_order_of_its_own_is_learnt_and_a_changing_one_stays_right():
 def test_the_forecast_stops_at_a_choice_and_crosses_the_end_of_a_pass():
     from itertools import islice
 
-    from pinflow._offload.forecast import Forecast, kept
+    from pinflow._offload.planning import Forecast, kept
 
     forecast = Forecast("abcxyz")
     for item in "acxbacybaczbacxb":
@@ -297,7 +297,7 @@ def test_a_layer_from_the_cpu_is_taken_in_and_the_old_one_is_freed():
     model, twin, _ = twins()
     x = inputs()
     model(x)
-    old = weakref.ref(model[0].weight._place.unit)
+    old = weakref.ref(model[0].weight._backing.unit)
     model[0] = nn.Linear(WIDTH, WIDTH)
     twin[0] = copy.deepcopy(model[0]).to(TORCH_DEVICE)
     assert_same(model(x), twin(x))
@@ -443,7 +443,7 @@ def test_a_dropped_model_is_freed_without_the_collector():
         model = stack()
         pinflow.offload(model)
         model(inputs())
-        unit = weakref.ref(model[0].weight._place.unit)
+        unit = weakref.ref(model[0].weight._backing.unit)
         del model
         assert unit() is None
     finally:
@@ -554,7 +554,7 @@ def test_an_edit_of_a_tensor_that_was_assigned_to_data_takes_effect(ending, pack
     del flat
     if ending == "a pass":
         assert_same(model(x), twin(x))
-        assert not model[0].weight._place.window.assigned._links
+        assert not model[0].weight._backing.window.assigned._links
     elif ending == "remove":
         handle.remove()
     assert_same(model.state_dict(), twin.state_dict())

@@ -1,4 +1,4 @@
-"""Values that are no plain arrays, as NumPy reads them. The native module calls these."""
+"""Converting lists, scalars and buffers to NumPy arrays. The native module calls these."""
 
 import sys
 from typing import Any
@@ -15,7 +15,7 @@ def is_instance(value: object, module: str, name: str) -> bool:
 def refuse_masked(array: object) -> None:
     if is_instance(array, "numpy.ma", "MaskedArray") and np.ma.is_masked(array):
         raise TypeError("a masked array would lose its mask: pass its .filled() or its .data")
-    # One look at each type, since a list may hold millions of numbers.
+    # Each type is checked once, since a list may hold millions of numbers.
     if isinstance(array, list | tuple) and any(
         issubclass(kind, list | tuple | np.ndarray) for kind in set(map(type, array))
     ):
@@ -28,7 +28,7 @@ def as_numbers(value: object) -> NDArray[Any]:
     # NumPy would read a whole data set before it gave up.
     if any(is_instance(value, "torch.utils.data", name) for name in ("Dataset", "DataLoader")):
         raise TypeError(
-            f"a {type(value).__name__} is no array: pass its arrays, or give a DataLoader to prefetch"
+            f"a {type(value).__name__} is not an array: pass its arrays, or give a DataLoader to prefetch"
         )
     array = np.asarray(memoryview(value) if isinstance(value, bytes) else value)
     refuse_masked(value)

@@ -1,4 +1,4 @@
-"""``open``: the arrays in a file, of which nothing is read before it is needed."""
+"""``open``: lazy access to the arrays in a file."""
 
 import math
 import operator
@@ -47,7 +47,7 @@ def _open(paths: list[Any], name: str | None) -> Any:
 
 
 def _files(paths: list[Any]) -> list[Any]:
-    """Without their ``::NAME``, which would outrank a name that is asked for."""
+    """The paths without their ``::NAME``, which would override a name that is given separately."""
     return [split_name(path)[0] for path in paths]
 
 
@@ -226,7 +226,7 @@ class FileArrays(Mapping[str, FileArray]):
 
 
 class _OnlyArray(FileArray):
-    """The only tensor of a file. A model's shards can still all be gone through by their keys."""
+    """The only tensor of a file. It also has a mapping's methods, like a model's other shards."""
 
     def __init__(self, arrays: FileArrays, recipe: _Recipe) -> None:
         only = next(iter(arrays.values()))

@@ -61,7 +61,7 @@ def save(
         path: Its extension picks the format: .safetensors for a dict of arrays, and .npy, .tif,
             .mha, .mhd, .raw, .h5 or .zarr for one array. ``FILE::NAME`` adds it to the other arrays
             of an HDF5 file or a Zarr group.
-        arrays: Ours, or a framework's, with any strides. Each is saved by its values, also where
+        arrays: Arrays of any library, with any strides. Each is saved by its values, also where
             several share memory.
         sync: Wait until the file is on the disk.
         metadata: Text for a safetensors header.

@@ -46,7 +46,7 @@ class Sources:
         return bool(self._zarrs)
 
     def nest(self, arrays: list[Any]) -> Any:
-        """Nests an array for each source. They leave the list, so that the caller alone has them."""
+        """Nests one array for each source. It empties the list, which would keep them alive."""
         arrays.reverse()
         return self._nest(arrays.pop)
 

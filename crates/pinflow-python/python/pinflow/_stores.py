@@ -24,7 +24,7 @@ _POLL_SECONDS = 0.001
 # Calls for the thread that holds h5py's lock to make.
 _tasks: collections.deque[_Task] = collections.deque()
 _changed = threading.Condition()
-# Our own readers of h5py queue here, and so never poll against each other.
+# pinflow's own readers take this before h5py's lock, so they never poll against each other.
 _turn = threading.Lock()
 # The threads that are inside a call to a store, and those inside `serve`.
 _callers: list[int] = []
@@ -51,8 +51,8 @@ class Store:
         if self._package == "h5py":
             with _turn:
                 return _when_free(lock, job, keep_lock=True)
-        # Any other object may use h5py, even from other threads, so the lock is only tested. While
-        # one of our calls may be what holds it, the test would say nothing.
+        # Any other object may use h5py, even from other threads, so the lock is tested and not held.
+        # The test is skipped while another of pinflow's calls may be the one that holds the lock.
         if _callers and not _servers:
             with _listed_in(_callers):
                 return job()
@@ -133,7 +133,7 @@ def serve(work: Callable[[], _T]) -> _T:
     outcome: Future[_T] = Future()
     enter = _frameworks.thread_state()
 
-    def help_out() -> None:
+    def run_work() -> None:
         with enter():
             _settle(outcome, work)
         with _changed:
@@ -141,7 +141,7 @@ def serve(work: Callable[[], _T]) -> _T:
 
     interruption: BaseException | None = None
     with _listed_in(_servers):
-        threading.Thread(target=help_out, name="pinflow-h5py", daemon=True).start()
+        threading.Thread(target=run_work, name="pinflow-h5py", daemon=True).start()
         while not outcome.done():
             try:
                 with _changed:

@@ -7,7 +7,7 @@ Framework: TypeAlias = Literal["torch", "cupy", "jax", "numpy"]
 Route: TypeAlias = Literal["staged", "direct", "registered", "in-place"]
 Codec: TypeAlias = Literal["none", "zstd", "gzip", "bitshuffle-lz4"]
 Path: TypeAlias = str | os.PathLike[str]
-# The records of a shuffle's blocks and the blocks of its window, unless it shuffles single records.
+# shuffle_block and shuffle_window, or None for a shuffle of single records.
 Blocks: TypeAlias = tuple[int, int] | None
 # Each library has its own classes for these, and none of them is a dependency.
 DType: TypeAlias = Any

@@ -1,4 +1,4 @@
-"""``Feed``: epochs, samplers, shards and nesting, around the native runner."""
+"""``Feed``. It adds epochs, samplers, ranks and nested sources to the native runner."""
 
 import inspect
 import sys
@@ -18,14 +18,14 @@ from pinflow._feed.runners import Runners, Settings
 from pinflow._sources import Sources, leaves
 from pinflow._types import Blocks, Device, DType, Framework, Route
 
-# Tells a cache what to prepare for, when a batch sampler does not say how large its batches are.
+# The batch size that a cache is sized for, if a batch sampler does not state its own.
 _USUAL_BATCH_SIZE = 64
 
 
 class Feed:
     """Batches of arrays on a device, in place of a ``DataLoader``. Each loop is one epoch.
 
-    The next batches are on their way while you work on one. A batch is yours to keep or change.
+    The next batches are uploaded while you work on one. You may keep or change a batch.
 
     Args:
         source: An array, a path, a list of paths to join, anything with ``shape``, ``dtype`` and
@@ -140,7 +140,7 @@ class Feed:
     def set_epoch(self, epoch: int) -> None:
         """Set the number of the next epoch. A sampler is told too.
 
-        A loaded state that lies inside that same epoch stays in force.
+        A loaded position is kept if it lies in that same epoch.
         """
         self._progress.set_epoch(whole_number("epoch", epoch, 0))
 
@@ -215,7 +215,7 @@ def _blocks(block: int | None, window: int) -> Blocks:
 def _order_and_size(
     order: Any, batch_sampler: Any, shuffle: bool, batch_size: int | None
 ) -> tuple[Any, int | None]:
-    """The order, and the size of the batches to cut it into unless it yields whole ones."""
+    """The order and the batch size. The size is None if the order yields whole batches."""
     if shuffle not in (None, False, True):
         raise TypeError(f"shuffle is True or False, not {shuffle!r}. For a seed, add seed=")
     if order is not None and batch_sampler is not None:

@@ -17,7 +17,7 @@ WHOLE = Share(0, 1)
 
 class Ranks:
     """The ``rank``, ``world_size`` and ``shard`` arguments. Each loop asks anew, because a program
-    may join its process group after it has made a feed, or looked at a batch."""
+    may join its process group after it has made a feed, or peeked at a batch."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class Ranks:
 
     @property
     def own_rank(self) -> int:
-        """This process among its peers, whether or not they share out the set."""
+        """The rank of this process, whether or not the ranks split the records."""
         return (self._found()[0] or 0) if self._rank is None else self._rank
 
     @property

@@ -27,15 +27,18 @@ class Settings:
 @dataclass
 class _Loop:
     taken: int = 0
-    #: The batches that its runner has been started for.
+    #: The batches that remain before its runner has to be started again.
     started: int = 0
     is_over: bool = False
     spare: _native.Runner | None = None
 
 
 class Runners:
-    """A new loop takes the main runner. An older one that goes on takes it back if it is further
-    along, and otherwise gets a spare runner without a cache. No device is opened before a loop."""
+    """The native runners of one feed. No device is opened before the first loop.
+
+    A new loop takes the main runner. If an older loop then asks for a batch, it takes the main runner
+    back if it is further along. Otherwise it gets a spare runner without a cache.
+    """
 
     def __init__(self, sources: Sources, settings: Settings) -> None:
         self._sources = sources
@@ -127,7 +130,7 @@ class Runners:
         loop.is_over = True
         self._drop_spare(loop)
         # The collector may end a loop at any point, even inside `_next`. The next start then
-        # cancels what is on its way.
+        # cancels the batches in flight.
         if self._lock.acquire(blocking=False):
             try:
                 if self._holder is loop and self._main is not None:

@@ -11,8 +11,9 @@ import numpy as np
 from pinflow import _native
 from pinflow._feed.cutting import Indices
 
-# A sampler may be endless whatever length it claims, so it is read in parts: of this many batches,
-# or as long as it claims, up to this many entries. A cache looks ahead to the end of a part.
+# A sampler may be endless even if it has a length, so it is read in parts. A part holds the sampler's
+# length, but at least _BATCHES_AHEAD batches and at most _LONGEST_PART entries. A cache plans to the
+# end of a part.
 _BATCHES_AHEAD = 1024
 _LONGEST_PART = 1 << 22
 
@@ -23,7 +24,7 @@ def is_fixed(order: object) -> bool:
 
 
 def yields_batches(order: object) -> bool:
-    """Whether it can be seen to be a batch sampler without being read."""
+    """Whether it is a batch sampler, as far as can be told without drawing from it."""
     if isinstance(order, Sequence) and not isinstance(order, range):
         return len(order) > 0 and np.ndim(order[0]) > 0
     return hasattr(order, "batch_size") and hasattr(order, "sampler")

@@ -1,4 +1,4 @@
-"""What pinflow asks of a framework, with the answers of one that has no such feature.
+"""The interface to a framework. Each default suits a framework that lacks the feature.
 
 ``gpu`` is a CUDA device's number, or None for the host. A stream is CUDA's handle for it.
 """
@@ -15,8 +15,8 @@ Convert: TypeAlias = Callable[[Any], Any]
 
 class Library:
     name: ClassVar[str]
-    #: When newly allocated memory is free of earlier work: behind a stream of our choice, behind
-    #: the current stream, or once `allocate` has waited for all that the framework has queued.
+    #: When new memory may be written: after the work in a stream that pinflow chooses, after the
+    #: work in the current stream, or at once, because `allocate` waits for all queued work.
     allocates: ClassVar[Literal["in any stream", "in the current stream", "after waiting"]]
     #: The class of most of its arrays, which are then known without a call to `owns`.
     array_class: ClassVar[type | None] = None
@@ -28,7 +28,7 @@ class Library:
         raise NotImplementedError
 
     def uses_cuda(self) -> bool:
-        """Whether it has CUDA streams and a current device that can be asked for at no cost."""
+        """Whether its current CUDA device and streams can be queried without starting CUDA."""
         return False
 
     def device_name(self, device: object) -> str | None:
@@ -41,11 +41,11 @@ class Library:
         return [self.current_gpu()]
 
     def current_stream(self, gpu: int) -> int | None:
-        """None if it does not show its streams."""
+        """None if the framework does not expose its streams."""
         return None
 
     def stream_owner(self, stream: int, gpu: int) -> object:
-        """The object with which ``stream`` would be destroyed, if that is its current stream."""
+        """The object that keeps ``stream`` alive, if ``stream`` is the current stream."""
         return None
 
     def known_streams(self, gpu: int) -> list[int]:
@@ -57,7 +57,7 @@ class Library:
     # New arrays
 
     def element_type(self, dtype: str, asked: bool) -> str:
-        """The type in which it gets elements of ``dtype``, which the user may have ``asked`` for."""
+        """The type that it stores ``dtype`` as. ``asked`` says that the user named ``dtype``."""
         return dtype
 
     def saturates_e4m3(self) -> bool:
@@ -76,11 +76,11 @@ class Library:
         raise NotImplementedError
 
     def on_host(self, shape: Shape, dtype: str, memory: Any) -> Any:
-        """A new array in host memory: over ``memory``, which is NumPy's bytes, unless that is None."""
+        """A host array over ``memory``, a NumPy array of bytes. With None, it allocates."""
         raise ValueError(f'a download gives no {self.name} array: framework is "torch" or "numpy"')
 
     def use_in(self, array: Any, stream: int, owner: object = None) -> None:
-        """Keeps the memory of a new array until ``stream``, which ``owner`` keeps, is past it."""
+        """Like PyTorch's ``record_stream``. ``owner`` is the object that keeps ``stream`` alive."""
         raise NotImplementedError
 
     def share(self, array: Any) -> Any:
@@ -92,7 +92,7 @@ class Library:
         return self.share(array).copy()
 
     def derive(self, result: Any, source: Any) -> Any:
-        """Records that ``result`` is a copy of ``source``, where gradients have to know."""
+        """Tells autograd that ``result`` is a copy of ``source``."""
         return result
 
     def holds_memory(self, gpu: int) -> bool:
@@ -108,9 +108,9 @@ class Library:
         return False
 
     def export(self, array: Any) -> tuple[Any, bool] | None:
-        """A DLPack capsule that is ordered against no stream, and whether it holds a copy.
+        """A DLPack capsule made without stream synchronisation, and whether it holds a copy.
 
-        None leaves it to the array's ``__dlpack__``.
+        With None, the caller uses the array's ``__dlpack__``.
         """
         return None
 
@@ -142,7 +142,7 @@ class Library:
         return False
 
     def note_write(self, array: Any) -> None:
-        """Is told that pinflow overwrites ``array``."""
+        """Records that pinflow is about to overwrite ``array``."""
 
     def version(self, array: Any) -> int | None:
         """A count of the writes to ``array`` that it knows of."""
@@ -169,8 +169,8 @@ class Library:
     def hand_off(self, arrays: list[Any]) -> Callable[[], Convert | None]:
         """Marks the end of a batch's work on this thread.
 
-        The result is called on the consumer's thread, and puts its streams behind that work. It may
-        give a function that each of the ``arrays`` has to pass through.
+        The result is called on the consumer's thread, and orders its streams after that work. If it
+        returns a function, the consumer replaces each of the ``arrays`` by that function's result.
         """
         return lambda: None
 

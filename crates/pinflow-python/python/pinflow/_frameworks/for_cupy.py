@@ -122,7 +122,7 @@ class CuPy(Library):
 
 
 class _Handle:
-    """A stream that someone else keeps, under the protocol by which libraries exchange them."""
+    """A borrowed stream handle with the ``__cuda_stream__`` protocol."""
 
     def __init__(self, stream: int) -> None:
         self._stream = stream

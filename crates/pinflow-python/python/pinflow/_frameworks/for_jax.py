@@ -64,7 +64,7 @@ class Jax(Library):
         return array, array.unsafe_buffer_pointer()
 
     def holds_memory(self, gpu: int) -> bool:
-        # Every public question would start JAX, which then takes its pool.
+        # Any public query would start JAX, which then allocates its memory pool.
         bridge = sys.modules.get("jax._src.xla_bridge")
         has_started = getattr(bridge, "backends_are_initialized", bool)()
         return has_started and any(d.local_hardware_id == gpu for d in _local_devices("cuda"))

@@ -14,15 +14,15 @@ from torch.utils.dlpack import to_dlpack
 
 from pinflow._frameworks.base import Convert, Library, Shape
 
-# Triton's way to the stream is private, and saves microseconds on each small upload.
+# This private function, which Triton also uses, saves microseconds on each small upload.
 _raw_stream = getattr(
     torch._C, "_cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream
 )
 _LEGACY_STREAM = 1
 # PyTorch hands out its streams in turn, from a pool of this many for each priority.
 _POOL_SIZE = 32
-# A freed tensor's streams get an event just after its finalizers have run, so their owners stay
-# here a little longer.
+# PyTorch records an event in a freed tensor's streams just after the tensor's finalizers have run.
+# The finalizers put the streams' owners here, which keeps the streams alive until then.
 _STREAM_OWNERS: collections.deque[object] = collections.deque(maxlen=64)
 _UPLOADED_TYPES = {
     *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
@@ -75,7 +75,7 @@ class Torch(Library):
 
     def allocate(self, shape: Shape, dtype: str, gpu: int | None) -> tuple[Any, int]:
         try:
-            # By name, the shape is parsed in two thirds of the time.
+            # PyTorch parses the shape faster when it is given as a keyword.
             tensor = torch.empty(size=shape, dtype=getattr(torch, dtype), device=_device(gpu))
         except RuntimeError as error:
             if isinstance(error, torch.cuda.OutOfMemoryError) or "t allocate memory" in str(error):
@@ -223,7 +223,7 @@ class Torch(Library):
 
 
 class _AlwaysCopying(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Makes ``Tensor.to`` copy even a tensor that is in place already, and lists its results."""
+    """Makes ``Tensor.to`` copy even a tensor that is already on the device, and lists its results."""
 
     def __init__(self, results: list[Any]) -> None:
         super().__init__()
@@ -266,7 +266,7 @@ def _stream(handle: int, gpu: int) -> Any:
 
 @cache
 def _pooled_streams(gpu: int) -> set[int]:
-    """Every stream that ``torch.cuda.Stream`` can give. Whole turns leave the pools as they were."""
+    """Every stream that ``torch.cuda.Stream`` can give. Taking a whole cycle changes nothing."""
     least, greatest = torch.cuda.Stream.priority_range()
     priorities = list(range(greatest, least + 1)) * _POOL_SIZE
     return {torch.cuda.Stream(gpu, priority=priority).cuda_stream for priority in priorities}

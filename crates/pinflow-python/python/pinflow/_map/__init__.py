@@ -83,7 +83,8 @@ def map(
         try:
             return _run(job, writing, chunk, None)
         except TypeError:
-            # A wrapper, or a function in C, shows its form only by refusing the other.
+            # A wrapper, or a function in C, has no signature to read. A TypeError from its first
+            # call means that it does not take the outputs.
             if writes or writing.calls_returned:
                 raise
 

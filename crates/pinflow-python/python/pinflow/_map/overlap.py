@@ -33,7 +33,7 @@ def mapped_files(inputs: Iterable[Any]) -> list[str]:
 
 
 def safe_to_read(value: Any, outputs: tuple[Any, ...]) -> Any:
-    """The engine reads only files that do not change, so a Zarr that is written reads itself."""
+    """Makes a Zarr array that is also an output use its own slicing, not the engine's reader."""
     folder = for_zarr.folder_of(value)
     is_written = folder is not None and folder in map(for_zarr.folder_of, outputs)
     return for_zarr.OwnSlicing(value) if is_written else value

@@ -51,16 +51,17 @@ class Writing:
         self._step = step
         self._inputs = inputs
         self.calls_returned = 0
-        #: The outputs that are not known to have been written, and whether they may have been.
-        self._doubts = dict.fromkeys(range(outputs), False)
-        #: The last chunk's other results, and the name of the first type of which one was lost.
-        self._strays: list[tuple[Callable[[], object], str]] = []
+        #: For each output with no known write so far, whether it may have been written with zeros.
+        self._unwritten = dict.fromkeys(range(outputs), False)
+        #: Weak references to the last chunk's results that are not outputs, with their types' names.
+        self._extras: list[tuple[Callable[[], object], str]] = []
+        #: The type's name of the first such result that nothing kept.
         self._lost: str | None = None
 
     def __call__(self, *chunks: Any) -> list[Any]:
         self._note_lost_results()
         outs = list(chunks[self._inputs :])
-        versions = {index: _version(outs[index]) for index in self._doubts}
+        versions = {index: _version(outs[index]) for index in self._unwritten}
         returned = self._step(*chunks)
         self.calls_returned += 1
         for result in _listed(returned):
@@ -80,33 +81,33 @@ class Writing:
                 f"the step returned an array that is not one of its outputs. {_HOW_TO_WRITE}"
             )
         try:
-            self._strays.append((weakref.ref(result), type(result).__name__))
+            self._extras.append((weakref.ref(result), type(result).__name__))
         except TypeError:
             self._lost = self._lost or type(result).__name__
 
     def _note_lost_results(self) -> None:
         """A result that the program still holds, such as a running total, is not lost."""
-        lost = (name for alive, name in self._strays if alive() is None)
+        lost = (name for alive, name in self._extras if alive() is None)
         self._lost = self._lost or next(lost, None)
-        self._strays.clear()
+        self._extras.clear()
 
     def _look_for_write(self, index: int, out: Any, version: int | None) -> None:
-        if isinstance(out, _native.Array) and not out._was_lent:
+        if isinstance(out, _native.Array) and not out._was_exported:
             if not out.size:
-                del self._doubts[index]
+                del self._unwritten[index]
         elif _version(out) != version or not math.prod(out.shape) or not _native.is_zero(out):
-            del self._doubts[index]
+            del self._unwritten[index]
         else:
-            self._doubts[index] = True
-        # An output that is also an input is still whole at this point.
-        is_first_doubt = self.calls_returned == 1 and index in self._doubts
-        if is_first_doubt and signatures.ignores(self._step, self._inputs + index):
+            self._unwritten[index] = True
+        # Failing now leaves an output that is also an input unchanged.
+        is_unwritten_at_first = self.calls_returned == 1 and index in self._unwritten
+        if is_unwritten_at_first and signatures.ignores(self._step, self._inputs + index):
             raise _unwritten(index)
 
     def finish(self) -> None:
-        """Is called before any file is replaced."""
+        """Checks the whole job's writes, before any file is replaced."""
         self._note_lost_results()
-        for index, may_be_written in self._doubts.items() if self.calls_returned else ():
+        for index, may_be_written in self._unwritten.items() if self.calls_returned else ():
             if not may_be_written:
                 raise _unwritten(index)
             _warn(f"output {index} is all zeros, and the step may never have written it")
@@ -122,7 +123,7 @@ def _version(array: Any) -> int | None:
 
 
 def _extent(array: Any) -> tuple[tuple[int, ...], int]:
-    """Its records and its elements, which axes of length one do not change."""
+    """Its numbers of records and of elements. Extra axes of length one change neither."""
     return tuple(array.shape[:1]), math.prod(array.shape)
 
 

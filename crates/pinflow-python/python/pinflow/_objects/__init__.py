@@ -1,6 +1,6 @@
 """Objects whose values lie in a file that the engine can read by itself, on all cores.
 
-One of h5py's or Zarr's is read that way only if the values are the same as its own slicing gives.
+An h5py or Zarr array is read that way only if that gives the same values as slicing it.
 """
 
 from typing import Any
@@ -12,7 +12,7 @@ from pinflow._open import FileArray
 
 
 def dataset_of(value: Any) -> _native.Dataset | None:
-    """None leaves ``value`` to its own slicing. The native module calls this."""
+    """The file behind ``value``, or None if it has to be sliced. The native module calls this."""
     if isinstance(value, FileArray):
         return value._for_job()
     if is_instance(value, "h5py", "Dataset"):

@@ -1,4 +1,4 @@
-"""Whether the engine sees in a file what another library does."""
+"""Whether the engine and another library agree on the shape and type of a file's array."""
 
 from typing import Any
 

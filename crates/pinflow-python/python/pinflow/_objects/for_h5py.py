@@ -34,7 +34,7 @@ def check_sources(value: Any) -> None:
 def check_closed(output: Any) -> None:
     """Raises if this process has the output's file open for writing.
 
-    That file would be replaced, and lose h5py's writes. HDF5's lock tells of it only if locks are on.
+    Replacing that file would lose h5py's writes. HDF5's file lock shows this only if locking is on.
     """
     if "h5py" not in sys.modules or not is_path(output):
         return
@@ -68,7 +68,7 @@ def _opened(value: Any) -> _native.Dataset | None:
 
 
 def file_of(value: Any) -> str | None:
-    """Where it lies, if it is a data set in a plain file."""
+    """The path of its file, if it is an h5py data set in an ordinary file."""
     return _path_of(value.file) if is_instance(value, "h5py", "Dataset") else None
 
 
@@ -91,7 +91,7 @@ def _path_of(file: Any) -> str | None:
 
 
 def _files_being_written() -> list[str]:
-    """Those of this process, which may hold writes that have not been flushed."""
+    """The files that h5py has open for writing in this process. They may have unflushed writes."""
     h5py = sys.modules["h5py"]
     open_objects = h5py.h5f.get_obj_ids(
         types=h5py.h5f.OBJ_FILE | h5py.h5f.OBJ_DATASET | h5py.h5f.OBJ_GROUP

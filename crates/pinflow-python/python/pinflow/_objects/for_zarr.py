@@ -9,7 +9,7 @@ from pinflow._objects.alike import is_alike
 
 
 def folder_of(value: Any) -> str | None:
-    """Where it lies, if it is a plain Zarr array in a plain folder."""
+    """Its folder, if it is a plain Zarr array in a local store."""
     zarr = sys.modules.get("zarr")
     if zarr is None or type(value) is not zarr.Array:
         return None

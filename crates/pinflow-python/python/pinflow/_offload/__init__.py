@@ -21,8 +21,8 @@ def offload(
         model: The module, on the CPU.
         device: As for `upload`.
         keep: How much of the weights stays on the GPU: bytes, or such as ``"8GiB"``.
-        pack: Hold the other weights as `pack` does, in the place of their own memory. They take less
-            of it, and cross the link sooner.
+        pack: Replace the other weights' host memory by their packed form, as `pack` makes it. They
+            then take less memory, and are uploaded faster.
 
     Returns:
         A handle, with a ``report`` of the fetches and a ``remove`` method. It need not be kept.

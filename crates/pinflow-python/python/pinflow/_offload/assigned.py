@@ -51,7 +51,7 @@ class Assigned:
         link.checksums = checksums
         return True
 
-    def let_go(self, of_all: bool) -> list[Unit]:
+    def release(self, of_all: bool) -> list[Unit]:
         """Ends the links to memory that nobody else holds, and gives the units that changed."""
         by_storage: dict[tuple[int, int], list[Unit]] = {}
         for unit, link in self._links.items():

@@ -13,7 +13,7 @@ import torch
 from pinflow import _native
 from pinflow._offload import units
 from pinflow._offload.mappings import Mappings
-from pinflow._offload.tensor import Offloaded, Place, untraced
+from pinflow._offload.tensor import Backing, Offloaded, untraced
 from pinflow._offload.window import Window
 
 
@@ -38,10 +38,10 @@ class Offload:
         self._hooks: list[Any] = []
         try:
             self._adopt(tensors + _views_among_attributes(model, tensors))
-            self._settle(tensors)
+            self._plan(tensors)
             self._hooks.extend(self._register_hooks(model))
         except BaseException:
-            # The caller gets no handle with which to do so.
+            # The caller gets no handle, so it could not call remove().
             self._give_back()
             raise
 
@@ -68,7 +68,7 @@ class Offload:
         while self._hooks:
             self._hooks.pop().remove()
         self._window.plan([], 0)
-        self._window.let_go_of_assigned(of_all=True)
+        self._window.release_assigned(of_all=True)
         model = self._model()
         tensors = [*self._adopted.values(), *(_tensors(model) if model is not None else ())]
         gradients = _take_gradients(tensors)
@@ -85,10 +85,10 @@ class Offload:
         )
 
     def _owns(self, tensor: Any) -> bool:
-        return isinstance(tensor, Offloaded) and tensor._place.window is self._window
+        return isinstance(tensor, Offloaded) and tensor._backing.window is self._window
 
     def _units(self, tensors: list[Any]) -> list[units.Unit]:
-        return list(dict.fromkeys(tensor._place.unit for tensor in tensors if self._owns(tensor)))
+        return list(dict.fromkeys(tensor._backing.unit for tensor in tensors if self._owns(tensor)))
 
     def _adopt(self, tensors: list[Any]) -> None:
         gradients = _take_gradients(tensors)
@@ -101,11 +101,11 @@ class Offload:
                     with torch.inference_mode(tensor.is_inference()):
                         tensor.data = tensor.data.cpu()
             for tensor, home, (host, unit) in zip(tensors, homes, units.make(tensors), strict=True):
-                _replace(tensor, Place(host, unit, self._window), home)
+                _replace(tensor, Backing(host, unit, self._window), home)
                 self._adopted[id(tensor)] = tensor
             _give_gradients(gradients)
 
-    def _settle(self, tensors: list[Any]) -> None:
+    def _plan(self, tensors: list[Any]) -> None:
         """Plans the fetches of the model's tensors, and pins or packs them."""
         in_order = self._units(tensors)
         if new := dict.fromkeys(unit.storage for unit in in_order if not unit.storage.is_surveyed):
@@ -117,7 +117,7 @@ class Offload:
             self._window.pack()
 
     def _before_pass(self, model: Any, _: Any) -> None:
-        """Takes in the tensors that have come since the last pass, unless they are on a GPU."""
+        """Offloads the CPU tensors that have been added since the last pass."""
         untraced(Offload._refresh)(self, model)
 
     def _refresh(self, model: Any) -> None:
@@ -127,8 +127,8 @@ class Offload:
                 t for t in tensors if type(t) is not Offloaded and t.is_cpu and not _refusal(t)
             ]:
                 self._adopt(new)
-            self._window.let_go_of_assigned()
-            self._settle(tensors)
+            self._window.release_assigned()
+            self._plan(tensors)
             self._window.in_pass = True
 
     def _after_pass(self, *_: Any) -> None:
@@ -145,7 +145,7 @@ class Offload:
 
 
 def _with_own_host_tensors(module: Any, state: dict[str, Any], prefix: str, _: Any) -> None:
-    """For the state of a part of the model. It holds no handle, so that the part can be copied."""
+    """The state dict hook of a submodule. It holds no handle, so the submodule can be copied."""
     for name, own in (*module._parameters.items(), *module._buffers.items()):
         tensor = state.get(prefix + name)
         if isinstance(tensor, Offloaded) and tensor is not own:
@@ -181,7 +181,7 @@ def _refusal(tensor: Any) -> str | None:
 
 
 def _take_gradients(tensors: list[Any]) -> list[tuple[Any, Any]]:
-    """Each tensor that has a gradient, with that. They would not follow an `_exchange`."""
+    """Detaches the gradients, which `_exchange` would lose, and pairs each with its tensor."""
     taken = []
     for tensor in tensors:
         if tensor.is_leaf and tensor.grad is not None:
@@ -201,21 +201,21 @@ def _exchange(first: Any, second: Any) -> None:
     torch._C._swap_tensor_impl(first, second)
 
 
-def _replace(tensor: Any, place: Place, home: Any) -> None:
+def _replace(tensor: Any, backing: Backing, home: Any) -> None:
     is_parameter = isinstance(tensor, torch.nn.Parameter)
-    other = Offloaded(place, tensor.is_floating_point() or tensor.is_complex())
-    del other._place
+    other = Offloaded(backing, tensor.is_floating_point() or tensor.is_complex())
+    del other._backing
     requires_grad = tensor.requires_grad
     _exchange(tensor, other)
-    place.unit.watch(other)
-    vars(tensor).update(_place=place, _original=(other, home), _is_param=is_parameter)
+    backing.unit.watch(other)
+    vars(tensor).update(_backing=backing, _original=(other, home), _is_param=is_parameter)
     if tensor.requires_grad:
         tensor.register_hook(_refuse_gradient)
     tensor.requires_grad_(requires_grad)
 
 
 def _restore(tensor: Any) -> None:
-    host, unit, _ = tensor._place
+    host, unit, _ = tensor._backing
     unit.release()
     original, home = vars(tensor).pop("_original", None) or (
         tensor._like(host.detach()),
@@ -228,8 +228,8 @@ def _restore(tensor: Any) -> None:
         with torch.inference_mode(original.is_inference()):
             original.requires_grad_(tensor.requires_grad)
     _exchange(tensor, original)
-    # A graph from an earlier pass may still use that one.
-    original._place = vars(tensor).pop("_place")
+    # An autograd graph from an earlier pass may still use the wrapper.
+    original._backing = vars(tensor).pop("_backing")
     vars(tensor).pop("_is_param", None)
     if home != tensor.device:
         tensor.data = tensor.data.to(home)

@@ -14,7 +14,7 @@ _Ranges = list[tuple[int, int]]
 
 
 class Mappings:
-    """The writable memory that no other process shares. Only Linux tells it."""
+    """The writable memory that no other process shares. It is known only on Linux."""
 
     def __init__(self) -> None:
         self._anonymous: _Ranges = []
@@ -40,7 +40,7 @@ class Mappings:
         )
 
     def storages_at(self, address: int) -> set[int]:
-        """Those of the tensors that lie there in a mapped file, and of all that overlap them.
+        """The ids of the tensor storages at that address of a mapped file, and of all that overlap.
 
         A reader that is asked twice for a tensor gives two storages over the same pages.
         """

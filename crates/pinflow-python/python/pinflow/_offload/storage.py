@@ -1,8 +1,8 @@
 """The host memory behind offloaded weights, and whether anything else can write to it.
 
 PyTorch counts no writes through NumPy or ``.data``, but it does count the tensors over a storage,
-and such views hold one. Our own tensors lie over a second storage with the same memory, so that
-they leave that count alone.
+and such views hold one. pinflow's own tensors use a second storage over the same memory, so they
+do not change that count.
 """
 
 from typing import Any
@@ -28,12 +28,12 @@ class Storage:
         self.bytes = torch.from_dlpack(_bytes_of(self._first))
         self._own_holders = self._count_holders() - before + len(self._theirs)
         self._source = np.from_dlpack(self.bytes)
-        #: The tensors that the weights were, which nobody else has now.
+        #: The weights' original tensor objects, which only pinflow holds now.
         self.originals: list[Any] = []
         self.is_surveyed = False
         #: Whether its pages can be given back to the system.
         self.can_discard = False
-        #: Whether nothing but its storage leads to the memory, as a NumPy array may.
+        #: Whether the memory is reachable only through its storage, and not through a NumPy array.
         self._owns_memory = False
         self._is_private = False
 
@@ -53,7 +53,7 @@ class Storage:
         self.is_surveyed = True
 
     def release(self) -> None:
-        """The memory is the user's again."""
+        """Unpins the memory and hands it back to the user."""
         self._source = np.from_dlpack(self.bytes)
         self.originals.clear()
         self._owns_memory = False
@@ -93,7 +93,7 @@ class Storage:
 def _is_allocated_by_torch(storage: Any) -> bool:
     if storage.resizable():
         return not storage.is_shared()
-    # That of torch.load is not resizable. But only PyTorch's own memory can be cloned lazily.
+    # A storage from torch.load is not resizable. A lazy clone works only on PyTorch's own memory.
     tensor = _bytes_of(storage)
     try:
         torch._lazy_clone(tensor)

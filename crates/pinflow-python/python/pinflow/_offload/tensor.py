@@ -30,7 +30,7 @@ _KEYS_FOR_COMPOSITES = [
 _UNTRACED: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
-class Place(NamedTuple):
+class Backing(NamedTuple):
     """Where an offloaded tensor's values are."""
 
     #: Its memory may be read or written only inside `values`.
@@ -45,26 +45,26 @@ class Place(NamedTuple):
 
 
 class Offloaded(torch.Tensor):  # type: ignore[misc]
-    _place: Place
+    _backing: Backing
 
     __torch_function__ = torch._C._disabled_torch_function_impl
 
-    def __new__(cls, place: Place, requires_grad: bool = False) -> "Offloaded":
-        host = place.host
+    def __new__(cls, backing: Backing, requires_grad: bool = False) -> "Offloaded":
+        host = backing.host
         tensor: Offloaded = torch.Tensor._make_wrapper_subclass(
             cls,
             host.shape,
             host.stride(),
             host.storage_offset(),
             dtype=host.dtype,
-            device=place.window.device,
+            device=backing.window.device,
             requires_grad=requires_grad,
         )
         torch._C._set_conj(tensor, host.is_conj())
         torch._C._set_neg(tensor, host.is_neg())
-        # Code that takes its address past Python would get a null pointer.
+        # C++ code that takes its address would otherwise get a null pointer.
         torch._C._set_throw_on_mutable_data_ptr(tensor)
-        tensor._place = place
+        tensor._backing = backing
         return tensor
 
     @classmethod
@@ -73,8 +73,8 @@ class Offloaded(torch.Tensor):  # type: ignore[misc]
 
     def values_on_host(self) -> Any:
         """A plain tensor over its host memory. Edits to it take effect."""
-        _, unit, window = self._place
-        with self._place.values() as host:
+        _, unit, window = self._backing
+        with self._backing.values() as host:
             window.drop(unit)
             return unit.alias(host)
 
@@ -84,30 +84,30 @@ class Offloaded(torch.Tensor):  # type: ignore[misc]
 
     @data.setter
     def data(self, value: Any) -> None:
-        window = self._place.window
+        window = self._backing.window
         if value.device != window.device:
             raise RuntimeError(
                 f"an offloaded weight acts as if on {window.device}, and cannot move to "
                 f"{value.device}. Call remove() on the handle of offload first"
             )
         if isinstance(value, Offloaded):
-            place = value._place
+            backing = value._backing
         else:
             given = value.detach().cpu()
-            place = Place(*units.make([given])[0], window)
-            place.unit.watch(given)
-            # Or the old values would stay in memory until the next pass.
+            backing = Backing(*units.make([given])[0], window)
+            backing.unit.watch(given)
+            # Otherwise the old values would stay in memory until the next pass.
             window.plan([], 0)
-            window.let_go_of_assigned()
+            window.release_assigned()
             if not value.is_cpu and value.numel():
-                window.assigned.add(place.unit, value, place.host)
+                window.assigned.add(backing.unit, value, backing.host)
             if _is_packed(self):
                 _native.trim()
         with torch.inference_mode(self.is_inference()):
-            torch.Tensor.data.__set__(self, Offloaded(place))
-        self._place = place
+            torch.Tensor.data.__set__(self, Offloaded(backing))
+        self._backing = backing
         if original := vars(self).get("_original"):
-            original[0].data = place.host
+            original[0].data = backing.host
 
     # The wrapper's own storage has a null address. A plain tensor or a kernel that read from it
     # would crash the process, so every way to that storage raises.
@@ -142,7 +142,7 @@ class Offloaded(torch.Tensor):  # type: ignore[misc]
         return values
 
     def tolist(self) -> Any:
-        with self._place.values() as host:
+        with self._backing.values() as host:
             return host.tolist()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
@@ -152,7 +152,7 @@ class Offloaded(torch.Tensor):  # type: ignore[misc]
         return self._like(self.values_on_host()).__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
-        with self._place.values() as host:
+        with self._backing.values() as host:
             return f"{host!r}, offloaded from {self.device}"
 
     def _like(self, plain: Any) -> Any:
@@ -226,23 +226,23 @@ def _offloaded_in(value: Any) -> list[Offloaded]:
 
 def _values(tensor: Any) -> contextlib.AbstractContextManager[Any]:
     is_offloaded = isinstance(tensor, Offloaded)
-    return tensor._place.values() if is_offloaded else contextlib.nullcontext(tensor)
+    return tensor._backing.values() if is_offloaded else contextlib.nullcontext(tensor)
 
 
 def _is_packed(tensor: Offloaded) -> bool:
-    return tensor._place.unit.packed is not None
+    return tensor._backing.unit.packed is not None
 
 
 def _view_of(base: Offloaded, host: Any) -> Offloaded:
     with torch.inference_mode(base.is_inference()):
-        return Offloaded(base._place._replace(host=host))
+        return Offloaded(base._backing._replace(host=host))
 
 
 def _view(func: Any, args: Any, kwargs: Any) -> Any:
     base = args[0]
     if not isinstance(base, Offloaded):
         return _compute(func, args, kwargs)
-    return _map(lambda host: _view_of(base, host), func(base._place.host, *args[1:], **kwargs))
+    return _map(lambda host: _view_of(base, host), func(base._backing.host, *args[1:], **kwargs))
 
 
 def _reshape_in_place(func: Any, args: Any, kwargs: Any) -> Any:
@@ -260,7 +260,7 @@ def _copy_into(func: Any, args: Any, kwargs: Any) -> Any:
         with _values(source) as values:
             return to.copy_(values)
     with _values(to) as host, _values(source) as values:
-        to._place.window.drop(to._place.unit)
+        to._backing.window.drop(to._backing.unit)
         host.copy_(values)
     return to
 
@@ -269,7 +269,8 @@ def _copy_of(func: Any, args: Any, kwargs: Any) -> Any:
     if kwargs.get("device") == torch.device("cpu") and not _is_packed(args[0]):
         with _values(args[0]) as host:
             return func(host, **kwargs)
-    # Autocast would keep each weight's cast on the GPU until its block ends, and then restores this.
+    # Autocast's cache would keep each weight's cast on the GPU. Autocast restores the setting when
+    # its block ends.
     is_autocasting = torch.autocast_increment_nesting() > 1
     torch.autocast_decrement_nesting()
     if is_autocasting:
@@ -281,7 +282,7 @@ def _compute(func: Any, args: Any, kwargs: Any) -> Any:
     written = _written(func, args, kwargs)
     if not written:
         return _Call(args, kwargs).run(func)
-    with written[0]._place.window.lock:
+    with written[0]._backing.window.lock:
         call = _Call(args, kwargs)
         try:
             result = call.run(func)
@@ -289,7 +290,7 @@ def _compute(func: Any, args: Any, kwargs: Any) -> Any:
                 call.write_back(tensor)
         except BaseException:
             for tensor in written:
-                tensor._place.window.drop(tensor._place.unit)
+                tensor._backing.window.drop(tensor._backing.unit)
             raise
         return result
 
@@ -325,14 +326,14 @@ class _Call:
         self._arguments = args, kwargs
         self._tensors = _offloaded_in(self._arguments)
         self._blocks: dict[Unit, Any] = {}
-        for window in dict.fromkeys(tensor._place.window for tensor in self._tensors):
-            own = (tensor._place for tensor in self._tensors if tensor._place.window is window)
-            needed = list(dict.fromkeys(place.unit for place in own))
+        for window in dict.fromkeys(tensor._backing.window for tensor in self._tensors):
+            own = (tensor._backing for tensor in self._tensors if tensor._backing.window is window)
+            needed = list(dict.fromkeys(backing.unit for backing in own))
             self._blocks.update(zip(needed, window.fetch(needed), strict=True))
         self._views = {id(tensor): self._view(tensor) for tensor in self._tensors}
 
     def _view(self, tensor: Offloaded) -> Any:
-        host, unit, _ = tensor._place
+        host, unit, _ = tensor._backing
         if not tensor.requires_grad:
             return unit.view(self._blocks[unit], host)
         # matmul picks its kernel, and so its rounding, by this flag.
@@ -345,25 +346,25 @@ class _Call:
             for key in _KEYS_FOR_COMPOSITES if torch.is_inference_mode_enabled() else ():
                 stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
             result = func(*args, **kwargs)
-        return _map(self._outlasting, result)
+        return _map(self._detached_from_block, result)
 
-    def _outlasting(self, result: Any) -> Any:
+    def _detached_from_block(self, result: Any) -> Any:
         """The result, or an offloaded tensor if it is a view of a block."""
         for tensor in self._tensors:
             if result is self._views[id(tensor)]:
                 return tensor
         for tensor in self._tensors:
-            host, unit, _ = tensor._place
+            host, unit, _ = tensor._backing
             if result.layout == torch.strided and torch._C._is_alias_of(result, self._blocks[unit]):
                 offset = unit.start // result.element_size()
                 return _view_of(tensor, view_over(host.untyped_storage(), result, offset))
         return result
 
     def write_back(self, tensor: Offloaded) -> None:
-        host, unit, window = tensor._place
+        host, unit, window = tensor._backing
         view = self._views[id(tensor)]
         if view.shape != host.shape:
             raise RuntimeError("an offloaded weight cannot be resized. Assign to its .data instead")
-        with tensor._place.values():
+        with tensor._backing.values():
             host.copy_(view)
         window.note_written(unit)

@@ -1,4 +1,4 @@
-"""The runs of host memory that are fetched as one."""
+"""Units: the ranges of host memory that are each uploaded in one transfer."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -30,13 +30,13 @@ class Unit:
         self._alias_holders = 0
 
     def watch(self, original: Any) -> None:
-        """Holds the tensor that one of its weights was."""
+        """Keeps a weight's original tensor, whose version counter shows the user's writes."""
         self.storage.originals.append(original)
         if not original.is_inference():
             self._watched.append(original)
 
     def release(self) -> None:
-        """The memory is the user's again."""
+        """Unpacks the memory and hands it back to the user."""
         self.unpack()
         self._watched.clear()
         self.storage.release()
@@ -58,7 +58,7 @@ class Unit:
         return is_wanted and self.storage.can_discard and self.is_private()
 
     def pack(self, device: str) -> None:
-        """Past the pinned budget it stays as it is."""
+        """Packs it and frees its pages, unless that would exceed the pinned budget."""
         values = self.storage.bytes[self.start : self.start + self.size].view(self.pack_as)
         try:
             packed = _native.pack(values, device)
@@ -76,11 +76,11 @@ class Unit:
         if self.packed is not None:
             self.packed._restore(memory)
             self.packed = None
-            # Or the packed form's memory would be kept for reuse, beside the values.
+            # Otherwise the packed form's memory would be kept for reuse, beside the values.
             _native.trim()
 
     def alias(self, tensor: Any) -> Any:
-        """A host tensor for the user. Its storage is its own, so ours cannot be freed through it."""
+        """A host tensor for the user. It has its own storage, so the user cannot free pinflow's."""
         with torch.inference_mode(False):
             if self._alias is None:
                 self._alias = torch.from_dlpack(

@@ -1,11 +1,11 @@
-"""The weights that are on the device, or on their way there.
+"""The weights that are on the device or are being uploaded.
 
 A block is allocated in the stream of the model's work, and its upload follows what that stream held
 at the time. So a dropped block is reused in order, and the host never waits for a kernel in order
 to bound the memory.
 
-A weight that the user can write to unseen, through NumPy say, may change at any time. So it is not
-fetched ahead, and a kept copy of it counts only while the weight's checksums stay the same.
+A weight that the user can write to without PyTorch counting it, as through NumPy, may change at any
+time. It is not fetched ahead, and a kept copy of it is used only while the weight's checksums stay the same.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 from pinflow import _frameworks, _native
-from pinflow._offload import forecast
+from pinflow._offload import planning
 from pinflow._offload.assigned import Assigned
 from pinflow._offload.units import Unit
 
@@ -77,9 +77,9 @@ class Window:
             self.clear()
             self._units = units
             sizes = [unit.size for unit in units]
-            self._keeps = {units[position] for position in forecast.kept(sizes, keep)}
+            self._keeps = {units[position] for position in planning.kept(sizes, keep)}
             self._size = min(sum(sizes) // _SHARE, _MOST_BYTES)
-            self._forecast = forecast.Forecast(units)
+            self._forecast = planning.Forecast(units)
 
     def pack(self) -> None:
         """Packs the weights that are not kept, if they can be."""
@@ -89,19 +89,19 @@ class Window:
                     self.drop(unit, wait=True)
                     unit.pack(self._name)
 
-    def let_go_of_assigned(self, of_all: bool = False) -> None:
+    def release_assigned(self, of_all: bool = False) -> None:
         with self.lock:
-            for unit in self.assigned.let_go(of_all):
+            for unit in self.assigned.release(of_all):
                 self.drop(unit)
 
     @contextlib.contextmanager
     def on_host(self, unit: Unit) -> Iterator[None]:
-        """Meanwhile the unit's host memory holds its values."""
+        """Inside the block, the unit's host memory holds its current values."""
         with self.lock:
             unit.unpack()
             if self.assigned.follow(unit):
                 self.drop(unit)
-            # Or each pass would pack and unpack it.
+            # Otherwise each pass would pack and unpack it.
             if self.in_pass:
                 unit.pack_as = None
             yield
@@ -122,7 +122,8 @@ class Window:
                 copies = [self._start(unit, stream) for unit in units]
             except torch.cuda.OutOfMemoryError:
                 self._drop_all_but(units, wait=True)
-                copies, ahead = [self._start(unit, stream) for unit in units], []
+                copies = [self._start(unit, stream) for unit in units]
+                ahead = []
             for unit in ahead:
                 try:
                     self._start(unit, stream)
@@ -131,7 +132,7 @@ class Window:
             return [self._arrive(*pair, stream) for pair in zip(units, copies, strict=True)]
 
     def note_written(self, unit: Unit) -> None:
-        """The host has been given the same change as the block."""
+        """Marks the device copy as current, after a write to it has been copied to the host."""
         if copy := self._home(unit).get(unit):
             copy.version = unit.version()
             copy.checksums = copy.checksums and _native.checksums(unit.bytes())

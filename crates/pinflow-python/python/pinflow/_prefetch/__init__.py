@@ -86,13 +86,13 @@ class prefetch:
             self._last.finish()
         # A DataLoader forks its workers and draws its seed here, which belongs on this thread.
         batches = iter(self._loader)
-        goes_on = leftovers.goes_on(self._loader, batches)
+        continues = leftovers.continues(self._loader, batches)
         # These three lines count references, so they cannot move into a function.
         unshared = object()
         holders = sys.getrefcount(batches) - sys.getrefcount(unshared)
-        is_private = goes_on and holders == 1 if batches is self._loader else holders == 0
+        is_private = continues and holders == 1 if batches is self._loader else holders == 0
         depth = self._choose_depth(batches, is_private)
-        backlog = leftovers.backlog_of(batches) if goes_on else Backlog()
+        backlog = leftovers.backlog_of(batches) if continues else Backlog()
         read_one = partial(reader.read, batches, self._mover)
         process = os.getpid()
         try:
@@ -115,7 +115,7 @@ class prefetch:
         finally:
             if backlog.reader is not None:
                 backlog.reader.stop()
-            if not goes_on:
+            if not continues:
                 backlog.items.clear()
             # So that `__del__` can see whether anybody else holds the iterator.
             del batches, read_one

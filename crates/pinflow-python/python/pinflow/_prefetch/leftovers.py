@@ -9,12 +9,13 @@ from types import CodeType
 
 from pinflow._prefetch.reader import Backlog
 
-# By the iterator's id. The first part stands for the iterator, and keeps that id from being reused.
+# Keyed by the iterator's id. Each value begins with a weak reference to the iterator, or with the
+# iterator itself if it takes none.
 _backlogs: dict[int, tuple[object, Backlog]] = {}
 
 
-def goes_on(loader: object, iterator: Iterator[object]) -> bool:
-    """Whether a later loop over ``loader`` may get this ``iterator`` as this loop leaves it.
+def continues(loader: object, iterator: Iterator[object]) -> bool:
+    """Whether a later loop over ``loader`` may continue ``iterator`` where this loop stops.
 
     Many loaders are their own iterators, and rewind in ``__iter__``.
     """

@@ -33,7 +33,7 @@ def _only_arrays_of(library: Library, convert: Convert) -> Convert:
 class Mover(NamedTuple):
     device: str | None
     framework: Framework | None
-    #: Whether no queued GPU work can still be filling the loader's host memory.
+    #: True if no queued GPU work can still be writing to the loader's host memory.
     is_filled: bool
 
     def move(self, batch: Any) -> Moved:

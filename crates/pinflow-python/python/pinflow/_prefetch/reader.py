@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from pinflow import _frameworks, _stores
 from pinflow._prefetch.moving import Moved, Mover
 
-# A loader that takes longer over one batch is left to finish it in the background.
-_PATIENCE = 2.0
+# The seconds that a loop's end waits for the batch being read. A slower one ends in the background.
+_LONGEST_WAIT = 2.0
 
 
 #: A batch, or the exception that came in its place.
@@ -90,7 +90,7 @@ class Reader(threading.Thread):
             self._changed.notify_all()
         return isinstance(item, Moved)
 
-    def stop(self, patience: float | None = _PATIENCE) -> None:
+    def stop(self, timeout: float | None = _LONGEST_WAIT) -> None:
         if self.process != os.getpid():
             return
         with self._changed:
@@ -98,7 +98,7 @@ class Reader(threading.Thread):
             self._changed.notify_all()
         # The collector may end a loop on any thread, even this one.
         if threading.current_thread() is not self:
-            self.join(patience)
+            self.join(timeout)
             holds, self._h5py_holds = self._h5py_holds, 0
             _stores.acquire_h5py(holds)
 
@@ -106,7 +106,7 @@ class Reader(threading.Thread):
         """Stops it, and waits for the batch that it is reading, which may need h5py's lock."""
         holds = _stores.release_h5py() if self.is_alive() else 0
         try:
-            self.stop(patience=None)
+            self.stop(timeout=None)
         finally:
             _stores.acquire_h5py(holds)
 

@@ -26,12 +26,12 @@ impl Planes {
         self.layout.shape()[self.axis]
     }
 
-    /// The separate runs that a plane lies in.
+    /// The number of contiguous runs in one plane.
     pub fn rows(&self) -> usize {
         self.layout.shape()[..self.axis].iter().product()
     }
 
-    /// The elements of each of those runs.
+    /// The number of elements in each such run.
     fn row_len(&self) -> usize {
         self.layout.shape()[self.axis + 1..].iter().product()
     }
@@ -55,7 +55,7 @@ impl Planes {
         ranges
     }
 
-    /// The copy of the planes that two slabs share, each of which is an array in C order.
+    /// The region that copies the planes common to two slabs. Each slab is an array in C order.
     pub fn shared(&self, from: &Range<usize>, to: &Range<usize>) -> Region {
         let both = from.start.max(to.start)..from.end.min(to.end);
         let len = self.row_len();
@@ -68,27 +68,27 @@ impl Planes {
 
 /// Which planes each chunk has.
 #[derive(Clone, Copy)]
-pub struct Cut {
-    /// The planes of every input and output.
+pub struct Chunking {
+    /// The number of planes, which is the same in every input and output.
     pub planes: usize,
-    /// The planes of a chunk, without its halo.
+    /// The number of planes in a chunk, without its halo.
     pub chunk: usize,
     pub halo: usize,
 }
 
-impl Cut {
-    /// The planes that the step's result is kept for.
+impl Chunking {
+    /// The planes of a chunk for which the step's result is kept.
     pub fn core(&self, index: usize) -> Range<usize> {
         index * self.chunk..((index + 1) * self.chunk).min(self.planes)
     }
 
-    /// The planes that the step sees.
+    /// The planes that the step gets: the core and its halo.
     pub fn window(&self, index: usize) -> Range<usize> {
         let core = self.core(index);
         core.start.saturating_sub(self.halo)..self.shifted(core.end)
     }
 
-    /// The planes of the first window that are uploaded before the chunks are.
+    /// The planes of the first window that are uploaded before the first chunk.
     pub fn head(&self) -> Range<usize> {
         0..self.shifted(0)
     }

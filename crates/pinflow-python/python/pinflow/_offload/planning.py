@@ -5,14 +5,14 @@ from typing import Generic, TypeVar
 
 _Item = TypeVar("_Item", bound=Hashable)
 
-# Weights up to this size cost more to ask for than to move, so they stay while they come to no
-# more than this share of the model.
+# For a weight of up to _TINY bytes, starting an upload costs more than the copy. Such weights stay on
+# the device, up to 1/_TINY_SHARE of the model in all.
 _TINY = 64 << 10
 _TINY_SHARE = 128
 
 
 class Forecast(Generic[_Item]):
-    """Learns what follows each pair of uses. A pair tells apart the places of a tied weight.
+    """Predicts the next use from the last two. Two are needed for a tied weight, which is used twice.
 
     A guess that was wrong, as after the router of a layer of experts, is not followed again until it
     has been right. Before anything is known, the order is that of ``items``.
@@ -38,17 +38,20 @@ class Forecast(Generic[_Item]):
             is_sure = is_steady if earlier is None else earlier[0] == item
             self._after_pair[self._before, last] = item, is_sure
             self._seen.add(last)
-        self._before, self._last = last, item
+        self._before = last
+        self._last = item
 
     def upcoming(self) -> Iterator[_Item]:
-        """The next uses, for as far as they are sure. It may go on for ever."""
-        before, last = self._before, self._last
+        """The predicted uses, up to the first uncertain one. The sequence may be endless."""
+        before = self._before
+        last = self._last
         while last is not None:
             following, is_sure = self._after_pair.get((before, last)) or self._after_one[last]
             if not is_sure:
                 return
             yield following
-            before, last = last, following
+            before = last
+            last = following
 
 
 def kept(sizes: Sequence[int], budget: int) -> set[int]:

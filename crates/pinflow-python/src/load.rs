@@ -18,14 +18,14 @@ use crate::dataset::{interruptible, warn_of};
 use crate::error::OrRaise;
 use crate::input::{self, Input, Origin};
 use crate::recipient::{NewArray, Recipient};
-use crate::shutdown::Call;
-use crate::signals::{self, Stop};
+use crate::shutdown::ActiveCall;
+use crate::signals::{self, CancelFlag};
 use crate::sync::lock;
 use crate::{dtype, report, upload};
 
 /// Below this size, an upload's fixed cost is larger than its copy.
 const SMALL: usize = 1 << 20;
-/// Few enough that the first uploads start early.
+/// Small tensors are allocated in groups of this many, so that the first uploads start early.
 const ALLOCATED_TOGETHER: usize = 64;
 
 /// ``pinflow.load``, for the formats that the engine reads. ``select`` picks from tensors' names.
@@ -37,7 +37,7 @@ pub fn load<'py>(
     framework: Option<&Bound<'py, PyAny>>,
     select: Option<&Bound<'py, PyAny>>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let _call = Call::begin()?;
+    let _call = ActiveCall::begin()?;
     let py = path.py();
     let paths = input::paths(path)?.ok_or_else(|| {
         PyTypeError::new_err(format!(
@@ -72,8 +72,8 @@ pub fn may_convert(tensors: Vec<(String, Bound<'_, PyAny>)>) -> PyResult<Vec<boo
     Ok(Tensors::may_convert(&typed.collect::<PyResult<Vec<_>>>()?))
 }
 
-/// What is uploaded at a tensor's position, once it has been allocated. `None` if the tensor is not
-/// wanted, or is part of an earlier position's load.
+/// One for each tensor, set when the tensor has been allocated. `None` if the tensor is not wanted,
+/// or is uploaded together with an earlier one.
 type Slot = OnceLock<Option<Load>>;
 
 /// One upload: of a tensor, or of several that lie side by side.
@@ -135,7 +135,7 @@ fn load_tensors<'py>(
     for (at, slot) in slots.into_iter().enumerate() {
         let Some(Load { array, parts, .. }) = slot.into_inner().flatten() else { continue };
         let array = array.into_inner().expect("a panic would have ended the load");
-        loaded.set_item(names[at], recipient.deliver_at_once(py, array)?)?;
+        loaded.set_item(names[at], recipient.deliver_in_same_stream(py, array)?)?;
         for (name, part) in names[at..].iter().zip(parts) {
             loaded.set_item(name, part.bind(py))?;
         }
@@ -147,7 +147,7 @@ fn load_tensors<'py>(
     Ok(loaded)
 }
 
-/// A tensor's elements in one row.
+/// A tensor as a one-dimensional source.
 struct Flat<'a>(&'a Dataset);
 
 impl Source for Flat<'_> {
@@ -169,7 +169,7 @@ impl Source for Flat<'_> {
     }
 }
 
-/// Fills each slot's array as soon as `allocate` has put it there, and gives the total.
+/// Fills each slot's array as soon as `allocate` has put it there, and sums the reports.
 fn fill_during(
     py: Python<'_>,
     tensors: &Tensors,
@@ -177,7 +177,7 @@ fn fill_during(
     slots: &[Slot],
     allocate: impl FnOnce() -> PyResult<()>,
 ) -> PyResult<Option<Report>> {
-    let stop = Stop::default();
+    let stop = CancelFlag::default();
     let fill = |position: usize, tensor: &Dataset| {
         let Some(Load { array, conversion, parts }) = slots[position].wait() else {
             return Ok(None);
