@@ -1,13 +1,14 @@
 // Times 496 pushed projections of doubles into 512^3, against the same kernels on their own.
-// pinflow-ct's texture kernel stands for the user's. docs/c-and-cpp.md has the command.
+// pinflow-ct's texture kernel stands for the user's. bench/run.py builds and runs it.
 #include <pinflow.hpp>
 
 #include <algorithm>
-#include <chrono>
+#include <array>
 #include <cmath>
 #include <cstdio>
 
 #include "../examples/launch.hpp"
+#include "measure.hpp"
 
 #define TEXTURE
 #include "../../pinflow/src/kernels/prelude.h"
@@ -68,19 +69,16 @@ public:
         check(cudaGetLastError());
     }
 
-    /// The median of three runs after a first, each into a cleared volume.
-    template <class Job> double milliseconds(Job job) {
-        std::array<std::chrono::duration<double, std::milli>, 4> times;
-        for (auto &time : times) {
+    /// Times a job until the GPU is idle. Each run starts from a cleared volume.
+    template <class Job> Measurement time(Job job) {
+        const auto clear = [&] {
             check(cudaMemset(volume_, 0, voxels * sizeof(float)));
             check(cudaDeviceSynchronize());
-            const auto start = std::chrono::steady_clock::now();
+        };
+        return measure(views * pixels * sizeof(float), 3, clear, [&] {
             job();
             check(cudaDeviceSynchronize());
-            time = std::chrono::steady_clock::now() - start;
-        }
-        std::sort(times.begin() + 1, times.end());
-        return times[2].count();
+        });
     }
 
     std::vector<float> middle_slice() const {
@@ -112,7 +110,7 @@ int main() try {
 
     for (const int chunk : {1, 16, most_in_launch}) {
         scan.load(nullptr, resident_views, chunk);
-        const double alone = scan.milliseconds([&] {
+        const Measurement alone = scan.time([&] {
             for (int view = 0; view < views; view += chunk)
                 scan.add(nullptr, resident_matrices + 12 * view, std::min(chunk, views - view));
         });
@@ -123,7 +121,8 @@ int main() try {
             scan.add(arrived.stream().cuda(), arrived.input<float>(1).get(), count);
         };
         for (const int buffers : {1, 128}) {
-            const double pushed = scan.milliseconds([&] {
+            gpu.trim();
+            const Measurement pushed = scan.time([&] {
                 auto frames = pinflow::Pipeline(gpu).pushed<float>(12).chunk(chunk).start<float>(
                     pixels, step);
                 for (int view = 0; view < views; ++view) {
@@ -134,9 +133,11 @@ int main() try {
             });
             if (scan.middle_slice() != expected || expected[expected.size() / 2 + side / 2] <= 0)
                 throw std::runtime_error("the volumes differ, or are blank");
-            std::printf("%2d views a launch, %3d host buffers: %5.1f ms, kernels alone %5.1f ms, "
-                        "%.2f times\n",
-                        chunk, buffers, pushed, alone, pushed / alone);
+            std::printf(R"({"job": "Pushed projections, %d a launch, from %d %s", )"
+                        R"("measurement": %s, "kernel_seconds": %g})"
+                        "\n",
+                        chunk, buffers, buffers == 1 ? "buffer" : "buffers", pushed.json().c_str(),
+                        alone.seconds);
         }
     }
 } catch (const std::exception &error) {

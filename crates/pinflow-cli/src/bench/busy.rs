@@ -7,14 +7,13 @@ use std::process::{Child, Command, Stdio};
 use pinflow::Bytes;
 
 use super::data::{self, value};
-use super::timing::repeat;
-use super::{Bench, Reference};
+use super::{Bench, Link, Reference};
 use crate::common::Result;
 
 /// A run is this long at least, so that it includes the times when a thread has no core.
 const LEAST_RUN: usize = 128 << 20;
 
-pub fn run(bench: &mut Bench) -> Result<()> {
+pub fn run(bench: &mut Bench, link: Link) -> Result<()> {
     let values = data::pageable(bench.len, value);
     let whole = bench.bytes();
     let _spinner =
@@ -27,14 +26,15 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         let mut buffer = bench.gpu.zeros::<f32>(len)?;
         let bound = bench.native.bind(&mut buffer)?;
         let driver = || values.chunks(len).rev().try_for_each(|part| bound.upload(0, part));
-        let driver = repeat(bench.runs.min(3), size_of_val(values), driver)?;
-        let ours = bench.time(size_of_val(values), || {
+        let driver = bench.timer.with_few_runs().time(size_of_val(values), driver)?;
+        let ours = bench.timer.time(size_of_val(values), || {
             values.chunks(len).try_for_each(|part| buffer.upload(part).and_then(|_| buffer.wait()))
         })?;
         bench.check("an upload", &mut buffer, |i| value(values.len() - len + i))?;
         let target = if bytes >= 1 << 30 { 3.0 } else { 1.0 };
         let job = format!("Every core busy, {}, up", Bytes(bytes));
         bench.rows.add(&job, ours, Reference::new("driver", driver).at_least(target))?;
+        bench.rows.add_link(ours, link.up)?;
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ use pinflow::{Fill, Hints, Layout, Source};
 use super::data::{self, value};
 use super::rows::Reference;
 use super::timing::repeat;
-use super::{Bench, Link, Timing};
+use super::{Bench, Link, Timer, Timing};
 use crate::common::Result;
 
 /// A projection of 1248 x 960.
@@ -70,11 +70,12 @@ impl Source for Unshared<'_> {
 
 pub fn run(bench: &mut Bench, link: Link) -> Result<()> {
     let values = data::pageable(bench.len, value);
-    let (gpu, queue) = (bench.gpu.clone(), bench.gpu.queue()?);
+    let gpu = bench.gpu.clone();
+    let queue = gpu.queue()?;
     for (shape, target) in [(FRAMES, 0.92), (ROWS, 0.85), (FEW_ROWS, 0.65), (SHORT_ROWS, 0.35)] {
         let values = shape.whole(&values);
         let job = || shape.feed(&gpu, values)?.run(|mut feed| consume(&queue, &mut feed));
-        let timing = bench.time(size_of_val(values), job)?;
+        let timing = bench.timer.time(size_of_val(values), job)?;
         shape.feed(&gpu, values)?.run(|mut feed| check(bench, &mut feed))?;
         bench.rows.add(&format!("Feed, {}", shape.name), timing, link.up.at_least(target))?;
     }
@@ -82,15 +83,18 @@ pub fn run(bench: &mut Bench, link: Link) -> Result<()> {
         let timing = cached(bench, &queue, shape, shape.whole(&values))?;
         bench.rows.add(&format!("Feed, {}, half cached", shape.name), timing, link)?;
     }
-    [2, 10].into_iter().try_for_each(|times| computing(bench, &queue, FRAMES.whole(&values), times))
+    [2, 10]
+        .into_iter()
+        .try_for_each(|times| paced_by_step(bench, &queue, FRAMES.whole(&values), times))
 }
 
 /// The first run fills the cache.
 fn cached(bench: &mut Bench, queue: &Queue, shape: Shape, values: &[f32]) -> Result<Timing> {
     let bytes = size_of_val(values);
+    let watch = bench.timer.watch_memory();
     Ok(shape.feed(&bench.gpu, values)?.cache(bytes / 2).run(|mut feed| {
         let mut seed = 0;
-        let timing = repeat(bench.runs, CACHED_EPOCHS * bytes, || {
+        let timing = bench.timer.time_watched(watch, CACHED_EPOCHS * bytes, || {
             seed += 1;
             feed.restart(Order::shuffled(seed).epochs(CACHED_EPOCHS))?;
             consume(queue, &mut feed)
@@ -100,12 +104,13 @@ fn cached(bench: &mut Bench, queue: &Queue, shape: Shape, values: &[f32]) -> Res
     })?)
 }
 
-/// A step that takes about so many `times` as long as its frame takes to cross, beside the same steps on a
-/// frame that is already there. Their ratio is the share of the time that the device is busy.
+/// Feeds a step that takes about `times` as long as its frame's upload, beside the same steps on a
+/// frame that is on the device. Their ratio is the share of the time that the device is busy.
 #[allow(unsafe_code)]
-fn computing(bench: &mut Bench, queue: &Queue, values: &[f32], times: u32) -> Result<()> {
+fn paced_by_step(bench: &mut Bench, queue: &Queue, values: &[f32], times: u32) -> Result<()> {
     let gpu = bench.gpu.clone();
-    let (kernel, mut sums) = (gpu.kernel(&compute())?, gpu.zeros::<f32>(FRAMES.record)?);
+    let kernel = gpu.kernel(&compute())?;
+    let mut sums = gpu.zeros::<f32>(FRAMES.record)?;
     let mut step = |frame: &Array, rounds: u32| {
         // SAFETY: the arguments match the kernel's, and both arrays have `len` elements.
         queue.submit((frame.read(), sums.write()), |stream, (x, y)| unsafe {
@@ -113,7 +118,8 @@ fn computing(bench: &mut Bench, queue: &Queue, values: &[f32], times: u32) -> Re
             stream.launch(&kernel, Grid::linear(y.len()), &args)
         })
     };
-    let (frames, bytes) = (values.len() / FRAMES.record, size_of_val(values));
+    let frames = values.len() / FRAMES.record;
+    let bytes = size_of_val(values);
     let feed = || FRAMES.feed(&gpu, values);
     let crossing = repeat(1, bytes, || feed()?.run(|mut feed| consume(queue, &mut feed)))?.seconds;
     let resident = gpu.upload(&values[..FRAMES.record])?;
@@ -130,17 +136,13 @@ fn computing(bench: &mut Bench, queue: &Queue, values: &[f32], times: u32) -> Re
         }
         rounds = (f64::from(rounds) * short_by).ceil() as u32;
     }
-    let alone = bench.time(bytes, || alone(rounds))?;
-    let [alone_job, fed_job] = match times {
-        2 => ["A long step, on data that is there", "The same step, fed"],
-        _ => ["A longer step, on data that is there", "The longer step, fed"],
-    };
-    let alone = bench.rows.reference("step", alone_job, alone)?;
-    let fed = bench.time(bytes, || {
+    let alone = bench.timer.time(bytes, || alone(rounds))?;
+    let fed = bench.timer.time(bytes, || {
         feed()?.run(|mut feed| feed.try_for_each(|frame| step(&*frame?, rounds)))?;
         queue.wait()
     })?;
-    bench.rows.add(fed_job, fed, alone.at_least(0.95).within_cpu(0.2))
+    let alone = Reference::new("step", alone).at_least(0.95).within_cpu(0.2);
+    bench.rows.add(&format!("Feed, a step {times} times as long as its upload"), fed, alone)
 }
 
 pub fn compute() -> KernelSource {
@@ -162,14 +164,15 @@ pub fn routes(bench: &mut Bench, link: Link) -> Result<()> {
     for (gpu, threads) in [(few, "2 threads"), (bench.gpu.clone(), "all threads")] {
         let queue = gpu.queue()?;
         // A run of twenty epochs is long enough to need no median.
-        for (uses, label, runs) in [(1, "1 use", bench.runs), (20, "20 uses", 1)] {
+        for (uses, label, runs) in [(1, "1 use", bench.timer.runs), (20, "20 uses", 1)] {
+            let timer = Timer { gpu: gpu.clone(), runs };
             let mut time = |route: Option<Route>| {
                 let feed = || {
                     let feed = FRAMES.feed(&gpu, values)?;
                     Ok::<_, pinflow::Error>(route.into_iter().fold(feed, FeedBuilder::route))
                 };
                 let mut taken = Route::Staged;
-                let timing = repeat(runs, uses * size_of_val(values), || {
+                let timing = timer.time(uses * size_of_val(values), || {
                     feed()?.order(Order::shuffled(0).epochs(uses)).run(|mut feed| {
                         consume(&queue, &mut feed).map(|()| taken = feed.report().route)
                     })
@@ -184,6 +187,7 @@ pub fn routes(bench: &mut Bench, link: Link) -> Result<()> {
             let [a, b] = forced.map(|(_, timing)| timing);
             let best = Reference::new("best", if a.seconds < b.seconds { a } else { b });
             bench.rows.add(&job, automatic, best.at_least(0.9))?;
+            bench.rows.add_link(automatic, link.up)?;
         }
     }
     Ok(())
@@ -196,7 +200,8 @@ fn consume(queue: &Queue, feed: &mut Feed) -> pinflow::Result<()> {
 }
 
 fn check(bench: &mut Bench, feed: &mut Feed) -> pinflow::Result<()> {
-    let (arrived, mut order) = (&mut bench.pinned[1], Vec::new());
+    let arrived = &mut bench.pinned[1];
+    let mut order = Vec::new();
     let mut record = 0;
     for batch in feed {
         let batch = batch?;

@@ -8,7 +8,6 @@ use pinflow::{DType, Layout};
 use pinflow_formats::Tensors;
 
 use super::data::value;
-use super::timing::repeat_then;
 use super::{Bench, Link, Reference};
 use crate::common::Result;
 use crate::common::platform::evict;
@@ -22,20 +21,21 @@ const VECTOR: usize = 1024;
 pub fn run(bench: &mut Bench, link: Link) -> Result<()> {
     let folder = tempfile::tempdir().map_err(pinflow::Error::from)?;
     let layout = Layout::new(DType::F32, &[bench.len / EDGE / EDGE, EDGE, EDGE])?;
-    let mut cached = |name: &str, job: &str, beside: Reference| {
+    let mut cached = |name: &str, job: &str, npy: Option<Reference>| {
         let path = folder.path().join(name);
         write_stack(&path, &layout, &bench.pinned[0])?;
+        let beside = npy.map_or(link.up.at_least(0.8), |npy| npy.at_least(0.9));
         let timing = bench.upload(job, pinflow_formats::open(&path)?, value, beside)?;
-        if name.ends_with(".npy") {
-            cold(bench, &path)?;
+        match npy {
+            Some(_) => bench.rows.add_link(timing, link.up)?,
+            None => cold(bench, &path)?,
         }
         std::fs::remove_file(&path).map_err(pinflow::Error::from)?;
         Result::<_>::Ok(timing)
     };
-    let npy =
-        Reference::new(".npy", cached("stack.npy", "Cached .npy file", link.up.at_least(0.8))?);
-    cached("stack.tif", "Cached TIFF stack", npy.at_least(0.9))?;
-    cached("stack.mrc", "Cached MRC stack", npy.at_least(0.9))?;
+    let npy = Reference::new(".npy", cached("stack.npy", "Cached .npy file", None)?);
+    cached("stack.tif", "Cached TIFF stack", Some(npy))?;
+    cached("stack.mrc", "Cached MRC stack", Some(npy))?;
     safetensors(bench, &folder.path().join("model.safetensors"), link)
 }
 
@@ -65,7 +65,8 @@ fn write_parts(path: &Path, parts: &[&[u8]]) -> pinflow::Result<()> {
 /// Twice the job's size, loaded as a model is: opened, allocated and uploaded in one call.
 fn safetensors(bench: &mut Bench, path: &Path, link: Link) -> Result<()> {
     let lengths = [2 * bench.len / MATRICES - VECTOR, VECTOR].repeat(MATRICES);
-    let (mut header, mut starts) = (serde_json::Map::new(), vec![0]);
+    let mut header = serde_json::Map::new();
+    let mut starts = vec![0];
     for (index, len) in lengths.into_iter().enumerate() {
         let offsets = [4 * starts[index], 4 * (starts[index] + len)];
         let entry = serde_json::json!({"dtype": "F32", "shape": [len], "data_offsets": offsets});
@@ -73,16 +74,16 @@ fn safetensors(bench: &mut Bench, path: &Path, link: Link) -> Result<()> {
         starts.push(starts[index] + len);
     }
     let header = serde_json::Value::from(header).to_string();
-    let (size, half) =
-        ((header.len() as u64).to_le_bytes(), bytemuck::cast_slice(&bench.pinned[0]));
+    let size = (header.len() as u64).to_le_bytes();
+    let half = bytemuck::cast_slice(&bench.pinned[0]);
     write_parts(path, &[&size, header.as_bytes(), half, half])?;
 
-    let (gpu, mut last) = (bench.gpu.clone(), Vec::new());
+    let mut last = Vec::new();
     let load = || {
-        let tensors = Tensors::open(path)?.load(&gpu)?;
+        let tensors = Tensors::open(path)?.load(&bench.gpu)?;
         tensors.iter().try_for_each(|(_, array)| array.wait()).map(|()| tensors)
     };
-    let timing = repeat_then(bench.runs, 2 * bench.bytes(), load, |tensors| {
+    let timing = bench.timer.time_then(2 * bench.bytes(), load, |tensors| {
         last = tensors;
         Ok(())
     })?;
@@ -96,7 +97,9 @@ fn safetensors(bench: &mut Bench, path: &Path, link: Link) -> Result<()> {
 
 /// Reads the file once with nothing of it cached, beside plain reads of the same.
 fn cold(bench: &mut Bench, path: &Path) -> Result<()> {
-    let (file, bytes) = (File::open(path).map_err(pinflow::Error::from)?, bench.bytes());
+    let file = File::open(path).map_err(pinflow::Error::from)?;
+    let bytes = bench.bytes();
+    let timer = bench.timer.with_runs(1);
     if !evict(&file) {
         return Ok(());
     }
@@ -113,11 +116,12 @@ fn cold(bench: &mut Bench, path: &Path) -> Result<()> {
     let disk = bench.rows.reference(
         "disk",
         "The disk, read in order",
-        repeat_then(1, bytes, read, evicted)?,
+        timer.time_then(bytes, read, evicted)?,
     )?;
-    let (source, mut buffer) = (pinflow_formats::open(path)?, bench.gpu.zeros::<f32>(bench.len)?);
+    let source = pinflow_formats::open(path)?;
+    let mut buffer = bench.gpu.zeros::<f32>(bench.len)?;
     let timing =
-        repeat_then(1, bytes, || buffer.upload(&source).and_then(|_| buffer.wait()), evicted)?;
+        timer.time_then(bytes, || buffer.upload(&source).and_then(|_| buffer.wait()), evicted)?;
     bench.check("the cold read", &mut buffer, value)?;
     bench.rows.add("Cold .npy file", timing, disk)
 }

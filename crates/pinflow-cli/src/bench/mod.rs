@@ -1,12 +1,14 @@
-//! `pinflow bench`: every route beside the link and the naive ways, on data that is verified.
+//! `pinflow bench`: every route beside the link and the driver's own calls, on verified data.
 //!
 //! A group measures the link, L, just before its own rows, because shared machines drift. The
 //! baselines are plain driver calls that pass through no code of pinflow's.
 
 mod busy;
+mod ct;
 pub mod data;
 mod feed;
 mod files;
+mod memory;
 pub mod native;
 mod pending;
 mod pipeline;
@@ -16,14 +18,17 @@ mod sizes;
 pub mod timing;
 mod transfers;
 
+use std::path::PathBuf;
+
 use clap::ValueEnum;
 use pinflow::{Api, Bytes, Device, Pinned};
+use pinflow_ct::rabbitct::Scan;
 use serde_json::json;
 
 use crate::common::{DeviceArgs, Failure, Outcome, Result, console};
 use native::Native;
 use rows::{Reference, Rows};
-use timing::Timing;
+use timing::{Timer, Timing};
 
 const SMALLEST: usize = 16 << 20;
 
@@ -40,6 +45,15 @@ pub struct Args {
     /// Timed runs of each job, of which the median is shown
     #[arg(long, value_name = "N", default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
     runs: u16,
+
+    /// A RabbitCT file, such as `pinflow phantom` writes. It adds the group `ct`
+    #[arg(long, value_name = "FILE")]
+    scan: Option<PathBuf>,
+
+    /// The edge of the `ct` group's volume. Half and twice this edge are timed too
+    #[arg(long, value_name = "L", default_value_t = 512, requires = "scan")]
+    #[arg(value_parser = clap::value_parser!(u16).range(2..))]
+    volume: u16,
 
     /// Be the other process of the `busy` group
     #[arg(long, hide = true)]
@@ -71,6 +85,8 @@ enum Group {
     Busy,
     /// A hundred thousand background uploads at once
     Pending,
+    /// Backprojection of the --scan
+    Ct,
 }
 
 /// What the groups share.
@@ -79,7 +95,7 @@ struct Bench {
     native: Native,
     /// The `f32` elements of one job.
     len: usize,
-    runs: usize,
+    timer: Timer,
     /// Room for one job each, for the link's own copies and for checking results.
     pinned: [Pinned<f32>; 2],
     rows: Rows,
@@ -97,6 +113,10 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     if args.spin {
         busy::spin();
     }
+    let scan = args.scan.as_ref().map(Scan::open).transpose()?;
+    if scan.is_none() && args.only.contains(&Group::Ct) {
+        return Err(Failure::usage("the group ct needs a --scan. `pinflow phantom` writes one"));
+    }
     let gpu = args.device.open()?;
     let info = gpu.info().clone();
     if info.api == Api::Sim {
@@ -113,18 +133,17 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     console::say(format!("{info}, {} a job, median of {} runs", Bytes(size), args.runs));
 
     let len = size / size_of::<f32>();
-    let (native, pinned) = (Native::new(&gpu)?, [gpu.pinned(len)?, gpu.pinned(len)?]);
     let mut bench = Bench {
-        gpu,
-        native,
+        native: Native::new(&gpu)?,
         len,
-        runs: args.runs.into(),
-        pinned,
+        timer: Timer { gpu: gpu.clone(), runs: args.runs.into() },
+        pinned: [gpu.pinned(len)?, gpu.pinned(len)?],
+        gpu,
         rows: Rows::new(info.is_gpu && !info.shares_memory),
     };
-    for group in
-        Group::value_variants().iter().filter(|g| args.only.is_empty() || args.only.contains(g))
-    {
+    let groups = Group::value_variants().iter();
+    let groups = groups.filter(|group| args.only.is_empty() || args.only.contains(group));
+    for group in groups.filter(|&&group| group != Group::Ct || scan.is_some()) {
         let name = group.to_possible_value().map(|value| value.get_name().to_owned());
         bench.rows.begin(name.unwrap_or_default())?;
         let link = bench.link()?;
@@ -137,8 +156,11 @@ pub fn execute(args: &Args) -> Result<Outcome> {
             Group::Shared => shared::run(&mut bench, link),
             Group::Files => files::run(&mut bench, link),
             Group::Threads => transfers::with_few_threads(&mut bench, link),
-            Group::Busy => busy::run(&mut bench),
+            Group::Busy => busy::run(&mut bench, link),
             Group::Pending => pending::run(&mut bench),
+            Group::Ct => {
+                scan.iter().try_for_each(|scan| ct::run(&mut bench, link, scan, args.volume.into()))
+            }
         }?;
     }
     bench.gpu.notices().iter().for_each(console::note);
@@ -163,22 +185,19 @@ impl Bench {
         self.len * size_of::<f32>()
     }
 
-    /// Times a job that moves `bytes`, and has finished when it returns.
-    fn time(&self, bytes: usize, job: impl FnMut() -> pinflow::Result<()>) -> Result<Timing> {
-        Ok(timing::repeat(self.runs, bytes, job)?)
-    }
-
     fn link(&mut self) -> Result<Link> {
-        let (bytes, runs) = (self.bytes(), self.runs);
-        let (mut a, mut b) = (self.gpu.buffer::<f32>(self.len)?, self.gpu.buffer::<f32>(self.len)?);
+        let bytes = self.bytes();
+        let mut a = self.gpu.buffer::<f32>(self.len)?;
+        let mut b = self.gpu.buffer::<f32>(self.len)?;
         let [from, to] = &mut self.pinned;
         data::fill(from, data::value);
-        let (a, b) = (self.native.bind(&mut a)?, self.native.bind(&mut b)?);
-        let up = timing::repeat(runs, bytes, || a.upload(0, from))?;
-        let down = timing::repeat(runs, bytes, || a.download(to))?;
+        let a = self.native.bind(&mut a)?;
+        let b = self.native.bind(&mut b)?;
+        let up = self.timer.time(bytes, || a.upload(0, from))?;
+        let down = self.timer.time(bytes, || a.download(to))?;
         data::check("the link", to, data::value)?;
         b.upload(0, from)?;
-        let both = timing::repeat(runs, 2 * bytes, || a.upload_while_downloading(from, &b, to))?;
+        let both = self.timer.time(2 * bytes, || a.upload_while_downloading(from, &b, to))?;
         Ok(Link {
             up: self.rows.reference("L up", "Link, up", up)?,
             down: self.rows.reference("L down", "Link, down", down)?,
@@ -208,7 +227,8 @@ impl Bench {
     ) -> Result<Timing> {
         let mut buffer = self.gpu.zeros::<f32>(source.layout().len())?;
         let bytes = buffer.layout().bytes();
-        let timing = self.time(bytes, || buffer.upload(&source).and_then(|_| buffer.wait()))?;
+        let timing =
+            self.timer.time(bytes, || buffer.upload(&source).and_then(|_| buffer.wait()))?;
         self.check(job, &mut buffer, expected)?;
         self.rows.add(job, timing, beside)?;
         Ok(timing)

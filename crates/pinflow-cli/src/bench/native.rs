@@ -76,7 +76,7 @@ impl Native {
         Ok(Self { calls, queues: [queue()?, queue()?] })
     }
 
-    /// Waits for an array of `f32`, and takes it out of pinflow's sight.
+    /// Waits for an array of `f32`, and lends it to the driver's calls, which pinflow does not track.
     pub fn bind<'a>(&'a self, array: &'a mut Array) -> Result<Bound<'a>> {
         let memory = self.queues[UP].0.submit(array.write(), |_, array| Ok(array.native()))?;
         array.wait()?;
@@ -143,8 +143,11 @@ impl Bound<'_> {
         len: usize,
     ) -> Result<()> {
         assert!(first + len <= self.len);
-        let (queue, offset, bytes) = (self.native.queues[direction].1, 4 * first, 4 * len);
-        let (device, host) = (self.memory.wrapping_byte_add(offset), host.cast::<c_void>());
+        let queue = self.native.queues[direction].1;
+        let offset = 4 * first;
+        let bytes = 4 * len;
+        let device = self.memory.wrapping_byte_add(offset);
+        let host = host.cast::<c_void>();
         let (to, from) = if direction == UP { (device, host) } else { (host, device) };
         // SAFETY: the range is inside the bound array, and the caller vouches for the host's side.
         unsafe {

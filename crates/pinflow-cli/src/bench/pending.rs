@@ -2,7 +2,6 @@
 
 use super::Bench;
 use super::data::{self, value};
-use super::timing::repeat;
 use crate::common::Result;
 
 /// The elements of one upload.
@@ -13,7 +12,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     let count = (bench.len / LEN).clamp(1000, 100_000) / 1000 * 1000;
     let mut buffer = bench.gpu.zeros::<f32>(LEN)?;
     let mut time = |pending: usize| {
-        repeat(1, count * size_of_val(&*values), || {
+        bench.timer.with_runs(1).time(count * size_of_val(&*values), || {
             (0..count / pending).try_for_each(|_| {
                 let uploads =
                     Vec::from_iter((0..pending).map(|_| buffer.start_upload(values.clone())));
@@ -24,6 +23,6 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     let few = time(1000)?;
     let many = time(count)?;
     bench.check("the last upload", &mut buffer, value)?;
-    let few = bench.rows.reference("1,000", "Uploads of 4 KiB, 1000 pending", few)?;
-    bench.rows.add(&format!("The same, {count} pending"), many, few.at_least(0.9))
+    let few = bench.rows.reference("1000", "Uploads of 4 KiB, 1000 pending", few)?;
+    bench.rows.add(&format!("Uploads of 4 KiB, {count} pending"), many, few.at_least(1.0))
 }

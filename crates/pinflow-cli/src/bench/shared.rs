@@ -8,7 +8,7 @@ use std::time::Instant;
 use pinflow::{Array, Bytes, Error, ErrorKind, Grid, Kernel, Placement, Queue};
 
 use super::data::{self, value};
-use super::timing::{repeat, repeat_then};
+use super::timing::repeat;
 use super::{Bench, Link};
 use crate::common::{Result, console};
 
@@ -18,23 +18,28 @@ const UNRELATED: usize = 1 << 20;
 const LONGER: f64 = 1.5;
 
 pub fn run(bench: &mut Bench, link: Link) -> Result<()> {
-    let (gpu, len, bytes, runs) = (bench.gpu.clone(), bench.len, bench.bytes(), bench.runs);
-    let (queue, mut plain) = (gpu.queue()?, gpu.buffer::<f32>(len)?);
-    let (x, mut a) = (gpu.upload(&bench.pinned[0])?, gpu.zeros::<f32>(len)?);
+    let gpu = bench.gpu.clone();
+    let timer = bench.timer.clone();
+    let len = bench.len;
+    let bytes = bench.bytes();
+    let queue = gpu.queue()?;
+    let mut plain = gpu.buffer::<f32>(len)?;
+    let x = gpu.upload(&bench.pinned[0])?;
+    let mut a = gpu.zeros::<f32>(len)?;
     let b = RefCell::new(gpu.shared_builder().avoid(Placement::Managed).zeros::<f32>(len)?);
     let placement = b.borrow().placement();
     console::say(format!("  {} in {placement}: {}", Bytes(bytes), b.borrow().reason()));
 
     // Both copies follow a download, in which the GPU's cores have gone idle.
     let own = || queue.copy(&x, &mut plain).and_then(|()| poll(&queue));
-    let own = repeat_then(runs, bytes, own, |()| x.download(&mut bench.pinned[1]).map(drop))?;
+    let own = timer.time_then(bytes, own, |()| x.download(&mut bench.pinned[1]).map(drop))?;
     let own = bench.rows.reference("copy", "Copy between two device arrays", own)?;
     let copy = || b.borrow_mut().copy_from(&queue, &x).and_then(|()| poll(&queue));
     let read = || b.borrow_mut().host().map(drop);
-    let into = repeat_then(runs, bytes, copy, |()| read())?;
+    let into = timer.time_then(bytes, copy, |()| read())?;
     bench.rows.add("Copy into a shared array that the CPU has read", into, own.at_least(0.95))?;
     copy()?;
-    let down = repeat_then(runs, bytes, read, |()| copy())?;
+    let down = timer.time_then(bytes, read, |()| copy())?;
     if placement == Placement::Mirrored {
         bench.rows.add("Download for the CPU to read", down, link.down.at_least(0.95))?;
     }
@@ -53,10 +58,10 @@ pub fn run(bench: &mut Bench, link: Link) -> Result<()> {
     };
 
     let job = || iterate(&mut |a| queue.copy(a, &mut plain)).and_then(|()| queue.wait());
-    let alone = repeat(runs, bytes, job)?;
+    let alone = timer.time(bytes, job)?;
     let alone = bench.rows.reference("alone", "Loop: kernel, copy, longer kernel", alone)?;
 
-    let blocking = repeat(runs, bytes, || {
+    let blocking = timer.time(bytes, || {
         iterate(&mut |a| {
             bench.native.bind(&mut plain)?.upload(0, host)?;
             queue.copy(a, &mut plain)?;
@@ -66,8 +71,9 @@ pub fn run(bench: &mut Bench, link: Link) -> Result<()> {
     })?;
     bench.rows.add("Loop, with a blocking copy each way", blocking, alone)?;
 
-    let (before, mut iterations) = (gpu.traffic(), 0);
-    let shared = repeat(runs, bytes, || {
+    let before = gpu.traffic();
+    let mut iterations = 0;
+    let shared = timer.time(bytes, || {
         iterations += 1;
         iterate(&mut |a| b.copy_from(&queue, a).and_then(|()| b.prefetch_to_host(..)))?;
         b.host().and_then(|_| queue.wait())
@@ -87,7 +93,7 @@ pub fn run(bench: &mut Bench, link: Link) -> Result<()> {
     bench.rows.add(&format!("Loop, shared: {up} up, {down} down"), shared, alone.at_least(0.97))
 }
 
-/// Waits without sleeping, since a nap is a tenth of a copy on the device.
+/// Waits without sleeping, since one sleep would add a tenth to a copy on the device.
 fn poll(queue: &Queue) -> pinflow::Result<()> {
     let end = queue.record()?;
     while !end.is_done()? {

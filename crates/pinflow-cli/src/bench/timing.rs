@@ -1,13 +1,16 @@
-//! Medians of repeated runs, with the first run and the CPU time kept apart.
+//! The median time of repeated runs, with their CPU time, their first run and their host memory.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use pinflow::Result;
+use pinflow::{Device, Result};
 
+use super::memory::MemoryWatch;
 use crate::common::{interrupt, platform};
 
 /// Untimed runs after the first, in which the tuner and the CPU's clock settle.
-const WARM_UP: usize = 2;
+const WARM_UP_RUNS: usize = 2;
+/// No warm-up run starts once the job has run for this long.
+const WARM_UP_TIME: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
@@ -18,7 +21,7 @@ pub struct Timing {
     pub first_seconds: f64,
     /// The mean over the timed runs, of all threads together, where the system tells.
     pub cpu_seconds: Option<f64>,
-    /// How much the process's peak resident memory grew, where that was measured.
+    /// The most that the job added to the process's resident memory, where that was measured.
     pub extra_memory: Option<usize>,
 }
 
@@ -28,12 +31,62 @@ impl Timing {
     }
 }
 
-pub fn repeat(runs: usize, bytes: usize, job: impl FnMut() -> Result<()>) -> Result<Timing> {
-    repeat_then(runs, bytes, job, Ok)
+/// Times jobs on one device, and measures the host memory that each needs.
+#[derive(Clone)]
+pub struct Timer {
+    pub gpu: Device,
+    pub runs: usize,
 }
 
-/// Like `repeat`, giving each run's result to `after` once the clocks have stopped.
-pub fn repeat_then<T>(
+impl Timer {
+    pub fn with_runs(&self, runs: usize) -> Self {
+        Self { gpu: self.gpu.clone(), runs }
+    }
+
+    /// For slow jobs.
+    pub fn with_few_runs(&self) -> Self {
+        self.with_runs(self.runs.min(3))
+    }
+
+    /// Times a job that moves `bytes`, and has finished when it returns.
+    pub fn time(&self, bytes: usize, job: impl FnMut() -> Result<()>) -> Result<Timing> {
+        self.time_then(bytes, job, Ok)
+    }
+
+    /// Like `time`, giving each run's result to `after` once the clocks have stopped.
+    pub fn time_then<T>(
+        &self,
+        bytes: usize,
+        job: impl FnMut() -> Result<T>,
+        after: impl FnMut(T) -> Result<()>,
+    ) -> Result<Timing> {
+        measure(Some(self.watch_memory()), self.runs, bytes, job, after)
+    }
+
+    /// Like `time`, for a job whose set-up already ran under `watch`.
+    pub fn time_watched(
+        &self,
+        watch: MemoryWatch,
+        bytes: usize,
+        job: impl FnMut() -> Result<()>,
+    ) -> Result<Timing> {
+        measure(Some(watch), self.runs, bytes, job, Ok)
+    }
+
+    /// Empties the device's pools first, so that the job allocates all that it uses.
+    pub fn watch_memory(&self) -> MemoryWatch {
+        self.gpu.trim();
+        MemoryWatch::start()
+    }
+}
+
+/// Times a job, and leaves out its memory.
+pub fn repeat(runs: usize, bytes: usize, job: impl FnMut() -> Result<()>) -> Result<Timing> {
+    measure(None, runs, bytes, job, Ok)
+}
+
+fn measure<T>(
+    watch: Option<MemoryWatch>,
     runs: usize,
     bytes: usize,
     mut job: impl FnMut() -> Result<T>,
@@ -45,32 +98,31 @@ pub fn repeat_then<T>(
     let mut once = || {
         interrupt::check()?;
         let cpu_time = || (!is_short).then(platform::cpu_time).flatten();
-        let (cpu, start) = (cpu_time(), Instant::now());
+        let cpu_before = cpu_time();
+        let start = Instant::now();
         let result = job()?;
         let seconds = start.elapsed().as_secs_f64();
-        let cpu = cpu_time().zip(cpu).map(|(after, before)| after - before);
+        let cpu = cpu_time().zip(cpu_before).map(|(after, before)| after - before);
         after(result).map(|()| (seconds, cpu))
     };
+    let start = Instant::now();
     let first_seconds = once()?.0;
-    (0..WARM_UP.min(runs - 1)).try_for_each(|_| once().map(drop))?;
+    (0..WARM_UP_RUNS.min(runs - 1))
+        .take_while(|_| start.elapsed() < WARM_UP_TIME)
+        .try_for_each(|_| once().map(drop))?;
+    // The sampling thread would add to the timed runs' CPU time.
+    let peak = watch.map(MemoryWatch::stop);
+
     let before = platform::cpu_time();
     let mut times = (0..runs).map(|_| once()).collect::<Result<Vec<_>>>()?;
     let together = platform::cpu_time().zip(before).map(|(after, before)| after - before);
     let cpu_seconds = if is_short { together } else { times.iter().map(|run| run.1).sum() };
-    let cpu_seconds = cpu_seconds.map(|seconds| seconds / runs as f64);
     times.sort_by(|a, b| a.0.total_cmp(&b.0));
-    Ok(Timing { bytes, seconds: times[runs / 2].0, first_seconds, cpu_seconds, extra_memory: None })
-}
-
-/// Watches the peak of resident memory from now on, on Linux.
-pub struct MemoryWatch(Option<usize>);
-
-impl MemoryWatch {
-    pub fn start() -> Self {
-        Self(platform::restart_peak_resident())
-    }
-
-    pub fn growth(&self) -> Option<usize> {
-        Some(platform::peak_resident()?.saturating_sub(self.0?))
-    }
+    Ok(Timing {
+        bytes,
+        seconds: times[runs / 2].0,
+        first_seconds,
+        cpu_seconds: cpu_seconds.map(|seconds| seconds / runs as f64),
+        extra_memory: peak.and_then(|peak| peak.growth()),
+    })
 }

@@ -3,20 +3,21 @@
 use pinflow::{DType, Device, Layout, View};
 
 use super::data::{self, value};
-use super::timing::{self, MemoryWatch};
-use super::{Bench, Link, Reference, Timing};
+use super::{Bench, Link, Reference, Timer};
 use crate::common::Result;
 
 /// The elements in a 2 KiB row of the strided view, which takes every other such row.
 const ROW: usize = 512;
 /// The elements in the staging buffer of the one-thread baseline: two halves of 4 MiB.
-const NAIVE_STAGING: usize = 2 << 20;
+const ONE_THREAD_STAGING: usize = 2 << 20;
 
 pub fn run(bench: &mut Bench, link: Link) -> Result<()> {
     let values = data::pageable(bench.len, value);
     let mut existing = data::pageable(bench.len, |_| -1.0);
-    let aims = [link.up, link.down].map(|link| link.at_least(0.93).within_cpu(0.18));
-    pageable(bench, &bench.gpu.clone(), ", pinflow", &values, &mut existing, aims)?;
+    let with_targets =
+        |link: Reference| link.at_least(0.93).within_cpu(0.18).within_memory(96 << 20);
+    let links = [link.up, link.down].map(with_targets);
+    pageable(bench, &bench.gpu.clone(), ", pinflow", &values, &mut existing, links)?;
     baselines(bench, &values, &mut existing, link)?;
     drop(existing);
     pinned(bench, link)?;
@@ -46,7 +47,7 @@ pub fn with_few_threads(bench: &mut Bench, link: Link) -> Result<()> {
     Ok(())
 }
 
-/// Up and back on `gpu`, starting with no staging memory, so that its cost shows.
+/// Up and back on `gpu`.
 fn pageable(
     bench: &mut Bench,
     gpu: &Device,
@@ -55,31 +56,30 @@ fn pageable(
     existing: &mut [f32],
     [link_up, link_down]: [Reference; 2],
 ) -> Result<()> {
-    gpu.trim();
+    let timer = Timer { gpu: gpu.clone(), runs: bench.timer.runs };
     let mut buffer = gpu.zeros::<f32>(bench.len)?;
     buffer.wait()?;
     data::fill(existing, |_| -1.0);
-    let watch = MemoryWatch::start();
-    let up = bench.time(bench.bytes(), || buffer.upload(values).and_then(|_| buffer.wait()))?;
-    let up = Timing { extra_memory: watch.growth(), ..up };
-    let down = bench.time(bench.bytes(), || buffer.download(&mut *existing).map(drop))?;
-    let down = Timing { extra_memory: watch.growth(), ..down };
+    let up = timer.time(bench.bytes(), || buffer.upload(values).and_then(|_| buffer.wait()))?;
+    let down = timer.time(bench.bytes(), || buffer.download(&mut *existing).map(drop))?;
     data::check("the pageable round trip", existing, value)?;
     bench.rows.add(&format!("Pageable, up{suffix}"), up, link_up)?;
     bench.rows.add(&format!("Pageable, down{suffix}"), down, link_down)
 }
 
 fn baselines(bench: &mut Bench, values: &[f32], existing: &mut [f32], link: Link) -> Result<()> {
-    let (runs, bytes) = (bench.runs.min(3), bench.bytes());
-    let [mut direct, mut staged] =
-        [bench.gpu.zeros::<f32>(bench.len)?, bench.gpu.zeros(bench.len)?];
+    let timer = bench.timer.with_few_runs();
+    let bytes = bench.bytes();
+    let mut direct = bench.gpu.zeros::<f32>(bench.len)?;
+    let mut staged = bench.gpu.zeros::<f32>(bench.len)?;
     data::fill(existing, |_| -1.0);
     let bound = bench.native.bind(&mut direct)?;
-    let up = timing::repeat(runs, bytes, || bound.upload(0, values))?;
-    let down = timing::repeat(runs, bytes, || bound.download(existing))?;
+    let up = timer.time(bytes, || bound.upload(0, values))?;
+    let down = timer.time(bytes, || bound.download(existing))?;
     data::check("the driver's round trip", existing, value)?;
-    let (bound, staging) = (bench.native.bind(&mut staged)?, &mut bench.pinned[1][..NAIVE_STAGING]);
-    let one_thread = timing::repeat(runs, bytes, || bound.upload_staged(values, staging))?;
+    let bound = bench.native.bind(&mut staged)?;
+    let staging = &mut bench.pinned[1][..ONE_THREAD_STAGING];
+    let one_thread = timer.time(bytes, || bound.upload_staged(values, staging))?;
     bench.check("one-thread staging", &mut staged, value)?;
     bench.rows.add("Pageable, up, the driver's own copy", up, link.up)?;
     bench.rows.add("Pageable, up, staged by one thread", one_thread, link.up)?;
@@ -87,19 +87,20 @@ fn baselines(bench: &mut Bench, values: &[f32], existing: &mut [f32], link: Link
 }
 
 fn pinned(bench: &mut Bench, link: Link) -> Result<()> {
-    let (runs, bytes) = (bench.runs, bench.bytes());
+    let timer = bench.timer.clone();
+    let bytes = bench.bytes();
     let mut buffer = bench.gpu.zeros::<f32>(bench.len)?;
     let [from, to] = &mut bench.pinned;
     data::fill(to, |_| -1.0);
-    let up = timing::repeat(runs, bytes, || buffer.upload(&*from).and_then(|_| buffer.wait()))?;
-    let down = timing::repeat(runs, bytes, || buffer.download(&mut *to).map(drop))?;
+    let up = timer.time(bytes, || buffer.upload(&*from).and_then(|_| buffer.wait()))?;
+    let down = timer.time(bytes, || buffer.download(&mut *to).map(drop))?;
     data::check("the pinned round trip", to, value)?;
     bench.rows.add("Pinned, up", up, link.up.at_least(0.97))?;
     bench.rows.add("Pinned, down", down, link.down.at_least(0.97))?;
 
     let ordinary = data::pageable(bench.len, value);
     let [vector, pinned] = [&ordinary[..], &bench.pinned[1]].map(|values| {
-        timing::repeat(runs.min(3), bytes, || {
+        timer.with_few_runs().time(bytes, || {
             let sum = values.iter().fold(0u32, |sum, value| sum.wrapping_add(value.to_bits()));
             std::hint::black_box(sum);
             Ok(())
@@ -111,8 +112,7 @@ fn pinned(bench: &mut Bench, link: Link) -> Result<()> {
 
 fn new_vector(bench: &mut Bench, values: &[f32], link: Link) -> Result<()> {
     let buffer = bench.gpu.upload(values)?;
-    let timing = timing::repeat_then(
-        bench.runs,
+    let timing = bench.timer.time_then(
         bench.bytes(),
         || buffer.to_vec(),
         |vector| data::check("the new vector", &vector, value),

@@ -1,7 +1,7 @@
 //! The calls that depend on the operating system, each with a portable fallback.
 #![allow(unsafe_code)]
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 
 /// Calls `handle` on a thread of its own, with the first of `signals` to arrive.
@@ -42,16 +42,4 @@ pub fn evict(file: &File) -> bool {
 #[cfg(not(target_os = "linux"))]
 pub fn evict(_: &File) -> bool {
     false
-}
-
-/// The most bytes that have been resident, where Linux's /proc tells.
-pub fn peak_resident() -> Option<usize> {
-    let status = fs::read_to_string("/proc/self/status").ok()?;
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-    Some(kibibytes.trim().trim_end_matches(" kB").parse::<usize>().ok()? << 10)
-}
-
-/// Lowers [`peak_resident`] to what is resident now, and gives that.
-pub fn restart_peak_resident() -> Option<usize> {
-    fs::write("/proc/self/clear_refs", "5").ok().and_then(|()| peak_resident())
 }
