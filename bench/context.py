@@ -70,7 +70,7 @@ class Context:
 
     def kept(self, job: str) -> Measurement | None:
         row = self.find(FOR_LATER, job)
-        return row and row.measurement
+        return row.measurement if row else None
 
     def find(self, table: str, job: str) -> Row | None:
         """A CUDA row of this part or of an earlier one."""

@@ -112,7 +112,8 @@ class Row:
         self.aim("× the best peer", self.speed_up(*peers), least)
 
     def aim_at_row(self, name: str, other: "Row | None", least: float) -> None:
-        self.aim(f"× {name}", other and self.measurement.rate / other.measurement.rate, least)
+        ratio = self.measurement.rate / other.measurement.rate if other else None
+        self.aim(f"× {name}", ratio, least)
 
     def limit_time(self, name: str, seconds: float | None, most: float) -> None:
         self.aim(f"× {name}", seconds and self.measurement.seconds / seconds, most=most)
@@ -127,7 +128,7 @@ class Row:
 
     @staticmethod
     def from_json(row: dict[str, Any]) -> "Row":
-        nested = {
+        nested: dict[str, Any] = {
             "measurement": Measurement(**row["measurement"]),
             "peers": {name: peer and Measurement(**peer) for name, peer in row["peers"].items()},
             "targets": [Target(**target) for target in row["targets"]],
@@ -165,7 +166,7 @@ class Results:
     @staticmethod
     def read(path: Path) -> "Results":
         results = json.loads(path.read_text("utf-8"))
-        nested = {
+        nested: dict[str, Any] = {
             "parts": {name: PartOutcome(**part) for name, part in results["parts"].items()},
             "rows": [Row.from_json(row) for row in results["rows"]],
         }

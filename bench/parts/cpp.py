@@ -17,7 +17,7 @@ SONAME = "libpinflow.so.0"
 def run(context: Context) -> None:
     settings = context.settings
     for name in ("libpinflow.so", SONAME):
-        (context.folder / name).symlink_to(settings.library)
+        (context.folder / name).symlink_to(settings.library.resolve(strict=True))
     link = link_rates(settings.size)[0]
     with context.attempt("upload.cpp"):
         (printed,) = build_and_run(context, ["c++", "-O1"], "upload.cpp", str(settings.size))

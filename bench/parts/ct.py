@@ -88,7 +88,7 @@ def run(context: Context) -> None:
 
 def limit_to_cuda(context: Context, row: Row, most: float) -> None:
     cuda = context.find(row.table, row.job)
-    row.limit_time("CUDA's time", cuda and cuda.measurement.seconds, most)
+    row.limit_time("CUDA's time", cuda.measurement.seconds if cuda else None, most)
 
 
 def commands(context: Context) -> None:
@@ -100,7 +100,7 @@ def commands(context: Context) -> None:
         options = [f"--size={scan.edge}", f"--device={settings.device(api)}", "--json"]
         runs = []
         for _ in range(settings.runs(3)):
-            arguments = ["backproject", scan.path, "-o", "/dev/null", *options]
+            arguments = ["backproject", str(scan.path), "-o", "/dev/null", *options]
             whole, output = measure_command(scan.size, program, *arguments)
             runs.append(replace(whole, seconds=json.loads(output)["seconds"]))
         return summarise(runs)
@@ -108,7 +108,7 @@ def commands(context: Context) -> None:
     name = f"{scan.edge}³, `pinflow backproject` from a cached file"
     row = Row("ct", name, backproject(settings.command, "CUDA"), unit="ms")
     baseline = settings.baseline_command
-    row.peers[BASELINE] = baseline and backproject(baseline, "CUDA")
+    row.peers[BASELINE] = backproject(baseline, "CUDA") if baseline else None
     row.aim_at_peer(BASELINE, 1)
     context.add(row)
     row = Row("ct", name, backproject(settings.command, "OpenCL"), unit="ms", api="OpenCL")

@@ -75,8 +75,8 @@ class Bench:
         self.size = context.settings.size
         self.runs = context.settings.runs
         self.is_baseline = is_baseline
-        self.cupy = optional("cupy") if HAS_GPU and not is_baseline else None
-        self.jax = None if is_baseline else optional("jax")
+        self.cupy: Any = optional("cupy") if HAS_GPU and not is_baseline else None
+        self.jax: Any = None if is_baseline else optional("jax")
         self.link_up, self.link_down = link_rates(self.size)
 
     def compare(
@@ -161,8 +161,8 @@ class Bench:
             tuned_is_the_link=True,
         )
 
-        in_cupy = self.cupy and self.cupy.asarray(on_device)
-        in_jax = self.jax and self.jax.device_put(values)
+        in_cupy: Any = self.cupy and self.cupy.asarray(on_device)
+        in_jax: Any = self.jax and self.jax.device_put(values)
         peers = {
             "PyTorch": lambda: on_device.to("cpu", copy=True),
             "CuPy": self.cupy and in_cupy.get,
@@ -323,7 +323,12 @@ class Bench:
         time.sleep(seconds / 2)
         without_feed = time_once(lambda: time.sleep(seconds), 0)[0]
         batches = iter(pinflow.Feed(rows, 256, shuffle=True, framework="torch"))
-        start = watch_once(lambda: (next(batches), time.sleep(seconds / 2)), 0)[0]
+
+        def take_one_batch() -> None:
+            next(batches)
+            time.sleep(seconds / 2)
+
+        start = watch_once(take_one_batch, 0)[0]
         waiting = time_once(lambda: time.sleep(seconds), 0)[0]
         waiting.peak_host_bytes = start.peak_host_bytes
         row = Row("idle", "A feed that waits for its consumer", waiting, unit="ms")

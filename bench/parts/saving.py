@@ -25,10 +25,10 @@ from results import Measurement, Row
 from tensors import DEVICE, equals, first_tenth, link_rates, load_job
 
 RUNS = 3
-SMALL_TENSORS = 6000
+SMALL_TENSORS = 6000 if HAS_GPU else 100
 Tensors = dict[str, Any]
 
-instanttensor = optional("instanttensor") if HAS_GPU else None
+instanttensor: Any = optional("instanttensor") if HAS_GPU else None
 safetensors = optional("safetensors.torch")
 
 

@@ -108,7 +108,7 @@ class Bench:
         self.link = link_rates(self.size)[0]
         self.frames = noisy_frames(self.size // (2 * SIDE * SIDE), SIDE)
 
-    def write(self, suffix: str, values: Any, codec: str, records_a_chunk: int = 1) -> Path:
+    def write(self, suffix: str, values: Any, codec: Any, records_a_chunk: int = 1) -> Path:
         """Replaces the folder's only file."""
         shutil.rmtree(self.context.folder)
         self.context.folder.mkdir()

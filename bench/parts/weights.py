@@ -90,7 +90,7 @@ class Bench:
     def add_offload(self, trial: Trial, peers: dict[str, Trial | None]) -> None:
         set_up, passes = self.rows("`offload`", trial)
         set_up.note = f"a model of {self.size / 1e9:.2f} GB"
-        set_up.peers = {name: peer and peer.set_up for name, peer in peers.items()}
+        set_up.peers = {name: peer.set_up if peer else None for name, peer in peers.items()}
         set_up.aim("s", trial.set_up.seconds, most=1)
         added = trial.set_up.peak_host_bytes or 0
         set_up.aim("× the model in host memory", 1 + added / self.size, most=1.1)
@@ -99,7 +99,9 @@ class Bench:
             "of the model on the GPU", trial.device_bytes / self.size, most=1 / 3
         )
         for tokens, row in passes.items():
-            row.peers = {name: peer and peer.passes[tokens] for name, peer in peers.items()}
+            row.peers = {
+                name: peer.passes[tokens] if peer else None for name, peer in peers.items()
+            }
             row.peers[RESIDENT] = time_only(self.resident[tokens])
             floor = max(self.size / self.link, self.resident[tokens].seconds)
             row.limit_time("the longer of the link's time and the resident pass", floor, 1.1)

@@ -17,7 +17,8 @@ int main(int argc, char **argv) try {
         buffer.upload(values);
         buffer.wait();
     };
-    const Measurement uploads = measure(bytes, 9, [] {}, upload);
+    const Measurement uploads = measure(
+        bytes, 9, [] {}, upload);
 
     std::vector<uint32_t> arrived(values.size());
     buffer.download(arrived);
