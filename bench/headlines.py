@@ -58,7 +58,7 @@ def table(results: Results) -> str:
     if not rows:
         return "The headline jobs were not run."
     body = markdown(rows, lambda title: title in ("pinflow", "× the link's rate"))
-    return f"Measured in one run on an {hardware(results)}:\n\n{body}"
+    return f"From one run: {hardware(results)}.\n\n{body}"
 
 
 def bar(top: int, length: float, colour: str, label: str) -> list[str]:

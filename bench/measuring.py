@@ -89,6 +89,26 @@ def time_once(job: Job, size: int, beside: Job | None = None) -> tuple[Measureme
     return Measurement(size, time.perf_counter() - start, time.process_time() - cpu_start), result
 
 
+def time_calls(
+    job: Job, size: int, calls: int, least_seconds: float, beside: Job | None
+) -> Measurement:
+    """The mean of some calls in a row."""
+    made = calls
+
+    def run() -> Any:
+        nonlocal made
+        deadline = time.perf_counter() + least_seconds
+        for _ in range(calls - 1):
+            job()
+        while least_seconds and time.perf_counter() < deadline:
+            job()
+            made += 1
+        return job()
+
+    total = time_once(run, size, beside)[0]
+    return Measurement(size, total.seconds / made, (total.cpu_seconds or 0) / made)
+
+
 def watch_once(job: Job, size: int) -> tuple[Measurement, Any]:
     """One run from empty pools, with its memory."""
     release_cached_memory()
@@ -105,12 +125,14 @@ def measure(
     *,
     first: Job | None = None,
     calls: int = 1,
+    least_seconds: float = 0,
     beside: Job | None = None,
 ) -> Measurement:
     """Times ``runs`` runs after a first, which gives the memory and whose result is checked.
 
     With no runs, the first is the timed one. ``first`` replaces the job in the first run. A timed
-    run makes ``calls`` calls in a row, and the result describes one of them.
+    run makes ``calls`` calls in a row, and more until ``least_seconds`` have passed. The result
+    describes one call.
     """
     watched, result = watch_once(first or job, size)
     verify(check(result))
@@ -119,20 +141,17 @@ def measure(
         return watched
     # PyTorch's threads spin for a while after their work, and would take cores.
     time.sleep(0.03)
-    run = job if calls == 1 else lambda: drain(job() for _ in range(calls))
-    timed = summarise([time_once(run, size, beside)[0] for _ in range(runs)], calls)
+    timed = summarise([time_calls(job, size, calls, least_seconds, beside) for _ in range(runs)])
     first_seconds = None if first else watched.seconds
     return replace(timed, peak_host_bytes=watched.peak_host_bytes, first_seconds=first_seconds)
 
 
-def summarise(runs: Sequence[Measurement], calls: int = 1) -> Measurement:
+def summarise(runs: Sequence[Measurement]) -> Measurement:
     """The median time, the mean CPU time and the highest memory."""
     seconds = statistics.median(run.seconds for run in runs)
     cpu_seconds = statistics.mean(run.cpu_seconds or 0 for run in runs)
     memory = [run.peak_host_bytes for run in runs if run.peak_host_bytes is not None]
-    return Measurement(
-        runs[0].bytes, seconds / calls, cpu_seconds / calls, max(memory, default=None)
-    )
+    return Measurement(runs[0].bytes, seconds, cpu_seconds, max(memory, default=None))
 
 
 def time_only(measurement: Measurement) -> Measurement:

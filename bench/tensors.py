@@ -94,7 +94,11 @@ def batches_equal(expected: Any) -> Check:
 
 
 def link_rates(size: int) -> tuple[float, float]:
-    """L up and L down: the bytes a second that one copy from or to pinned memory moves."""
+    """L up and L down: the bytes a second that one copy from or to pinned memory moves.
+
+    It also opens pinflow's device, so that the first job is not charged with that.
+    """
+    pinflow.download(pinflow.upload(np.ones(1), framework="torch"))
     values = random_bytes(size)
     on_host = torch.empty(size, dtype=torch.uint8, pin_memory=HAS_GPU)
     on_device = torch.zeros_like(values)

@@ -23,8 +23,8 @@ REFERENCES = {
 }
 #: The references that have no row of their own.
 PEERS = ["driver", "Vec", "step", "kernels"]
-#: OpenCL has no routes to compare, and the cost of pending transfers does not depend on the API.
-OPENCL_GROUPS = "transfers,sizes,pipeline,feed,shared,files,threads,busy"
+#: OpenCL has no routes to compare. The groups `busy` and `pending` test the host's side, and are slow.
+OPENCL_GROUPS = "transfers,sizes,pipeline,feed,shared,files,threads"
 #: The rows in which OpenCL is held to CUDA's rate.
 LIKE_CUDA = [
     *("Pageable, up, pinflow", "Pageable, down, pinflow", "Pinned, up", "Pinned, down"),

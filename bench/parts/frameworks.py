@@ -1,7 +1,9 @@
 """pinflow beside PyTorch, CuPy and JAX, as people write them and as they tune them."""
 
+import itertools
 import subprocess
 import time
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,7 @@ from measuring import (
     time_only,
     watch_once,
 )
-from results import MIB, Row
+from results import MIB, Measurement, Row
 from tensors import (
     DEVICE,
     equals,
@@ -46,7 +48,7 @@ RUNS = 9
 PLAIN_PEER_RUNS = 2
 SMALL_ROUNDS = 5
 #: A busy run is this long at least, so that it includes the times when a thread has no core.
-LEAST_BUSY_RUN = 128 * MIB
+BUSY_SECONDS = 0.3
 
 
 def baseline(context: Context) -> None:
@@ -344,18 +346,21 @@ class Bench:
         with subprocess.Popen(spin, stdin=subprocess.PIPE):
             time.sleep(0.2)
             for size in [*sizes, self.size]:
-                self.busy_uploads(tensor[: max(size, LEAST_BUSY_RUN) // 4], size)
+                self.busy_uploads(tensor, size)
 
     def busy_uploads(self, tensor: Any, size: int) -> None:
         parts = tensor.split(size // 4)
-        check = equals(parts[-1])
+        seconds = BUSY_SECONDS if self.context.settings.is_full_size else 0.01
 
-        def each(upload: Any) -> Job:
-            return lambda: [upload(part) for part in parts][-1]
+        def uploads(upload: Any) -> Measurement:
+            each = itertools.cycle(parts)
+            check = equals(parts[0])
+            return measure(
+                lambda: upload(next(each)), size, self.runs(3), check, least_seconds=seconds
+            )
 
-        job = each(lambda part: pinflow.upload(part, framework="torch"))
         name = f"Every core busy, {size // MIB:,} MiB, up, from Python"
-        row = Row("busy", name, measure(job, tensor.nbytes, self.runs(5), check), self.link_up)
-        row.peers["PyTorch"] = measure(each(to_device_blocking), tensor.nbytes, self.runs(3), check)
+        row = Row("busy", name, uploads(partial(pinflow.upload, framework="torch")), self.link_up)
+        row.peers["PyTorch"] = uploads(to_device_blocking)
         row.aim_at_peer("PyTorch", 3 if size >= 1024 * MIB else 1)
         self.context.add(row)

@@ -75,7 +75,7 @@ class Bench:
 
 
 def baseline(context: Context) -> None:
-    context.keep_for_later(LIGHT, Bench(context).train_with_feed(LIGHT))
+    context.keep_for_later(LIGHT, time_only(Bench(context).train_with_feed(LIGHT)))
 
 
 def run(context: Context) -> None:

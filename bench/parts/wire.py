@@ -193,7 +193,7 @@ class Bench:
         packed = pinflow.pack(tensor)
         ratio = self.size / packed.nbytes
         row = self.transfer(name, upload_job(packed), torch_uploads(tensor), values, least(ratio))
-        row.note += f" {ratio:.2f} to 1"
+        row.note += f", {ratio:.2f} to 1"
         return row
 
     def gather(self) -> None:

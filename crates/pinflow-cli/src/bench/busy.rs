@@ -3,40 +3,62 @@
 
 use std::io::Read;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use pinflow::Bytes;
 
 use super::data::{self, value};
-use super::{Bench, Link, Reference};
+use super::{Bench, Link, Reference, Timer, Timing, feed};
 use crate::common::Result;
 
-/// A run is this long at least, so that it includes the times when a thread has no core.
-const LEAST_RUN: usize = 128 << 20;
+/// A run of a full-size job lasts this long, so that it includes times when a thread has no core.
+const LEAST_RUN: Duration = Duration::from_millis(300);
+const FULL_SIZE: usize = 1 << 30;
 
 pub fn run(bench: &mut Bench, link: Link) -> Result<()> {
     let values = data::pageable(bench.len, value);
     let whole = bench.bytes();
+    let least_run = LEAST_RUN.mul_f64(whole.min(FULL_SIZE) as f64 / FULL_SIZE as f64);
+    let timer = bench.timer.with_few_runs().with_least_run(least_run);
     let _spinner =
         Spinner::start().map_err(|e| pinflow::Error::from(e).context("a busy process"))?;
-    for bytes in
-        [1 << 20, 4 << 20, 16 << 20, 64 << 20].into_iter().filter(|&n| n < whole).chain([whole])
-    {
+    let parts = [1 << 20, 4 << 20, 16 << 20, 64 << 20].into_iter().filter(|&bytes| bytes < whole);
+    for bytes in parts.chain([whole]) {
         let len = bytes / 4;
-        let values = &values[..(bytes.max(LEAST_RUN).min(whole) / bytes) * len];
+        let driver = time_driver(bench, &timer, &values, len)?;
         let mut buffer = bench.gpu.zeros::<f32>(len)?;
-        let bound = bench.native.bind(&mut buffer)?;
-        let driver = || values.chunks(len).rev().try_for_each(|part| bound.upload(0, part));
-        let driver = bench.timer.with_few_runs().time(size_of_val(values), driver)?;
-        let ours = bench.timer.time(size_of_val(values), || {
-            values.chunks(len).try_for_each(|part| buffer.upload(part).and_then(|_| buffer.wait()))
+        let mut start = 0;
+        let ours = timer.time(bytes, || {
+            start = next_part(start, len, &values);
+            buffer.upload(&values[start..][..len]).and_then(|_| buffer.wait())
         })?;
-        bench.check("an upload", &mut buffer, |i| value(values.len() - len + i))?;
-        let target = if bytes >= 1 << 30 { 3.0 } else { 1.0 };
-        let job = format!("Every core busy, {}, up", Bytes(bytes));
-        bench.rows.add(&job, ours, Reference::new("driver", driver).at_least(target))?;
+        bench.check("an upload", &mut buffer, |i| value(start + i))?;
+        let driver =
+            Reference::new("driver", driver).at_least(if bytes >= FULL_SIZE { 3.0 } else { 1.0 });
+        bench.rows.add(&format!("Every core busy, {}, up", Bytes(bytes)), ours, driver)?;
         bench.rows.add_link(ours, link.up)?;
     }
-    Ok(())
+    let driver = time_driver(bench, &timer, &values, feed::FRAMES.record)?;
+    let ours = feed::time_epochs(bench, &timer, feed::FRAMES, &values)?;
+    let driver = Reference::new("driver", driver).at_least(1.0);
+    bench.rows.add("Every core busy, a feed of 4.8 MB frames", ours, driver)?;
+    bench.rows.add_link(ours, link.up)
+}
+
+/// Times the driver's copies of `len` elements.
+fn time_driver(bench: &Bench, timer: &Timer, values: &[f32], len: usize) -> Result<Timing> {
+    let mut buffer = bench.gpu.zeros::<f32>(len)?;
+    let bound = bench.native.bind(&mut buffer)?;
+    let mut start = 0;
+    Ok(timer.time(4 * len, || {
+        start = next_part(start, len, values);
+        bound.upload(0, &values[start..][..len])
+    })?)
+}
+
+/// Where the part after the one at `start` begins. Going round `values` keeps it out of the cache.
+fn next_part(start: usize, len: usize, values: &[f32]) -> usize {
+    if start + 2 * len <= values.len() { start + len } else { 0 }
 }
 
 /// This program again, in [`spin`].

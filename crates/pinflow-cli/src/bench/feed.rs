@@ -16,7 +16,7 @@ use super::{Bench, Link, Timer, Timing};
 use crate::common::Result;
 
 /// A projection of 1248 x 960.
-const FRAMES: Shape = Shape { name: "4.8 MB frames", record: 1248 * 960, batch: 1 };
+pub const FRAMES: Shape = Shape { name: "4.8 MB frames", record: 1248 * 960, batch: 1 };
 const ROWS: Shape = Shape { name: "4 KiB rows", record: 1024, batch: 16_384 };
 const FEW_ROWS: Shape = Shape { name: "4 KiB rows, 256 a batch", record: 1024, batch: 256 };
 const SHORT_ROWS: Shape = Shape { name: "512 B rows, 1,024 a batch", record: 128, batch: 1024 };
@@ -24,10 +24,11 @@ const SHORT_ROWS: Shape = Shape { name: "512 B rows, 1,024 a batch", record: 128
 const CACHED_EPOCHS: usize = 4;
 
 #[derive(Clone, Copy)]
-struct Shape {
+pub struct Shape {
     name: &'static str,
-    /// The elements of a record, and the records of a batch.
-    record: usize,
+    /// The elements of a record.
+    pub record: usize,
+    /// The records of a batch.
     batch: usize,
 }
 
@@ -70,13 +71,10 @@ impl Source for Unshared<'_> {
 
 pub fn run(bench: &mut Bench, link: Link) -> Result<()> {
     let values = data::pageable(bench.len, value);
-    let gpu = bench.gpu.clone();
-    let queue = gpu.queue()?;
+    let timer = bench.timer.clone();
+    let queue = bench.gpu.queue()?;
     for (shape, target) in [(FRAMES, 0.92), (ROWS, 0.85), (FEW_ROWS, 0.65), (SHORT_ROWS, 0.35)] {
-        let values = shape.whole(&values);
-        let job = || shape.feed(&gpu, values)?.run(|mut feed| consume(&queue, &mut feed));
-        let timing = bench.timer.time(size_of_val(values), job)?;
-        shape.feed(&gpu, values)?.run(|mut feed| check(bench, &mut feed))?;
+        let timing = time_epochs(bench, &timer, shape, &values)?;
         bench.rows.add(&format!("Feed, {}", shape.name), timing, link.up.at_least(target))?;
     }
     for (shape, link) in [(FRAMES, link.up.at_least(1.6)), (ROWS, link.up)] {
@@ -86,6 +84,21 @@ pub fn run(bench: &mut Bench, link: Link) -> Result<()> {
     [2, 10]
         .into_iter()
         .try_for_each(|times| paced_by_step(bench, &queue, FRAMES.whole(&values), times))
+}
+
+/// Times shuffled epochs of the whole records in `values`, and then checks one.
+pub fn time_epochs(
+    bench: &mut Bench,
+    timer: &Timer,
+    shape: Shape,
+    values: &[f32],
+) -> Result<Timing> {
+    let values = shape.whole(values);
+    let queue = timer.gpu.queue()?;
+    let job = || shape.feed(&timer.gpu, values)?.run(|mut feed| consume(&queue, &mut feed));
+    let timing = timer.time(size_of_val(values), job)?;
+    shape.feed(&timer.gpu, values)?.run(|mut feed| check(bench, &mut feed))?;
+    Ok(timing)
 }
 
 /// The first run fills the cache.
@@ -165,7 +178,7 @@ pub fn routes(bench: &mut Bench, link: Link) -> Result<()> {
         let queue = gpu.queue()?;
         // A run of twenty epochs is long enough to need no median.
         for (uses, label, runs) in [(1, "1 use", bench.timer.runs), (20, "20 uses", 1)] {
-            let timer = Timer { gpu: gpu.clone(), runs };
+            let timer = Timer::new(&gpu, runs);
             let mut time = |route: Option<Route>| {
                 let feed = || {
                     let feed = FRAMES.feed(&gpu, values)?;

@@ -136,7 +136,7 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     let mut bench = Bench {
         native: Native::new(&gpu)?,
         len,
-        timer: Timer { gpu: gpu.clone(), runs: args.runs.into() },
+        timer: Timer::new(&gpu, args.runs.into()),
         pinned: [gpu.pinned(len)?, gpu.pinned(len)?],
         gpu,
         rows: Rows::new(info.is_gpu && !info.shares_memory),

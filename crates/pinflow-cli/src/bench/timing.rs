@@ -36,11 +36,22 @@ impl Timing {
 pub struct Timer {
     pub gpu: Device,
     pub runs: usize,
+    least_run: Duration,
 }
 
 impl Timer {
+    pub fn new(gpu: &Device, runs: usize) -> Self {
+        Self { gpu: gpu.clone(), runs, least_run: Duration::ZERO }
+    }
+
+    /// Each timed run repeats the job for this long, and gives the mean. It is for jobs of 1 MiB
+    /// or more.
+    pub fn with_least_run(self, least_run: Duration) -> Self {
+        Self { least_run, ..self }
+    }
+
     pub fn with_runs(&self, runs: usize) -> Self {
-        Self { gpu: self.gpu.clone(), runs }
+        Self { runs, ..self.clone() }
     }
 
     /// For slow jobs.
@@ -60,7 +71,7 @@ impl Timer {
         job: impl FnMut() -> Result<T>,
         after: impl FnMut(T) -> Result<()>,
     ) -> Result<Timing> {
-        measure(Some(self.watch_memory()), self.runs, bytes, job, after)
+        measure(Some(self.watch_memory()), self.runs, self.least_run, bytes, job, after)
     }
 
     /// Like `time`, for a job whose set-up already ran under `watch`.
@@ -70,7 +81,20 @@ impl Timer {
         bytes: usize,
         job: impl FnMut() -> Result<()>,
     ) -> Result<Timing> {
-        measure(Some(watch), self.runs, bytes, job, Ok)
+        measure(Some(watch), self.runs, self.least_run, bytes, job, Ok)
+    }
+
+    /// Times a single run, with no warm-up.
+    pub fn time_once(&self, bytes: usize, job: impl FnOnce() -> Result<()>) -> Result<Timing> {
+        interrupt::check()?;
+        let watch = self.watch_memory();
+        let cpu_before = platform::cpu_time();
+        let start = Instant::now();
+        job()?;
+        let seconds = start.elapsed().as_secs_f64();
+        let cpu_seconds = cpu_time_since(cpu_before);
+        let extra_memory = watch.stop().growth();
+        Ok(Timing { bytes, seconds, first_seconds: seconds, cpu_seconds, extra_memory })
     }
 
     /// Empties the device's pools first, so that the job allocates all that it uses.
@@ -82,12 +106,17 @@ impl Timer {
 
 /// Times a job, and leaves out its memory.
 pub fn repeat(runs: usize, bytes: usize, job: impl FnMut() -> Result<()>) -> Result<Timing> {
-    measure(None, runs, bytes, job, Ok)
+    measure(None, runs, Duration::ZERO, bytes, job, Ok)
+}
+
+fn cpu_time_since(before: Option<f64>) -> Option<f64> {
+    before.and_then(|before| Some(platform::cpu_time()? - before))
 }
 
 fn measure<T>(
     watch: Option<MemoryWatch>,
     runs: usize,
+    least_run: Duration,
     bytes: usize,
     mut job: impl FnMut() -> Result<T>,
     mut after: impl FnMut(T) -> Result<()>,
@@ -95,27 +124,31 @@ fn measure<T>(
     // Reading the CPU clock visits every thread, which would disturb a short job. So such jobs are
     // charged all together, and their `after` must cost next to nothing.
     let is_short = bytes < 1 << 20;
-    let mut once = || {
+    let mut run = |least: Duration| {
         interrupt::check()?;
-        let cpu_time = || (!is_short).then(platform::cpu_time).flatten();
-        let cpu_before = cpu_time();
+        let cpu_before = (!is_short).then(platform::cpu_time).flatten();
         let start = Instant::now();
-        let result = job()?;
-        let seconds = start.elapsed().as_secs_f64();
-        let cpu = cpu_time().zip(cpu_before).map(|(after, before)| after - before);
+        let mut result = job()?;
+        let mut jobs = 1.0;
+        while start.elapsed() < least {
+            result = job()?;
+            jobs += 1.0;
+        }
+        let seconds = start.elapsed().as_secs_f64() / jobs;
+        let cpu = cpu_time_since(cpu_before).map(|seconds| seconds / jobs);
         after(result).map(|()| (seconds, cpu))
     };
     let start = Instant::now();
-    let first_seconds = once()?.0;
+    let first_seconds = run(Duration::ZERO)?.0;
     (0..WARM_UP_RUNS.min(runs - 1))
         .take_while(|_| start.elapsed() < WARM_UP_TIME)
-        .try_for_each(|_| once().map(drop))?;
+        .try_for_each(|_| run(Duration::ZERO).map(drop))?;
     // The sampling thread would add to the timed runs' CPU time.
     let peak = watch.map(MemoryWatch::stop);
 
     let before = platform::cpu_time();
-    let mut times = (0..runs).map(|_| once()).collect::<Result<Vec<_>>>()?;
-    let together = platform::cpu_time().zip(before).map(|(after, before)| after - before);
+    let mut times = (0..runs).map(|_| run(least_run)).collect::<Result<Vec<_>>>()?;
+    let together = cpu_time_since(before);
     let cpu_seconds = if is_short { together } else { times.iter().map(|run| run.1).sum() };
     times.sort_by(|a, b| a.0.total_cmp(&b.0));
     Ok(Timing {

@@ -56,7 +56,7 @@ fn pageable(
     existing: &mut [f32],
     [link_up, link_down]: [Reference; 2],
 ) -> Result<()> {
-    let timer = Timer { gpu: gpu.clone(), runs: bench.timer.runs };
+    let timer = Timer::new(gpu, bench.timer.runs);
     let mut buffer = gpu.zeros::<f32>(bench.len)?;
     buffer.wait()?;
     data::fill(existing, |_| -1.0);
