@@ -45,7 +45,7 @@ ROW = 1024
 TUNED = "PyTorch tuned"
 RUNS = 9
 #: The peers' plain forms are slow and steady, so they need fewer runs.
-PLAIN_PEER_RUNS = 2
+PLAIN_PEER_RUNS = 1
 SMALL_ROUNDS = 5
 #: A busy run is this long at least, so that it includes the times when a thread has no core.
 BUSY_SECONDS = 0.3
