@@ -17,8 +17,17 @@ const USUAL_BLOCKS: usize = 4096;
 const LEAST_WEIGHT: usize = 4 << 10;
 const BLOCKS_AHEAD: usize = 16;
 
-/// An input's id, a page or an array of it, a separately decoded chunk, and an offset in that.
-pub(crate) type BlockId = [usize; 4];
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(crate) struct BlockId {
+    /// The id of an input or an array, and a page or an offset in it.
+    pub owner: [usize; 2],
+    /// The number of a separately decoded chunk.
+    pub chunk: usize,
+    /// Of the block's first byte in that chunk.
+    pub offset: usize,
+    /// It differs once the chunk has been rewritten, so that an outdated block is not found.
+    pub revision: u64,
+}
 
 /// Something that [`Blocks`] can decode.
 pub(crate) trait Encoded {
@@ -171,12 +180,16 @@ mod tests {
 
     use super::*;
 
+    fn id(chunk: usize) -> BlockId {
+        BlockId { chunk, ..BlockId::default() }
+    }
+
     /// Eight bytes that all hold the block's number. It runs a closure while it is decoded.
     struct Counted<'a>(usize, &'a (dyn Fn() + Sync));
 
     impl Encoded for Counted<'_> {
         fn id(&self) -> BlockId {
-            [0, 0, self.0, 0]
+            id(self.0)
         }
 
         fn len(&self) -> usize {
@@ -211,9 +224,8 @@ mod tests {
     #[test]
     fn a_thread_works_ahead_only_while_its_block_is_being_decoded() {
         let blocks = Blocks::new();
-        let work_ahead = || blocks.work_ahead([0, 0, 1, 0], (2..5).map(|n| Counted(n, &|| ())));
-        let kept =
-            || (1..5).filter(|&n| blocks.cache.contains_key(&[0, 0, n, 0])).collect::<Vec<_>>();
+        let work_ahead = || blocks.work_ahead(id(1), (2..5).map(|n| Counted(n, &|| ())));
+        let kept = || (1..5).filter(|&n| blocks.cache.contains_key(&id(n))).collect::<Vec<_>>();
         work_ahead();
         assert_eq!(kept(), [0usize; 0]);
         let twice = || (0..2).for_each(|_| work_ahead());

@@ -13,7 +13,7 @@ use crate::geometry::Geometry;
 use crate::message::Grouped;
 use crate::payload::{Payload, Plain, Stored};
 use crate::platform::{self, FileId};
-use crate::select::{Axis, Index, Map, Selected, Whole};
+use crate::select::{Axis, Index, Map, Revision, Selected, Whole};
 
 /// A read that visits more files than this by turns has to open each of them again and again.
 const MANY_FILES: usize = 32;
@@ -21,7 +21,8 @@ const MANY_FILES: usize = 32;
 /// An array in one or more files. It is a [`Source`]: any range can be read, from many threads.
 ///
 /// Only headers have been read when it is made. It holds a few descriptors, however many files it
-/// has. A clone shares them. Once a file has been written to, reading from it is an error.
+/// has. A clone shares them. Once a file has been written to, reading from it is an error. Only the
+/// chunks of a Zarr array may be rewritten, and a read then gives their new values.
 #[derive(Clone)]
 pub struct Dataset {
     pub(crate) format: Format,
@@ -31,6 +32,8 @@ pub struct Dataset {
     pub(crate) chunk_shape: Option<Vec<usize>>,
     /// The source again, if it is a selection. A selection from that is taken from the same whole.
     pub(crate) selected: Option<Arc<Selected>>,
+    /// Present if any of it is a Zarr array.
+    pub(crate) revision: Option<Revision>,
     pub(crate) kind: Kind,
     pub(crate) files: Files,
     pub(crate) stored_bytes: usize,
@@ -45,11 +48,11 @@ pub struct Dataset {
 /// One of the named arrays of a file, or a sentence that says why it is not read.
 pub(crate) type Member = std::result::Result<Dataset, String>;
 
-/// Files by the names that were given, and by their identities.
+/// The files of a data set. `paths` has the name that was given for each of the `inputs`.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Files {
     pub paths: Vec<PathBuf>,
-    pub ids: Vec<FileId>,
+    pub inputs: Vec<Input>,
     /// Those of Zarr arrays, whose chunks are files too. They are absolute.
     pub folders: Vec<PathBuf>,
 }
@@ -57,7 +60,11 @@ pub(crate) struct Files {
 impl Files {
     pub fn of(input: &Input) -> Self {
         let paths = vec![input.path().to_owned()];
-        Self { paths, ids: vec![input.file_id().to_owned()], folders: Vec::new() }
+        Self { paths, inputs: vec![input.clone()], folders: Vec::new() }
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = FileId> {
+        self.inputs.iter().map(|input| input.file_id().to_owned())
     }
 
     pub fn push(&mut self, input: &Input) {
@@ -66,7 +73,7 @@ impl Files {
 
     pub fn append(&mut self, mut other: Self) {
         self.paths.append(&mut other.paths);
-        self.ids.append(&mut other.ids);
+        self.inputs.append(&mut other.inputs);
         self.folders.append(&mut other.folders);
     }
 }
@@ -113,7 +120,7 @@ impl Dataset {
 
     /// Whether the file at `path` is one of [`Dataset::files`], under any name or link.
     pub fn reads(&self, path: impl AsRef<Path>) -> bool {
-        platform::identify(path.as_ref()).is_some_and(|id| self.files.ids.contains(&id))
+        platform::identify(path.as_ref()).is_some_and(|id| self.files.ids().any(|own| own == id))
     }
 
     /// The size of those files together. Of a tensor, only its own bytes count.
@@ -203,6 +210,7 @@ impl Dataset {
             hints: source.hints(),
             source: Arc::new(source),
             selected: None,
+            revision: self.revision.clone().map(|revision| revision.taken(indices.to_vec())),
             image_key: self.image_key().map(|key| indices.iter().map(|&at| key[at]).collect()),
             ..self.clone()
         })
@@ -232,6 +240,7 @@ impl Dataset {
             hints: selected.hints(),
             chunk_shape: selected.chunk_shape(),
             selected: Some(selected),
+            revision: self.revision.clone().map(|revision| revision.selected(map.clone())),
             kind,
             geometry,
             image_key,
@@ -256,6 +265,8 @@ impl Dataset {
             hints: self.hints,
             unit,
             is_chunked,
+            inputs: self.files.inputs[..].into(),
+            revision: self.revision.clone(),
         }
     }
 
@@ -273,6 +284,7 @@ impl Dataset {
             chunk_shape: source.chunk_shape(),
             source,
             selected: None,
+            revision: None,
             layout,
             kind: Kind::Array,
             files: Files::of(input),

@@ -5,7 +5,7 @@
 //! written to it since its header was read.
 
 use std::borrow::Cow;
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -14,11 +14,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use pinflow::{Error, ErrorKind, Layout, Result};
 
-use crate::memory;
 use crate::message::{Grouped, io_error};
 use crate::platform::{FileId, file_id, read_exact_at};
 use crate::pool::Pool;
 use crate::version::Version;
+use crate::{memory, writers};
 
 #[derive(Clone)]
 pub(crate) struct Input(Arc<Details>);
@@ -75,6 +75,11 @@ impl Input {
         &self.0.version.id
     }
 
+    /// The [`Version::fingerprint`] that the file had when it was opened.
+    pub fn fingerprint(&self) -> u64 {
+        self.0.version.fingerprint()
+    }
+
     pub fn path(&self) -> &Path {
         &self.0.path
     }
@@ -109,7 +114,12 @@ impl Input {
         self.check_version(&*self.descriptor()?)
     }
 
-    /// Whether a program holds an exclusive lock on it.
+    /// Whether a program is known to be writing the file through HDF5, with or without a lock.
+    pub fn has_hdf5_writer(&self) -> bool {
+        File::open(&self.0.absolute).is_ok_and(|file| writers::exist(&file))
+    }
+
+    /// Whether a program holds an exclusive lock on the file.
     pub fn is_locked(&self) -> bool {
         let file = File::open(&self.0.absolute);
         file.is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
@@ -213,7 +223,7 @@ impl Input {
         if self.0.version.matches(&self.0.absolute, &now) { Ok(()) } else { Err(self.changed()) }
     }
 
-    fn changed(&self) -> Error {
+    pub fn changed(&self) -> Error {
         self.invalid("has changed since it was opened. Open it again")
     }
 
@@ -225,5 +235,11 @@ impl Input {
             let found = file_id(absolute, &file.metadata().map_err(failed)?);
             if found == version.id { Ok(Arc::new(file)) } else { Err(self.changed()) }
         })
+    }
+}
+
+impl fmt::Debug for Input {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.path().fmt(f)
     }
 }

@@ -8,6 +8,7 @@ use pinflow::{Concat, Error, Fill, Hints, Layout, Result, Source};
 use crate::dataset::{Dataset, Files, Kind};
 use crate::format::Format;
 use crate::geometry::Geometry;
+use crate::select::Revision;
 
 /// Thousands of files with the same oddity need not say so thousands of times.
 const MAX_NOTICES: usize = 10;
@@ -72,6 +73,10 @@ pub(crate) fn join(parts: Vec<Dataset>) -> Result<Dataset> {
             if is_record(first) { [&[1], &chunk[..]].concat() } else { chunk.clone() }
         }),
         selected: None,
+        revision: Revision::joined(parts.iter().map(|part| match is_record(part) {
+            true => (part.revision.clone().map(Revision::stacked), 1),
+            false => (part.revision.clone(), part.layout.records()),
+        })),
         kind: Kind::Stack,
         files: all_files(&parts),
         stored_bytes: parts.iter().map(|part| part.stored_bytes).sum(),
@@ -116,7 +121,15 @@ pub(crate) fn mend(parts: Vec<Dataset>) -> Result<Vec<Dataset>> {
         let notices = pieces[0].notices.clone();
         let whole = join(pieces).map_err(|error| error.context(short))?;
         let source = Arc::new(Reshaped(layout.clone(), whole.source.clone()));
-        mended.push(Dataset { layout, source, chunk_shape: None, geometry, notices, ..whole });
+        mended.push(Dataset {
+            layout,
+            source,
+            chunk_shape: None,
+            revision: None,
+            geometry,
+            notices,
+            ..whole
+        });
     }
     Ok(mended)
 }

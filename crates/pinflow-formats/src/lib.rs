@@ -41,6 +41,7 @@ mod select;
 mod stream;
 mod text;
 mod version;
+mod writers;
 
 mod hdf5;
 mod metaimage;

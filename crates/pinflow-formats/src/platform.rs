@@ -113,6 +113,34 @@ pub(crate) fn status(_: &fs::Metadata) -> Status {
     Status::default()
 }
 
+/// Gives `file` the owner, group and permissions of the `earlier` one that it replaces, as far as
+/// the user may. If the group cannot be kept, the new group gets no more rights than everyone has.
+#[cfg(unix)]
+pub(crate) fn copy_access(file: &File, earlier: &fs::Metadata) {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+    let group = Some(earlier.gid());
+    // File systems without owners and permissions refuse these calls, and lose nothing by it.
+    let _ = fchown(file, Some(earlier.uid()), group).or_else(|_| fchown(file, None, group));
+    let mut mode = earlier.mode();
+    if !file.metadata().is_ok_and(|new| new.gid() == earlier.gid()) {
+        mode &= !0o070 | (mode & 0o007) << 3;
+    }
+    let _ = file.set_permissions(fs::Permissions::from_mode(mode));
+}
+
+#[cfg(not(unix))]
+pub(crate) fn copy_access(file: &File, earlier: &fs::Metadata) {
+    let _ = file.set_permissions(earlier.permissions());
+}
+
+/// A new hidden folder in `parent` that other users cannot enter. It is removed when dropped.
+pub(crate) fn private_folder(parent: &Path) -> io::Result<tempfile::TempDir> {
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    builder.prefix(".pinflow-").tempdir_in(parent)
+}
+
 /// Waits until `file` is on the disk. A file system or a device that cannot say is taken on trust.
 pub(crate) fn sync(file: &File) -> io::Result<()> {
     use io::ErrorKind::{InvalidInput, Unsupported};

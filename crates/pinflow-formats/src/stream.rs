@@ -183,6 +183,7 @@ impl Stream {
 
 impl Payload for Stream {
     fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+        self.input.check_unchanged()?;
         let is_unpacked = lock(&self.unpacked).is_some();
         if !is_unpacked && out.len() == self.len {
             return self.decode(&mut self.decoder()?, out);

@@ -4,6 +4,7 @@
 //! the version is the old one after they have been read.
 
 use std::fs::{self, Metadata};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -26,6 +27,13 @@ impl Version {
         }
     }
 
+    /// A hash that changes when the file is written to, replaced or touched in any other way.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (&self.id, self.len, self.modified, self.status.changed).hash(&mut hasher);
+        hasher.finish()
+    }
+
     /// Whether the open file with `metadata`, which was found at `path`, has the same contents.
     pub fn matches(&self, path: &Path, metadata: &Metadata) -> bool {
         if (self.len, self.modified) != (metadata.len() as usize, metadata.modified().ok()) {
@@ -40,4 +48,9 @@ impl Version {
             || status.attributes != self.status.attributes
             || !is_in_place()
     }
+}
+
+/// The [`Version::fingerprint`] of the file that is at `path` now, if there is one.
+pub(crate) fn fingerprint_at(path: &Path) -> Option<u64> {
+    fs::metadata(path).ok().map(|metadata| Version::new(path, &metadata).fingerprint())
 }

@@ -63,7 +63,9 @@ pub fn check_writable(
     refuse_overwriting(path, inputs)?;
     interrupt::expect_output()?;
     CreateOptions::new().check(path)?;
-    if outputs.iter().any(|output| destination(output) == destination(path)) {
+    let target = destination(path);
+    let holds_it = |output: PathBuf| target.as_ref().is_some_and(|t| t.starts_with(output));
+    if outputs.iter().filter_map(|output| destination(output)).any(holds_it) {
         let path = path.display();
         let message = format!("the {role} {path} is also an output. Choose another name");
         return Err(Failure::usage(message));

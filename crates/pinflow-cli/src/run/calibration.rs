@@ -55,13 +55,16 @@ impl Calibration {
         let flats = reader.find("--flat", flats, FLAT, notices)?;
         let parts = || darks.iter().chain(&flats);
 
-        let like_input = parts().any(|part| part.layout().shape() == input.shape());
         let may_be_image = data.is_single_image() || input.shape().len() == 2;
-        if may_be_image && !whole && like_input && input.records() > 1 {
-            notices.push(format!(
-                "the input is {input}, so each row is a record, and the rows of the dark and flat \
-                 are averaged. If it is one image, give it a first axis of length 1"
-            ));
+        let all_like_input = parts().all(|part| part.layout().shape() == input.shape());
+        if may_be_image && !whole && all_like_input && input.records() > 1 {
+            return Err(Error::invalid(format!(
+                "the input, the dark and the flat all have the shape of {input}, so the input could be one image \
+                 or a record in each row. For one image, add an axis first, as with `pinflow run \
+                 INPUT --select None -o frame.npy`. For rows, average the dark and the flat first, \
+                 with --op mean"
+            ))
+            .into());
         }
         Ok(Self {
             files: parts().flat_map(Dataset::files).cloned().collect(),

@@ -45,6 +45,25 @@ fn a_trace_that_cannot_be_written_or_would_replace_a_file_of_the_job_is_refused_
 }
 
 #[test]
+fn a_trace_replaces_no_part_of_a_zarr_store() {
+    let folder = Folder::with_input();
+    folder.json("run in.npy -o in.zarr::a");
+    folder.json("run in.npy -o out.zarr");
+    std::fs::create_dir(folder.path("empty.zarr")).unwrap();
+    for (options, status, cause) in [
+        ("-o out.zarr --trace in.zarr/zarr.json", 1, "metadata"),
+        ("-o out.zarr --trace in.zarr/a/c/0/0", 1, "lies in the Zarr array"),
+        ("-o out.zarr --trace out.zarr/zarr.json", 1, "metadata"),
+        ("-o empty.zarr --trace empty.zarr/t.json", 2, "also an output"),
+    ] {
+        folder.refuses(&format!("run in.zarr::a {options}"), status, cause);
+    }
+    for store in ["in.zarr", "out.zarr"] {
+        assert_eq!(folder.run::<u16>(store).1, Vec::from_iter(0..12));
+    }
+}
+
+#[test]
 fn the_doctor_measures_the_cpu_and_says_that_it_is_no_gpu() {
     let report = Folder::new().json("doctor --device host --pinned 8MiB");
     assert_eq!(report["selected"], "host");

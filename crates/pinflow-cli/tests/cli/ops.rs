@@ -157,7 +157,7 @@ fn the_log_is_the_negative_natural_one() {
 }
 
 #[test]
-fn a_single_colour_image_is_one_frame_and_an_order_of_its_rows_earns_a_notice() {
+fn a_single_colour_image_is_one_frame_and_an_array_that_could_be_one_is_refused() {
     let folder = Folder::new();
     let header = "NDims = 2\nDimSize = 2 2\nElementNumberOfChannels = 3\nElementType = MET_UCHAR\n\
                   ElementDataFile = LOCAL\n";
@@ -166,8 +166,15 @@ fn a_single_colour_image_is_one_frame_and_an_order_of_its_rows_earns_a_notice() 
     }
     let options = "in.mha --op flatfield --dark dark.mha --flat flat.mha";
     assert_eq!(folder.run::<f32>(options), (vec![2, 2, 3], vec![0.25; 12]));
-    let shuffled = folder.json(&format!("run {options} --shuffle 1 -o out.npy"));
-    assert!(shuffled["notices"].to_string().contains("each row is a record"));
+    folder.refuses(&format!("run {options} --shuffle 1 -o out.npy"), 1, "could be one image");
+
+    for (name, gain) in [("dark.npy", 1u8), ("in.npy", 2), ("flat.npy", 5)] {
+        folder.save(name, &[2, 2], &[1, 2, 3, 4].map(|x| x * gain));
+    }
+    let options = "--op flatfield --dark dark.npy --flat flat.npy";
+    folder.refuses(&format!("run in.npy {options} -o out.npy"), 1, "could be one image");
+    folder.json("run in.npy --select None -o frame.npy");
+    assert_eq!(folder.run::<f32>(&format!("frame.npy {options}")), (vec![1, 2, 2], vec![0.25; 4]));
 }
 
 #[test]

@@ -65,9 +65,8 @@ fn a_signal_ends_a_run_that_is_still_opening_its_inputs() {
 
 #[test]
 fn every_file_is_synced_before_it_takes_its_name_and_its_folder_after() {
-    let traced = Command::new("strace").args(["-o", "/dev/null", "true"]).status();
-    if !traced.is_ok_and(|status| status.success()) {
-        return eprintln!("not checked: strace is missing, or may not trace");
+    if !can_trace() {
+        return;
     }
     let folder = Folder::with_input();
     // The calls of `line` in order, as `s` for a sync and `r` for a rename.
@@ -94,4 +93,57 @@ fn every_file_is_synced_before_it_takes_its_name_and_its_folder_after() {
     // A chunk in two folders, the metadata and the array's folder; four files and their folder.
     assert_eq!(calls("run in.npy -o out.zarr"), "sssssrs");
     assert_eq!(calls("run in.npy -o rows/%d.tif"), "sssssrs");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_series_that_fails_or_is_killed_at_any_rename_is_never_read_as_a_mixture() {
+    if !can_trace() {
+        return;
+    }
+    let earlier = Vec::from_iter(0..12u16);
+    let new = Vec::from_iter(100..112u16);
+    for (shares_folder, fault) in
+        [(false, "signal=KILL"), (true, "signal=KILL"), (true, "error=EIO")]
+    {
+        let folder = Folder::with_input();
+        folder.save("new.npy", &[4, 3], &new);
+        for when in 1.. {
+            let _ = std::fs::remove_dir_all(folder.path("rows"));
+            folder.json("run in.npy -o rows/%d.tif --no-sync");
+            if shares_folder {
+                folder.write("rows/notes.txt", "kept");
+            }
+            let mut command = Command::new("strace");
+            command.args(["-f", "-o", "/dev/null", "-e"]);
+            command.arg(format!("inject=/^rename:{fault}:when={when}"));
+            command.arg(assert_cmd::cargo::cargo_bin!("pinflow"));
+            command.args("run new.npy -o rows/%d.tif --no-sync --device host".split(' '));
+            let succeeded = command.current_dir(folder.path("")).output().unwrap().status.success();
+
+            assert_eq!(folder.path("rows/notes.txt").exists(), shares_folder);
+            let first = std::fs::read(folder.path("rows/0.tif")).unwrap();
+            if first.starts_with(b"pinflow was stopped") {
+                assert!(shares_folder && fault == "signal=KILL");
+                folder.refuses("run rows -o out.npy", 1, "0.tif");
+                continue;
+            }
+            let found = folder.run::<u16>("rows").1;
+            assert_eq!(&found, if succeeded { &new } else { &earlier }, "{fault} at {when}");
+            if succeeded {
+                assert!(when > 1, "no fault was injected");
+                break;
+            }
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn can_trace() -> bool {
+    let traced = Command::new("strace").args(["-o", "/dev/null", "true"]).status();
+    let works = traced.is_ok_and(|status| status.success());
+    if !works {
+        eprintln!("not checked: strace is missing, or may not trace");
+    }
+    works
 }

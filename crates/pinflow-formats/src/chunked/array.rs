@@ -22,6 +22,9 @@ pub(crate) const MAX_CHUNK_BYTES: usize = 1 << 30;
 pub(crate) trait Index: Send + Sync {
     /// `None` if the chunk at `cell` is not stored. It is called for each read that is not cached.
     fn find(&self, cell: &[usize]) -> Result<Option<Extent>>;
+
+    /// See [`Store::revision`].
+    fn revision(&self, cell: &[usize]) -> Result<u64>;
 }
 
 pub(crate) struct Chunked {
@@ -32,7 +35,7 @@ pub(crate) struct Chunked {
     chain: Chain,
     fill: Vec<u8>,
     pool: Arc<Pool>,
-    index: Box<dyn Index>,
+    index: Arc<dyn Index>,
 }
 
 impl Chunked {
@@ -43,14 +46,14 @@ impl Chunked {
         chain: Chain,
         fill: Vec<u8>,
         pool: &Arc<Pool>,
-        index: impl Index + 'static,
+        index: Arc<dyn Index>,
     ) -> Result<Self> {
         assert_eq!(fill.len(), grid.layout().dtype().size());
         if !chain.is_plain(0) {
             check_size(&grid).map_err(|error| error.context(format_args!("cannot read {name}")))?;
         }
         let id = file::unique_id();
-        Ok(Self { name, id, grid, chain, fill, pool: pool.clone(), index: Box::new(index) })
+        Ok(Self { name, id, grid, chain, fill, pool: pool.clone(), index })
     }
 
     /// See [`crate::Dataset::details`].
@@ -102,6 +105,11 @@ impl Store for Chunked {
         Ok(Some(extent))
     }
 
+    fn revision(&self, cell: &[usize]) -> Result<u64> {
+        // Plain chunks are never cached.
+        if self.chain.is_plain(0) { Ok(0) } else { self.index.revision(cell) }
+    }
+
     fn fill_value(&self) -> Result<Vec<u8>> {
         Ok(self.fill.clone())
     }
@@ -145,7 +153,7 @@ impl Payload for Chunked {
     }
 }
 
-/// A part is a chunk, and its id is the chunk's number.
+/// A part is a chunk, and its id is the chunk's number and its file's fingerprint.
 impl Coded for Chunked {
     fn codec(&self) -> pinflow::Codec {
         pinflow::Codec::BitshuffleLz4
@@ -164,7 +172,7 @@ impl Coded for Chunked {
                 skip: 0,
                 len: grid.chunk().iter().product(),
                 bytes: extent.bytes.len(),
-                id: [grid.number(&cell) as u64, 0],
+                id: [grid.number(&cell) as u64, extent.input.fingerprint()],
             },
             _ => Part::uncoded(elements),
         })
@@ -173,8 +181,11 @@ impl Coded for Chunked {
     fn fill_part(&self, part: &Part, bytes: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
         let cell = self.grid.cell(part.id[0] as usize);
         let mut fill = || {
-            let extent = self.find(&cell)?.filter(|extent| extent.bytes.len() == part.bytes);
-            let extent = extent.ok_or_else(|| Error::invalid("it has changed"))?;
+            let is_same = |extent: &Extent| {
+                extent.bytes.len() == part.bytes && extent.input.fingerprint() == part.id[1]
+            };
+            let extent = self.find(&cell)?.filter(is_same);
+            let extent = extent.ok_or_else(|| Error::invalid("it changed while it was read"))?;
             let start = extent.bytes.start + bytes.start;
             out.read(DType::U8, bytes.len(), |at, out| {
                 extent.input.read_unchecked(start + at, out)

@@ -63,7 +63,8 @@ fn read_part(
         Runs::new(&share, [&block.ranges, ranges], size).copy(decoded, out);
         volume(&share) * size
     };
-    let mut all = Block::all(store, cell, &part, None);
+    let revision = store.revision(cell)?;
+    let mut all = Block::all(store, cell, &part, revision, None);
     let only = all.next().filter(|_| all.next().is_none());
     if only.as_ref().is_some_and(|b| blocks.serve_kept(b, |decoded| copy(b, out, decoded))) {
         return Ok(true);
@@ -87,7 +88,7 @@ fn read_part(
             blocks.make_room(grid.layer_bytes());
             // Leaving a chunk half done would count the first half twice.
             let wait = if only.is_some() { wait } else { Wait::Yes };
-            for block in Block::all(store, cell, &part, Some(&extent)) {
+            for block in Block::all(store, cell, &part, revision, Some(&extent)) {
                 if wait == Wait::Yes && len > LARGEST_PIECE {
                     blocks.work_ahead(block.id(), Block::from_chunk(store, grid.number(cell) + 1));
                 }

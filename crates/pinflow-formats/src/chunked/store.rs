@@ -27,6 +27,10 @@ pub(crate) trait Store {
     /// `None` if the chunk is not stored. Otherwise, its size has been checked.
     fn find(&self, cell: &[usize]) -> Result<Option<Extent>>;
 
+    /// A number that differs once the chunk has been rewritten, or an error if its file must not
+    /// change and has. It is asked before the cache is.
+    fn revision(&self, cell: &[usize]) -> Result<u64>;
+
     /// The element that a chunk which is not stored is made of.
     fn fill_value(&self) -> Result<Vec<u8>>;
 
@@ -45,7 +49,7 @@ pub(crate) trait Store {
     fn blame(&self, cell: &[usize], error: Error) -> Error;
 }
 
-/// Reads and decodes the whole chunk at `cell`.
+/// Reads and decodes the whole chunk at `extent`.
 pub(super) fn load(store: &dyn Store, extent: &Extent, out: &mut [u8]) -> Result<()> {
     buffers::with(extent.bytes.len(), |stored| {
         extent.input.read_into(extent.bytes.start, stored)?;
@@ -64,6 +68,7 @@ pub(crate) struct Block<'a> {
     pub(super) ranges: Ranges,
     /// Of its first byte in the chunk.
     offset: usize,
+    revision: u64,
     /// Where the chunk is stored, if that has been looked up.
     extent: Option<&'a Extent>,
 }
@@ -74,6 +79,7 @@ impl<'a> Block<'a> {
         store: &'a dyn Store,
         cell: &[usize],
         wanted: &[Range<usize>],
+        revision: u64,
         extent: Option<&'a Extent>,
     ) -> impl Iterator<Item = Self> + use<'a> {
         let grid = store.grid();
@@ -97,16 +103,16 @@ impl<'a> Block<'a> {
                 ranges[axis] = start..chunk[axis].end.min(start + depth);
                 offset = slab * depth * volume(&chunk[axis + 1..]) * grid.layout().dtype().size();
             }
-            Self { store, cell: cell.clone(), ranges, offset, extent }
+            Self { store, cell: cell.clone(), ranges, offset, revision, extent }
         })
     }
 
     /// The first block of each chunk from number `first` on.
     pub fn from_chunk(store: &'a dyn Store, first: usize) -> impl Iterator<Item = Self> {
         let grid = store.grid();
-        (first..grid.count()).filter_map(move |number| {
+        (first..grid.count()).map_while(move |number| {
             let cell = grid.cell(number);
-            Self::all(store, &cell, &grid.covered(&cell), None).next()
+            Self::all(store, &cell, &grid.covered(&cell), store.revision(&cell).ok()?, None).next()
         })
     }
 
@@ -128,8 +134,9 @@ impl<'a> Block<'a> {
 
 impl Encoded for Block<'_> {
     fn id(&self) -> BlockId {
-        let (_, [owner, array]) = self.store.cache();
-        [owner, array, self.store.grid().number(&self.cell), self.offset]
+        let (_, owner) = self.store.cache();
+        let chunk = self.store.grid().number(&self.cell);
+        BlockId { owner, chunk, offset: self.offset, revision: self.revision }
     }
 
     fn len(&self) -> usize {

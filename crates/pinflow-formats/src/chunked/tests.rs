@@ -33,6 +33,10 @@ impl Target for Pile {
 struct Table(Input, Places, Arc<AtomicUsize>);
 
 impl Index for Table {
+    fn revision(&self, _: &[usize]) -> Result<u64> {
+        Ok(0)
+    }
+
     fn find(&self, cell: &[usize]) -> Result<Option<Extent>> {
         self.2.fetch_add(1, Ordering::Relaxed);
         let extent = |bytes| Extent { input: self.0.clone(), bytes, skipped: 0 };
@@ -80,7 +84,7 @@ fn round_trip(
     let mut pool = Pool::new(None);
     Arc::get_mut(&mut pool).unwrap().blocks.largest_layer = largest_layer;
     let finds = Arc::new(AtomicUsize::new(0));
-    let table = Table(Input::open(file.path(), &pool).unwrap(), places, finds.clone());
+    let table = Arc::new(Table(Input::open(file.path(), &pool).unwrap(), places, finds.clone()));
     let chunked = Chunked::new("x".into(), grid, chain.clone(), vec![0; 2], &pool, table).unwrap();
     (Stored::new(layout, ByteOrder::Little, chunked), finds)
 }

@@ -41,9 +41,10 @@ pub(super) struct File {
 impl File {
     pub fn open(input: &Input) -> Result<Self> {
         const WHAT: &str = "its superblock";
-        // The writer may hold chunks and headers back. One that lets others read takes no lock.
+        // A writer may hold chunks and headers in its memory. One in SWMR mode takes no lock.
+        let being_written = || input.invalid("is open for writing in a program. Close it there");
         if input.is_locked() {
-            return Err(input.invalid("is open for writing in a program. Close it there"));
+            return Err(being_written());
         }
         let base =
             find_hdf5_signature(input)?.ok_or_else(|| input.invalid("is not an HDF5 file"))?;
@@ -59,6 +60,10 @@ impl File {
                 );
             }
         };
+        // Locks may be turned off, and only version 3 has flags that tell of a writer.
+        if version < 3 && input.has_hdf5_writer() {
+            return Err(being_written());
+        }
         let flags = if version == 3 { start[11] } else { 0 };
         let mut file = Self {
             input: input.clone(),

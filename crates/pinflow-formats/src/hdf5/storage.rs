@@ -12,6 +12,7 @@ use super::index::ChunkIndex;
 use crate::chunked::grid::repeat;
 use crate::chunked::{Chunked, Grid};
 use crate::codecs::Chain;
+use crate::file::Input;
 use crate::payload::{Payload, Plain};
 
 const WHAT: &str = "a data set's header";
@@ -101,7 +102,8 @@ impl Storage {
             COMPACT => {
                 let len = fields.skip(4 * old_axes)?.number(if version < 3 { 4 } else { 2 })?;
                 let bytes = fields.bytes(len)?.get(..set.layout.bytes());
-                array(Arc::new(Compact(bytes.ok_or_else(|| fields.damaged())?.to_vec())))
+                let bytes = bytes.ok_or_else(|| fields.damaged())?.to_vec();
+                array(Arc::new(Compact { input: file.input.clone(), bytes }))
             }
             CONTIGUOUS if header.has(kind::EXTERNAL_FILES) => {
                 let why = "has external storage, which is not read: open its raw files instead";
@@ -115,7 +117,9 @@ impl Storage {
                     file.input.check_payload(offset, &set.layout)?;
                     array(Arc::new(Plain { input: file.input.clone(), offset }))
                 }
-                None => array(Arc::new(Unwritten(set.fill.clone()))),
+                None => {
+                    array(Arc::new(Unwritten { input: file.input.clone(), fill: set.fill.clone() }))
+                }
             },
             CHUNKED => set.chunked(header, &mut fields, version, old_axes)?,
             VIRTUAL => {
@@ -183,7 +187,7 @@ impl Description {
             ..=3 => ChunkIndex::old(file, &grid, root),
             _ => ChunkIndex::parse(fields, flags, &grid, &limits)?,
         };
-        let chunked = Chunked::new(name, grid, chain, fill, file.input.pool(), index)?;
+        let chunked = Chunked::new(name, grid, chain, fill, file.input.pool(), Arc::new(index))?;
         Ok(Array { layout, order, details: chunked.details(), payload: Arc::new(chunked) })
     }
 }
@@ -208,21 +212,27 @@ fn fill_value(file: &File, header: &Header, size: usize) -> Result<Vec<u8>> {
 }
 
 /// Elements that lie in the header.
-struct Compact(Vec<u8>);
+struct Compact {
+    input: Input,
+    bytes: Vec<u8>,
+}
 
 impl Payload for Compact {
     fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
-        out.copy_from_slice(&self.0[offset..][..out.len()]);
-        Ok(())
+        out.copy_from_slice(&self.bytes[offset..][..out.len()]);
+        self.input.check_unchanged()
     }
 }
 
 /// The fill value of an array that has no room in the file yet.
-struct Unwritten(Vec<u8>);
+struct Unwritten {
+    input: Input,
+    fill: Vec<u8>,
+}
 
 impl Payload for Unwritten {
     fn read(&self, _: usize, out: &mut [u8]) -> Result<()> {
-        repeat(&self.0, out);
-        Ok(())
+        repeat(&self.fill, out);
+        self.input.check_unchanged()
     }
 }

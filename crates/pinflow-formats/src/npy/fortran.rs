@@ -27,6 +27,7 @@ pub(super) struct Reordered {
 
 impl Payload for Reordered {
     fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+        self.input.check_unchanged()?;
         let pool = self.input.pool();
         if self.len() <= IN_MEMORY_BYTES {
             return pool.blocks.read(self, offset, out);
@@ -38,7 +39,7 @@ impl Payload for Reordered {
 
 impl Encoded for Reordered {
     fn id(&self) -> BlockId {
-        [self.input.id(), self.start, 0, 0]
+        BlockId { owner: [self.input.id(), self.start], ..BlockId::default() }
     }
 
     fn len(&self) -> usize {

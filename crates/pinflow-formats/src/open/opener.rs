@@ -181,14 +181,14 @@ impl<'a> Opener<'a> {
             (Format::Safetensors | Format::Npz, _) => self.tensors(&[file])?.pick(file.name),
         }?;
         if format == Format::Tiff {
-            self.in_sets.extend(dataset.files.ids[1..].iter().cloned());
+            self.in_sets.extend(dataset.files.ids().skip(1));
         }
         Ok(Some(dataset))
     }
 
     /// Whether a file that was read alone has since turned out to be part of a set.
     fn is_in_a_set(&self, part: &Dataset) -> bool {
-        matches!(&part.files.ids[..], [only] if self.in_sets.contains(only))
+        matches!(&part.files.inputs[..], [only] if self.in_sets.contains(only.file_id()))
     }
 
     /// Says where a camera went on in a file that is not read, or not next.
@@ -199,7 +199,7 @@ impl<'a> Opener<'a> {
         for (at, part) in parts.iter().enumerate() {
             self.pool.check_cancelled()?;
             let is_next = |sequel: &PathBuf| {
-                parts.get(at + 1).map(|next| &next.files.ids[0])
+                parts.get(at + 1).map(|next| next.files.inputs[0].file_id())
                     == platform::identify(sequel).as_ref()
             };
             if Member::of(part).is_recording

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use pinflow::{Error, Result};
 use tempfile::TempDir;
 
+use super::merge::Merge;
 use super::staged::{check_folder, folder_of};
 use super::writeback::Writeback;
 use crate::message::io_error;
@@ -36,8 +37,7 @@ impl StagedFolder {
     pub fn create(parent: &Path, name: &Path, files: usize, sync: bool) -> Result<Self> {
         let failed = |error| io_error(error, "cannot write", name);
         check_folder(parent, name)?;
-        let hidden =
-            tempfile::Builder::new().prefix(".pinflow-").tempdir_in(parent).map_err(failed)?;
+        let hidden = platform::private_folder(parent).map_err(failed)?;
         let root = hidden.path().join(NEW);
         fs::create_dir(&root).map_err(failed)?;
         let at_once = sync && files > SYNCED_ONE_BY_ONE && cfg!(target_os = "linux");
@@ -119,41 +119,34 @@ impl StagedFolder {
     }
 
     /// Gives the folder the name `target`, and removes any earlier folder of that name.
-    pub fn publish(self, target: &Path) -> Result<()> {
-        let replace = |earlier: fs::Metadata| {
-            // File systems without permissions refuse this, and lose nothing by it.
-            let _ = fs::set_permissions(&self.root, earlier.permissions());
-            platform::exchange(&self.root, target).or_else(|_| {
-                let aside = self.hidden.path().join("old");
-                fs::rename(target, &aside)?;
-                fs::rename(&self.root, target).inspect_err(|_| _ = fs::rename(&aside, target))
-            })
+    pub fn publish(mut self, target: &Path) -> Result<()> {
+        let renamed = match target.metadata() {
+            Ok(earlier) => self.replace(target, &earlier),
+            Err(_) => fs::rename(&self.root, target),
         };
-        let renamed = target.metadata().map_or_else(|_| fs::rename(&self.root, target), replace);
         renamed.map_err(|error| self.failed(error))?;
         self.sync_names(folder_of(target))
     }
 
-    /// Moves the files `names` into `folder`, in the place of any others. If one cannot be moved, the
-    /// earlier files are put back.
-    pub fn publish_into(self, folder: &Path, names: &[String]) -> Result<()> {
-        let aside = |name: &String| self.hidden.path().join(name);
-        for (done, name) in names.iter().enumerate() {
-            let target = folder.join(name);
-            // A second name keeps the earlier file in its place until the new one takes that.
-            let kept =
-                fs::hard_link(&target, aside(name)).or_else(|_| fs::rename(&target, aside(name)));
-            let kept =
-                kept.or_else(|e| if e.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(e) });
-            if let Err(error) = kept.and_then(|()| fs::rename(self.root.join(name), &target)) {
-                names[..done].iter().for_each(|name| _ = fs::remove_file(folder.join(name)));
-                names[..=done]
-                    .iter()
-                    .for_each(|name| _ = fs::rename(aside(name), folder.join(name)));
-                return Err(self.failed(error));
-            }
+    fn replace(&mut self, target: &Path, earlier: &fs::Metadata) -> io::Result<()> {
+        if let Ok(folder) = File::open(&self.root) {
+            platform::copy_access(&folder, earlier);
         }
-        self.sync_names(folder)
+        platform::exchange(&self.root, target).or_else(|_| {
+            let aside = self.hidden.path().join("old");
+            fs::rename(target, &aside)?;
+            fs::rename(&self.root, target).inspect_err(|_| {
+                // If the earlier folder cannot go back, the hidden one holds its only copy.
+                self.hidden.disable_cleanup(fs::rename(&aside, target).is_err());
+            })
+        })
+    }
+
+    /// Moves the files `names` into the existing `folder`, in the place of any others of those names.
+    pub fn publish_into(mut self, folder: &Path, names: &[String]) -> Result<()> {
+        let Self { hidden, root, sync, .. } = &mut self;
+        let merged = Merge { hidden, new: root, folder, names, sync: *sync }.run();
+        merged.map_err(|error| self.failed(error))
     }
 
     fn sync_names(&self, folder: &Path) -> Result<()> {

@@ -31,7 +31,8 @@ type Entry = [usize; 2];
 pub(super) fn create(request: &Request) -> Result<Output> {
     let Request { path, file, layout, sync, .. } = *request;
     let absolute = std::path::absolute(file).map_err(|e| io_error(e, "cannot write", file))?;
-    let site = Site { file: absolute, name: request.name.unwrap_or("data").into(), sync };
+    let name = request.name.unwrap_or("data");
+    let site = Site { file: absolute, name: name.into(), sync };
     let chain = chain(request.compression.unwrap_or(Compression::None), layout.dtype());
     let is_plain = chain.is_plain(0);
     // HDF5 has no chunks for a scalar, and an empty array needs none.
@@ -68,7 +69,7 @@ pub(super) fn create(request: &Request) -> Result<Output> {
             Store::Chunked(Box::new(writer.map_err(|error| site.failed(error))?))
         }
     };
-    Ok(Output::new(Format::Hdf5, vec![file.into()], Hdf5 { site, set, elements }))
+    Ok(Output::new(Format::Hdf5, vec![file.into()], Hdf5 { site, set, elements }).of_data_set(name))
 }
 
 struct Hdf5 {
@@ -212,6 +213,8 @@ impl Site {
                 None => !self.file.is_file(),
             };
             if is_current {
+                // A reader in another container would take this descriptor for a writer's.
+                drop(written);
                 return finished.publish();
             }
         }

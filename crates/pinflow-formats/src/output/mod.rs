@@ -6,6 +6,7 @@ mod framed;
 mod hdf5;
 #[cfg(target_os = "linux")]
 mod mapped;
+mod merge;
 mod series;
 mod sink;
 mod staged;
@@ -29,8 +30,8 @@ use crate::named::split_where;
 use crate::npy;
 use crate::platform::{self, FileId};
 
-/// Starts a file of `layout`, in the format that its extension names: `.npy`, `.zarr`, `.tif`,
-/// `.tiff`, `.mha`, `.mhd`, `.safetensors`, or the headerless `.raw` and `.bin`.
+/// Starts a file of `layout`, in the format that its extension names: `.npy`, `.h5`, `.zarr`,
+/// `.tif`, `.tiff`, `.mha`, `.mhd`, `.safetensors`, or the headerless `.raw` and `.bin`.
 ///
 /// `FILE::NAME` names an array within a file, and `slices/s_%04d.tif` a file for each record.
 pub fn create(path: impl AsRef<Path>, layout: &Layout) -> Result<Output> {
@@ -75,7 +76,7 @@ impl CreateOptions {
     /// They apply if the output is any number of the input's records, or one alone. The input's
     /// files count among the [`CreateOptions::inputs`].
     pub fn like(mut self, input: &Dataset) -> Self {
-        self.inputs.extend_from_slice(&input.files.ids);
+        self.inputs.extend(input.files.ids());
         Self { like: Some((input.layout(), input.geometry.clone())), ..self }
     }
 
@@ -140,7 +141,9 @@ impl CreateOptions {
         };
         let refuse = |why: &str| Err(refusal(path, why));
         match &*extension(file) {
-            _ if self.headerless => framed::after(request, Format::Raw, &[]),
+            _ if self.headerless => {
+                zarr::check_outside(path).and_then(|()| framed::after(request, Format::Raw, &[]))
+            }
             "zarr" => zarr::create(request),
             _ if Format::from_path(file).is_none() && zarr::is_place(file) => zarr::create(request),
             _ if Format::from_path(file) == Some(Format::Hdf5) => hdf5::create(request),
@@ -174,12 +177,16 @@ impl CreateOptions {
     }
 
     /// Makes `bytes` the whole of the file at `path`, whatever its extension, and commits it.
+    ///
+    /// It refuses the place of Zarr metadata, and any place inside a Zarr array.
     pub fn write(&self, path: impl AsRef<Path>, bytes: &[u8]) -> Result<()> {
+        zarr::check_outside(path.as_ref())?;
         Staged::holding(path.as_ref(), bytes, !self.no_sync)?.publish()
     }
 
-    /// Fails if no file could be made at `path`: for a job whose output has no size yet.
+    /// Fails if [`CreateOptions::write`] could not make a file at `path`. Call it before a long job.
     pub fn check(&self, path: impl AsRef<Path>) -> Result<()> {
+        zarr::check_outside(path.as_ref())?;
         Staged::create(path.as_ref(), 0, false).map(drop)
     }
 

@@ -7,6 +7,7 @@ use std::sync::Mutex;
 
 use pinflow::{Drain, Error, Hints, Layout, Result, Sink};
 
+use super::staged::destination;
 use crate::cache::lock;
 use crate::coverage::Coverage;
 use crate::format::Format;
@@ -21,6 +22,8 @@ pub struct Output {
     format: Format,
     layout: Layout,
     files: Vec<PathBuf>,
+    /// The data set's path within an HDF5 file, which other outputs may share.
+    data_set: Option<String>,
     body: Box<dyn Body>,
     written: Mutex<Coverage>,
     /// The folder that holds its files until the commit, if it has several.
@@ -41,6 +44,7 @@ impl Output {
             format,
             layout,
             files,
+            data_set: None,
             body: Box::new(body),
             written: Mutex::default(),
             hidden: None,
@@ -49,6 +53,46 @@ impl Output {
 
     pub(super) fn staged_in(self, hidden: PathBuf) -> Self {
         Self { hidden: Some(hidden), ..self }
+    }
+
+    pub(super) fn of_data_set(self, name: &str) -> Self {
+        Self { data_set: Some(name.trim_start_matches('/').into()), ..self }
+    }
+
+    /// Fails if any of `outputs` would replace another, or a part of it. Call it before a job that
+    /// has several, since their paths do not always tell: `a.mhd` also writes `a.raw`.
+    pub fn check_distinct<'a>(outputs: impl IntoIterator<Item = &'a Self>) -> Result<()> {
+        let outputs = Vec::from_iter(outputs);
+        if outputs.len() < 2 {
+            return Ok(());
+        }
+        let mut places = Vec::new();
+        for (number, output) in outputs.iter().enumerate() {
+            // A device such as /dev/null takes any number of outputs.
+            let is_replaced = |file: &&PathBuf| !file.exists() || file.is_file() || file.is_dir();
+            for file in output.files.iter().filter(is_replaced) {
+                let mut place = destination(file);
+                place.extend(&output.data_set);
+                places.push((place, number, file));
+            }
+        }
+        // A place sorts just before those that lie inside it.
+        places.sort();
+        let overlap = |pair: &&[(PathBuf, usize, _)]| {
+            pair[0].1 != pair[1].1 && pair[1].0.starts_with(&pair[0].0)
+        };
+        places.windows(2).find(overlap).map_or(Ok(()), |pair| {
+            let [first, second] = [pair[0].1, pair[1].1].map(|number| outputs[number].name());
+            let file = pair[1].2.display();
+            Err(Error::invalid(format!(
+                "the outputs {first} and {second} both write {file}. Choose another name for one"
+            )))
+        })
+    }
+
+    fn name(&self) -> String {
+        let file = self.files[0].display();
+        self.data_set.as_ref().map_or(file.to_string(), |name| format!("{file}::{name}"))
     }
 
     /// A function that removes what has been written, for a process that has to end while other
@@ -77,7 +121,7 @@ impl Output {
     /// returns, unless [`CreateOptions::sync`](crate::CreateOptions::sync) says otherwise.
     pub fn commit(self) -> Result<()> {
         let written = lock(&self.written).len();
-        let path = self.files[0].display();
+        let path = self.name();
         if written < self.layout.len() {
             return Err(Error::invalid(format!(
                 "{path} is not complete: {written} of its {} elements were written",

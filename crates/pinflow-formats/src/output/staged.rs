@@ -74,8 +74,7 @@ impl Staged {
             }
         };
         if let Some(earlier) = earlier {
-            // File systems without permissions refuse this, and lose nothing by it.
-            let _ = file.set_permissions(earlier.permissions());
+            platform::copy_access(&file, &earlier);
         }
         let mut staged = Self::new(file, len, path, target, place, sync);
         platform::reserve(&staged.file, len).map_err(|error| staged.failed(error))?;
@@ -256,6 +255,15 @@ pub(super) fn folder_of(target: &Path) -> &Path {
 
 fn names_a_folder(path: &Path) -> bool {
     path.to_string_lossy().ends_with(std::path::is_separator)
+}
+
+/// One spelling for all paths that lead to the same place, which need not exist yet.
+pub(super) fn destination(path: &Path) -> PathBuf {
+    let path = follow_links(path).unwrap_or_else(|_| path.into());
+    let resolved = |existing: &Path| {
+        Some(existing.canonicalize().ok()?.join(path.strip_prefix(existing).ok()?))
+    };
+    path.ancestors().find_map(resolved).map_or(path.clone(), |path| path.components().collect())
 }
 
 /// Unlike `canonicalize`, this also follows a link to a file that does not exist yet.

@@ -9,6 +9,7 @@
 mod copy;
 mod index;
 mod map;
+mod revision;
 mod runs;
 mod tiles;
 mod whole;
@@ -19,6 +20,7 @@ use pinflow::{Codec, Coded, Fill, Hints, Layout, Part, Result, Source};
 
 pub use self::index::Index;
 pub(crate) use self::map::{Axis, Map, Pick};
+pub(crate) use self::revision::Revision;
 use self::runs::Runs;
 use self::tiles::Tiles;
 use self::whole::GAP;
@@ -94,6 +96,9 @@ impl Source for Selected {
     fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
         byte_offset(&self.layout, &range)?;
         let Self { whole, walk, way, .. } = self;
+        if let Way::Tiles(tiles) = way {
+            tiles.note_read(whole, range.clone())?;
+        }
         let mut at = range.start;
         while at < range.end {
             let left = range.end - at;

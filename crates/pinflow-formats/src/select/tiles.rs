@@ -3,6 +3,10 @@
 //! One sinogram needs a row of every projection. So the first read of a tile, which is a box of whole
 //! chunks, keeps all that is selected from it, in the result's order. Tiles stay in memory if those
 //! that a pass needs at one time fit there, and go to a scratch file otherwise.
+//!
+//! A new pass begins when an element is read a second time. Each pass checks that the files behind
+//! a tile are unchanged before it uses the tile. To check for every read would cost a system call for
+//! each row of a sinogram.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -18,6 +22,8 @@ use super::map::Pick;
 use super::whole::Whole;
 use super::{Ranges, Walk};
 use crate::cache::{self, Cache, lock};
+use crate::coverage::Coverage;
+use crate::file::Input;
 use crate::scratch::Scratch;
 use crate::{buffers, memory};
 
@@ -38,12 +44,24 @@ pub(super) struct Tiles {
     /// Whether a pass needs all tiles at one time. Spilled ones are then kept for the next pass.
     is_one_layer: bool,
     spill: Mutex<Option<Arc<Spill>>>,
+    pass: Mutex<Pass>,
+}
+
+#[derive(Default)]
+struct Pass {
+    number: usize,
+    /// The elements of the result that it has read.
+    read: Coverage,
 }
 
 struct Tile {
     place: Place,
     len: usize,
     served: AtomicUsize,
+    /// Of the chunks that it was made from.
+    revision: u64,
+    /// The latest pass in which that revision was found to be current.
+    checked_in: AtomicUsize,
 }
 
 enum Place {
@@ -96,6 +114,7 @@ impl Tiles {
             spills: layer > LAYER,
             is_one_layer: layer == size * picks.iter().map(|pick| pick.len).product::<usize>(),
             spill: Mutex::new(None),
+            pass: Mutex::default(),
         }
     }
 
@@ -104,20 +123,42 @@ impl Tiles {
         self.spills
     }
 
+    /// Counts `elements` of the result as read, and begins a new pass if any has been read before.
+    pub fn note_read(&self, whole: &Whole, elements: Range<usize>) -> Result<()> {
+        let mut pass = lock(&self.pass);
+        if !elements.is_empty() && !pass.read.add(elements.clone()) {
+            whole.inputs.iter().try_for_each(Input::check_unchanged)?;
+            *pass = Pass { number: pass.number + 1, read: Coverage::default() };
+            pass.read.add(elements);
+        }
+        Ok(())
+    }
+
     /// Fills `to` with `part`.
     pub fn read(&self, whole: &Whole, walk: &Walk, part: &Ranges, to: &mut [u8]) -> Result<()> {
         let along = |axis: usize| segments(walk.picks[axis], self.span[axis], part[axis].clone());
         let axes = Vec::from_iter((0..part.len()).map(along));
         let mut left = Vec::from_iter(0..axes.iter().map(Vec::len).product());
+        let pass = lock(&self.pass).number;
         // Tiles that other threads are making come last, so that all threads make tiles.
         for patience in [Some(Duration::ZERO), None] {
             for number in std::mem::take(&mut left) {
                 let segments = combination(&axes, number);
                 let key = Vec::from_iter(segments.iter().map(|segment| segment.place));
+                if whole.revision.is_some()
+                    && let Some(tile) = self.kept.peek(&key)
+                    && tile.checked_in.load(Ordering::Relaxed) < pass
+                {
+                    if tile.revision == revision(whole, walk, &segments)? {
+                        tile.checked_in.fetch_max(pass, Ordering::Relaxed);
+                    } else {
+                        self.kept.remove_if(&key, |kept| Arc::ptr_eq(kept, &tile));
+                    }
+                }
                 let tile = match self.kept.get_value_or_guard(&key, patience) {
                     GuardResult::Value(tile) => tile,
                     GuardResult::Guard(guard) => {
-                        let tile = Arc::new(self.make(whole, walk, &segments)?);
+                        let tile = Arc::new(self.make(whole, walk, &segments, pass)?);
                         let _ = guard.insert(tile.clone());
                         tile
                     }
@@ -135,7 +176,8 @@ impl Tiles {
         Ok(())
     }
 
-    fn make(&self, whole: &Whole, walk: &Walk, segments: &[&Segment]) -> Result<Tile> {
+    fn make(&self, whole: &Whole, walk: &Walk, segments: &[&Segment], pass: usize) -> Result<Tile> {
+        let revision = revision(whole, walk, segments)?;
         let held = Vec::from_iter(segments.iter().map(|segment| segment.held.clone()));
         let mut bytes = memory::zeroed(walk.bytes(&held))?;
         walk.gather(whole, &held, walk.passes_over_chunks(whole), &mut bytes)?;
@@ -146,7 +188,7 @@ impl Tiles {
             })?,
             false => Place::Memory(bytes),
         };
-        Ok(Tile { place, len, served: AtomicUsize::new(0) })
+        Ok(Tile { place, len, served: 0.into(), revision, checked_in: pass.into() })
     }
 
     fn write_out(&self, bytes: &[u8]) -> Result<Place> {
@@ -205,6 +247,12 @@ impl Tile {
         }
         Ok(self.served.fetch_add(len, Ordering::Relaxed) + len >= self.len)
     }
+}
+
+/// The present revision of the chunks that the tile of `segments` is made from.
+fn revision(whole: &Whole, walk: &Walk, segments: &[&Segment]) -> Result<u64> {
+    let picks = walk.picks.iter().zip(segments).map(|(pick, s)| pick.part(s.held.clone()));
+    whole.revision.as_ref().map_or(Ok(0), |revision| revision.at(&Vec::from_iter(picks)))
 }
 
 /// Cuts the positions of `pick` that have the numbers `wanted` at the multiples of `span`.

@@ -7,7 +7,9 @@ use pinflow::{Fill, Hints, Layout, Result, Source};
 
 use super::copy::{Stride, copy_box};
 use super::map::Pick;
+use super::revision::Revision;
 use crate::buffers;
+use crate::file::Input;
 
 /// Reading through a gap of this many bytes costs less than another read does.
 pub(super) const GAP: usize = 512;
@@ -23,6 +25,10 @@ pub(crate) struct Whole {
     pub unit: Option<Vec<usize>>,
     /// Whether the units are chunks that the source decodes, and caches when it is asked for a part.
     pub is_chunked: bool,
+    /// The files that must not change.
+    pub inputs: Arc<[Input]>,
+    /// For Zarr's chunks, which may.
+    pub revision: Option<Revision>,
 }
 
 impl Whole {

@@ -77,7 +77,7 @@ impl Selection {
             match Format::of(&input)? {
                 Format::Safetensors if index::is_index(&input)? => {
                     found.add_index(&input)?;
-                    indexed.extend(found.files.ids.iter().cloned());
+                    indexed.extend(found.files.ids());
                 }
                 Format::Safetensors if indexed.contains(input.file_id()) => {}
                 Format::Safetensors => found.add_shard(&input, header::entries(&input)?),

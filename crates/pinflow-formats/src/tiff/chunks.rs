@@ -167,6 +167,10 @@ impl Store for Chunks<'_> {
         Ok(self.extents(number..number + 1)?.pop().flatten().map(extent))
     }
 
+    fn revision(&self, _: &[usize]) -> Result<u64> {
+        self.container.input.check_unchanged().map(|()| 0)
+    }
+
     fn is_plain(&self, _: &Extent) -> bool {
         self.coding.has_plain_chunks()
     }

@@ -1,4 +1,7 @@
 //! Finding a chunk: a file of its own, or a range of a shard. Files are opened as they are read.
+//!
+//! Other programs rewrite chunks while the metadata stays as it is. So each read checks that the
+//! chunk's file is still the one that was opened, and opens it again if it is not.
 
 use std::io::ErrorKind::NotFound;
 use std::path::{Path, PathBuf};
@@ -15,6 +18,7 @@ use crate::chunked::{Extent, Index};
 use crate::file::Input;
 use crate::message::{file_name, io_error};
 use crate::platform::identify;
+use crate::version::fingerprint_at;
 
 const INDEX_BYTES: usize = 64 << 20;
 const FILES: usize = 1024;
@@ -46,16 +50,29 @@ impl ChunkFiles {
     /// The file at `cell` of the grid of files, if there is one.
     fn file(&self, cell: &Dims) -> Result<Option<Arc<ChunkFile>>> {
         let path = self.folder.join(self.keys.of(cell));
+        let fingerprint = fingerprint_at(&path);
         if let Some(file) = self.known.get(cell) {
-            return self.check_in_place(&file.input, &path).map(|()| Some(file));
+            if fingerprint == Some(file.input.fingerprint()) {
+                return Ok(Some(file));
+            }
+            self.known.remove_if(cell, |known| Arc::ptr_eq(known, &file));
         }
-        let file = match self.exists(&path)? {
-            true => Some(self.known.get_or_insert_with(cell, || self.open(&path).map(Arc::new))?),
-            false => None,
+        if fingerprint.is_none() && !self.exists(&path)? {
+            return self.check_metadata().map(|()| None);
+        }
+        let open = || {
+            let opened = self.open(&path);
+            self.check_metadata().and(opened).map(Arc::new)
         };
-        // The chunk, or its absence, counts only if the folder is still this array's.
-        let document = self.folder.join(&*file_name(self.document.path()));
-        self.check_in_place(&self.document, &document).map(|()| file)
+        self.known.get_or_insert_with(cell, open).map(Some)
+    }
+
+    /// The cell of the file that holds the chunk at `cell`.
+    fn file_cell(&self, cell: &[usize]) -> Dims {
+        match &self.sharding {
+            Some(Sharding { cells, .. }) => cell.iter().zip(cells).map(|(at, n)| at / n).collect(),
+            None => cell.into(),
+        }
     }
 
     fn open(&self, path: &Path) -> Result<ChunkFile> {
@@ -89,24 +106,29 @@ impl ChunkFiles {
         Ok(false)
     }
 
-    fn check_in_place(&self, input: &Input, path: &Path) -> Result<()> {
-        match identify(path).as_ref() == Some(input.file_id()) {
-            true => input.check_unchanged(),
-            false => Err(input.invalid("has changed since it was opened. Open it again")),
+    /// Fails if the folder no longer holds the array that was opened.
+    fn check_metadata(&self) -> Result<()> {
+        let document = &self.document;
+        let path = self.folder.join(&*file_name(document.path()));
+        match identify(&path).as_ref() == Some(document.file_id()) {
+            true => document.check_unchanged(),
+            false => Err(document.changed()),
         }
     }
 }
 
 impl Index for ChunkFiles {
+    fn revision(&self, cell: &[usize]) -> Result<u64> {
+        Ok(fingerprint_at(&self.folder.join(self.keys.of(&self.file_cell(cell)))).unwrap_or(0))
+    }
+
     fn find(&self, cell: &[usize]) -> Result<Option<Extent>> {
+        let Some(file) = self.file(&self.file_cell(cell))? else { return Ok(None) };
         let Some(Sharding { cells, index, .. }) = &self.sharding else {
-            let whole =
-                |input: &Input| Extent { input: input.clone(), bytes: 0..input.len(), skipped: 0 };
-            return Ok(self.file(&cell.into())?.map(|file| whole(&file.input)));
+            let input = file.input.clone();
+            return Ok(Some(Extent { bytes: 0..input.len(), input, skipped: 0 }));
         };
-        let shard = cell.iter().zip(cells).map(|(at, count)| at / count).collect();
         let within: Dims = cell.iter().zip(cells).map(|(at, count)| at % count).collect();
-        let Some(file) = self.file(&shard)? else { return Ok(None) };
         let entry = file.index[ravel(&within, cells) * ENTRY..].as_chunks().0;
         let [start, len] = [entry[0], entry[1]].map(match index.order {
             ByteOrder::Little => usize::from_le_bytes,

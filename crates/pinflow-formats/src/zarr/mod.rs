@@ -24,6 +24,7 @@ use crate::format::Format;
 use crate::message::{excerpt, first_few, io_error};
 use crate::platform::{FileId, identify};
 use crate::pool::Pool;
+use crate::select::Revision;
 
 /// How far above an array the OME-Zarr image may lie whose level it is.
 const IMAGE_DEPTH: usize = 2;
@@ -162,7 +163,8 @@ fn dataset(node: &Node, groups: &[Node]) -> Result<Dataset> {
     });
     let absolute: PathBuf = std::path::absolute(&node.folder)
         .map_err(|error| io_error(error, "cannot open", &node.folder))?;
-    let files = ChunkFiles::new(node, absolute.clone(), keys, sharding);
+    let files = Arc::new(ChunkFiles::new(node, absolute.clone(), keys, sharding));
+    let revision = Some(Revision::of_chunks(grid.chunk().into(), files.clone()));
     let name = node.folder.display().to_string();
     let chunks = Chunked::new(name, grid, coding.chain, fill, node.input.pool(), files)?;
     let mut details = chunks.details();
@@ -177,5 +179,5 @@ fn dataset(node: &Node, groups: &[Node]) -> Result<Dataset> {
     };
     let mut dataset = Dataset::new(Format::Zarr, &node.input, layout, coding.order, chunks);
     dataset.files.folders.push(absolute);
-    Ok(Dataset { details, geometry, kind, stored_bytes: 0, ..dataset })
+    Ok(Dataset { revision, details, geometry, kind, stored_bytes: 0, ..dataset })
 }

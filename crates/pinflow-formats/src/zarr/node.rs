@@ -14,6 +14,7 @@ pub(crate) const V3: &str = "zarr.json";
 pub(crate) const V2_ARRAY: &str = ".zarray";
 pub(crate) const V2_GROUP: &str = ".zgroup";
 pub(crate) const V2_ATTRIBUTES: &str = ".zattrs";
+pub(crate) const V2_CONSOLIDATED: &str = ".zmetadata";
 
 const MAX_DOCUMENT: usize = 256 << 20;
 /// The most bytes that a byte of JSON takes once it is parsed.

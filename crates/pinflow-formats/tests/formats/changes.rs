@@ -1,8 +1,9 @@
-//! An input that changes while it is open gives its old contents or an error.
+//! An input that changes while it is open gives its old contents or an error. Zarr gives its new ones.
 
 use std::fs;
 
-use pinflow_formats::open;
+use pinflow::DType;
+use pinflow_formats::{Compression, CreateOptions, Dataset, Index, OpenOptions, open};
 
 use crate::support::*;
 
@@ -69,4 +70,72 @@ fn one_read_across_several_files_notices_a_change_in_any() {
         folder.put(changed, [0; 200]);
         assert_fails(pinflow::read_into(&stack, 0, &mut [0u16; 6]), &[changed, "has changed"]);
     }
+}
+
+/// Writes a 4 x 2 x 3 ramp in chunks of two records.
+fn write_chunked(folder: &Folder, name: &str, first: u16, compression: Compression) {
+    let options = CreateOptions::new().chunks(&[2, 2, 3]).compression(compression).sync(false);
+    let output = options.create(folder.path(name), &layout(DType::U16, &[4, 2, 3])).unwrap();
+    pinflow::write_from(&output, 0, &ramp(first, 24)).and_then(|()| output.commit()).unwrap();
+}
+
+fn first_element(dataset: &Dataset) -> pinflow::Result<u16> {
+    let mut element = [0];
+    pinflow::read_into(dataset, 0, &mut element).map(|()| element[0])
+}
+
+#[test]
+fn a_zarr_chunk_that_is_rewritten_replaced_removed_or_added_gives_its_new_values() {
+    for compression in [Compression::None, Compression::Zstd] {
+        let folder = Folder::new();
+        write_chunked(&folder, "x.zarr", 1, compression);
+        let path = folder.path("x.zarr");
+        let whole = open(&path).unwrap();
+        let reversed = whole.select(&Index::parse_list("::-1").unwrap()).unwrap();
+        let sources = [
+            whole.clone(),
+            reversed.take(&[3, 0, 2]).unwrap(),
+            OpenOptions::new().open_all([&path, &path]).unwrap(),
+        ];
+        let transposed = sources.each_ref().map(|source| source.transpose(&[]).unwrap());
+        let assert_all_start_with = |expected: u16| {
+            for dataset in sources.iter().chain(&transposed) {
+                assert_eq!(first_element(dataset).unwrap(), expected, "{dataset:?}");
+            }
+            next_tick(&folder);
+        };
+        let chunk_from = |first| {
+            write_chunked(&folder, "other.zarr", first, compression);
+            folder.path("other.zarr/c/0/0/0")
+        };
+        let chunk = path.join("c/0/0/0");
+
+        assert_all_start_with(1);
+        fs::write(&chunk, fs::read(chunk_from(50)).unwrap()).unwrap();
+        assert_all_start_with(50);
+        fs::rename(chunk_from(70), &chunk).unwrap();
+        assert_all_start_with(70);
+        fs::remove_file(&chunk).unwrap();
+        assert_all_start_with(0);
+        fs::rename(chunk_from(90), &chunk).unwrap();
+        assert_all_start_with(90);
+
+        write_chunked(&folder, "x.zarr", 9, compression);
+        for dataset in sources.iter().chain(&transposed).chain(&sources) {
+            assert_fails(first_element(dataset), &["zarr.json", "has changed"]);
+        }
+    }
+}
+
+#[test]
+fn decoded_chunks_and_tiles_are_not_served_once_their_file_is_rewritten() {
+    let folder = Folder::new();
+    write_chunked(&folder, "x.h5", 1, Compression::Gzip);
+    write_chunked(&folder, "other.h5", 50, Compression::Gzip);
+    let whole = open(folder.path("x.h5")).unwrap();
+    let datasets = [whole.transpose(&[]).unwrap(), whole];
+    datasets.iter().for_each(|dataset| assert_eq!(first_element(dataset).unwrap(), 1));
+    next_tick(&folder);
+    folder.put("x.h5", fs::read(folder.path("other.h5")).unwrap());
+    datasets.iter().for_each(|dataset| assert_fails(first_element(dataset), &["has changed"]));
 }

@@ -166,3 +166,47 @@ fn a_large_output_that_is_not_synced_takes_ranges_of_any_size_and_the_same_one_t
         assert!(found == piece(first), "from element {first}");
     }
 }
+
+#[test]
+fn outputs_that_would_replace_each_other_are_found_under_any_spelling() {
+    let folder = Folder::new();
+    symlink(".", folder.path("here")).unwrap();
+    let check = |names: [&str; 2]| {
+        let outputs = names.map(|name| create(folder.path(name), &six()).unwrap());
+        pinflow_formats::Output::check_distinct(&outputs)
+    };
+    for names in [
+        ["m.mhd", "m.raw"],
+        ["m.mhd", "here/m.MHD"],
+        ["x.h5", "x.h5::/data"],
+        ["x.h5::a", "x.h5::a/b"],
+        ["x.safetensors::a", "x.safetensors::b"],
+        ["x.zarr", "x.zarr::a"],
+        ["s_%d.tif", "s_1.tif"],
+    ] {
+        assert_fails(check(names), &["both write"]);
+    }
+    for names in [["m.mhd", "m.bin"], ["x.h5::a", "x.h5::ab"], ["x.zarr::a", "x.zarr::b"]] {
+        check(names).unwrap();
+    }
+}
+
+#[test]
+fn a_series_keeps_the_permissions_of_the_files_and_the_folder_that_it_replaces() {
+    let folder = Folder::new();
+    let modes = [("rows", 0o710), ("rows/0.tif", 0o600), ("rows/1.tif", 0o640)];
+    folder.ramp("rows/%d.tif", &[2, 1, 3], 0);
+    for (name, mode) in modes {
+        fs::set_permissions(folder.path(name), fs::Permissions::from_mode(mode)).unwrap();
+    }
+    for first in [10, 20] {
+        folder.ramp("rows/%d.tif", &[2, 1, 3], first);
+        assert_holds(&open(folder.path("rows")).unwrap(), &[2, 1, 3], &ramp(first, 6));
+        for (name, mode) in modes {
+            assert_eq!(folder.path(name).metadata().unwrap().permissions().mode() & 0o777, mode);
+        }
+        assert_eq!(folder.names(), ["rows"]);
+        // With another file there, the folder cannot be exchanged as a whole.
+        folder.put("rows/notes.txt", "");
+    }
+}

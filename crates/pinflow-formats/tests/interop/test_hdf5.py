@@ -4,6 +4,8 @@ import json
 import os
 import random
 import subprocess
+import sys
+import unittest
 import zlib
 from pathlib import Path
 from typing import Any
@@ -192,6 +194,20 @@ class Storage(Hdf5Case):
             self.assert_reads(self.folder / "in.h5", FRAMES)
         self.assert_refused("crashed.h5", ["crashed.h5", "h5clear"])
 
+    @unittest.skipUnless(sys.platform == "linux", "only Linux tells of a writer without a lock")
+    def test_a_writer_that_takes_no_lock_is_noticed(self) -> None:
+        np.save(self.folder / "frames.npy", FRAMES)
+        with self.file(locking=False) as file:
+            data = file.create_dataset("d", FRAMES.shape, "u2", chunks=(1, 40, 56))
+            file.flush()
+            data[:] = FRAMES
+            self.assert_refused("in.h5", ["in.h5", "open for writing"])
+            _, message = self.attempt(self.folder / "frames.npy", "in.h5::more")
+            self.assertIn("open for writing", message)
+        # A descriptor that is only held, as NamedTemporaryFile holds one, is no writer.
+        with open(self.folder / "in.h5", "r+b"):
+            self.assert_reads(self.folder / "in.h5", FRAMES)
+
     def test_a_file_in_swmr_mode_is_read_with_a_notice_and_not_replaced(self) -> None:
         with self.file("master.h5") as file:
             file["d"] = h5py.ExternalLink("in.h5", "data")
@@ -277,6 +293,38 @@ class Links(Hdf5Case):
                     self.virtual(shape, dtype, parts, libver)
                     for device in devices() if dtype == "u2" else ["host"]:
                         self.assert_like_h5py("d", "--device", device)
+
+    def test_edge_values_convert_as_in_hdf5_or_are_an_error(self) -> None:
+        def convert(source: str, values: list[float], target: str) -> None:
+            with self.file("a.h5") as file:
+                file["d"] = np.array(values, source)
+            self.virtual((len(values),), target, [(np.s_[:], "a.h5", None)])
+
+        for source, values, target in [
+            ("f4", [65504, 65510, -65519, 1e5, 2049, 2**-25, np.nan], "f2"),
+            ("u2", [65504, 65510, 65535, 2049], "f2"),
+            ("f8", [3.4028235e38, 1e300, 0.1], "f4"),
+            (">f4", [65504, 0.1, -np.inf, 2**-24], "f2"),
+            ("f2", [-1.5, 255.9, 256, np.inf], "u1"),
+            ("f2", [-0.5, 65504], "u2"),
+            ("f4", [-3e9, 3e9, np.inf, -1.5], "i4"),
+        ]:
+            with self.subTest(source=source, target=target):
+                convert(source, values, target)
+                self.assert_like_h5py("d")
+        for source, value, target in [
+            ("f2", np.inf, "i4"),
+            ("f2", -1.5, "u2"),
+            ("f2", 32768, "i2"),
+            ("f4", 2**31, "i4"),
+            ("f8", np.nan, "i8"),
+            (">f4", 2049, "f2"),
+            (">i4", 100000, "f2"),
+            (">u2", 65535, "i2"),
+        ]:
+            with self.subTest(source=source, value=value, target=target):
+                convert(source, [0, value], target)
+                self.assert_refused("in.h5", ["a.h5", "does not convert reliably"])
 
     def test_whole_frames_of_a_virtual_set_are_decoded_on_the_device(self) -> None:
         frames = np.random.default_rng(3).poisson(0.1, (9, 512, 512)).astype("u2")

@@ -112,6 +112,10 @@ impl ChunkIndex {
 }
 
 impl Index for ChunkIndex {
+    fn revision(&self, _: &[usize]) -> Result<u64> {
+        self.file.input.check_unchanged().map(|()| 0)
+    }
+
     fn find(&self, cell: &[usize]) -> Result<Option<Extent>> {
         let Self { file, grid, .. } = self;
         let number =
@@ -135,6 +139,10 @@ impl Index for ChunkIndex {
                 self.entry(record.map(|record| record[..key].to_vec()))?
             }
         };
+        if found.is_none() {
+            // The index may have come from the cache, and no read of a chunk follows.
+            file.input.check_unchanged()?;
+        }
         Ok(found.map(|(at, size, skipped)| {
             let is_plain = self.edges_are_plain && grid.covered(cell) != grid.padded(cell);
             let skipped = if is_plain { u32::MAX } else { skipped };

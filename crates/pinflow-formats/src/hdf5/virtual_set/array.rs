@@ -79,7 +79,7 @@ impl Payload for VirtualArray {
         if !mappings.clone().any(|m| volume(&m.target.ranks_within(ranges)) == volume(ranges)) {
             repeat(&self.fill, out);
         }
-        mappings.try_for_each(|mapping| mapping.read(ranges, self.layout.dtype(), out))
+        mappings.try_for_each(|mapping| mapping.read(ranges, out))
     }
 
     /// A record, if its sources have chunks that one thread decodes best.

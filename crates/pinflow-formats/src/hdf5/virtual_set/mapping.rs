@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use pinflow::{DType, Encoding, Layout, Result, View};
+use pinflow::{Layout, Result};
 
+use super::conversion::Conversion;
 use super::selection::Selection;
 use crate::buffers;
 use crate::chunked::grid::{Ranges, Runs, boxes_of_run, volume};
@@ -14,6 +15,7 @@ pub(super) struct Mapping {
     pub target: Selection,
     pub source: Array,
     pub picked: Selection,
+    pub conversion: Conversion,
 }
 
 /// Has `fill` write the box `part`, as a dense array, to its place in `out`, which holds `whole`.
@@ -34,20 +36,20 @@ fn place(
 }
 
 impl Mapping {
-    /// Writes its share of the box `ranges` to `out`, which holds that box as native `dtype`.
-    pub fn read(&self, ranges: &[Range<usize>], dtype: DType, out: &mut [u8]) -> Result<()> {
-        let size = dtype.size();
+    /// Writes its share of the box `ranges` to `out`, which holds that box in the set's type.
+    pub fn read(&self, ranges: &[Range<usize>], out: &mut [u8]) -> Result<()> {
+        let size = self.conversion.to.dtype().size();
         let all = self.target.ranks_within(ranges);
         let mut boxes = self.target.boxes(&all);
         let last = self.target.0.last().zip(all.last());
         if volume(&all) == 0 || last.is_none_or(|(axis, r)| axis.run_at(r.start).len() >= r.len()) {
             return boxes.try_for_each(|[ranks, part]| {
-                place(&part, ranges, size, out, |out| self.read_as(&ranks, dtype, out))
+                place(&part, ranges, size, out, |out| self.read_converted(&ranks, out))
             });
         }
         // Rows with gaps are read at once and then spread, since each run would otherwise be a call.
         buffers::with(volume(&all) * size, |dense| {
-            self.read_as(&all, dtype, dense)?;
+            self.read_converted(&all, dense)?;
             for [ranks, part] in boxes {
                 let moved = |axis: usize| {
                     let by = part[axis].start - ranks[axis].start;
@@ -60,17 +62,13 @@ impl Mapping {
         })
     }
 
-    /// [`Mapping::read_stored`], as native `dtype`.
-    fn read_as(&self, ranks: &[Range<usize>], dtype: DType, out: &mut [u8]) -> Result<()> {
-        let stored = Encoding::new(self.source.layout.dtype(), self.source.order);
-        if stored == dtype.into() {
+    /// [`Mapping::read_stored`], converted to the virtual set's type.
+    fn read_converted(&self, ranks: &[Range<usize>], out: &mut [u8]) -> Result<()> {
+        if self.conversion.is_identity() {
             return self.read_stored(ranks, out);
         }
-        let layout = Layout::new(stored.dtype(), &[volume(ranks)])?;
-        buffers::with(layout.bytes(), |bytes| {
-            self.read_stored(ranks, bytes)?;
-            let view = View::from_bytes(bytes, layout)?.byte_order(stored.byte_order());
-            pinflow::read_bytes_into(&view, 0, out, dtype)
+        buffers::with(volume(ranks) * self.source.layout.dtype().size(), |stored| {
+            self.read_stored(ranks, stored).and_then(|()| self.conversion.apply(stored, out))
         })
     }
 

@@ -3,14 +3,16 @@
 //! HDF5 gives the fill value for a source that is missing or short. Here that is an error.
 
 mod array;
+mod conversion;
 mod mapping;
 mod selection;
 
 use std::sync::Arc;
 
-use pinflow::{ByteOrder, Error, Layout, Result, View};
+use pinflow::{ByteOrder, Encoding, Error, Layout, Result, View};
 
 use self::array::VirtualArray;
+use self::conversion::Conversion;
 use self::mapping::Mapping;
 use self::selection::{Axis, Selection, Stored, UNLIMITED};
 use super::checksum::lookup3;
@@ -92,7 +94,9 @@ pub(super) fn joined(file: &File, parts: Vec<Array>) -> Result<Array> {
         let start = records;
         records = records.checked_add(source.layout.records()).ok_or_else(|| file.damaged(WHAT))?;
         target.0[0] = Axis::run(start..records);
-        mappings.push(Mapping { target, source, picked });
+        let from = Encoding::new(record.dtype(), source.order);
+        let conversion = Conversion { source: String::new(), from, to: record.dtype().into() };
+        mappings.push(Mapping { target, source, picked, conversion });
     }
     Ok(array(record.stacked(records)?, vec![0; record.dtype().size()], mappings))
 }
@@ -170,7 +174,7 @@ impl<S: Sources> Builder<'_, S> {
         let names_of = |block| names.each_ref().map(|name| substitute(name, block));
         let Some(axis) = target.unlimited_axis() else {
             let (source, picked, name) = self.source(&names_of(0), &picked)?;
-            return self.push(Mapping { target, source, picked }, &name);
+            return self.push(target, source, picked, &name);
         };
         let unlimited = target.0[axis].clone();
         if names_of(0) == names_of(1) {
@@ -179,7 +183,7 @@ impl<S: Sources> Builder<'_, S> {
             let available = picked.0[along].rank(source.layout.shape()[along]);
             picked.0[along].limit(available);
             target.0[axis].limit(available);
-            self.push(Mapping { target, source, picked }, &name)?;
+            self.push(target, source, picked, &name)?;
             self.growths.push(Growth { axis, unlimited, available, last_source: name });
             return Ok(());
         }
@@ -196,7 +200,7 @@ impl<S: Sources> Builder<'_, S> {
             }
             let (source, picked, name) = self.source(&names_of(block), &picked)?;
             target.0[axis] = Axis::run(unlimited.run_at(available));
-            self.push(Mapping { target: target.clone(), source, picked }, &name)?;
+            self.push(target.clone(), source, picked, &name)?;
         }
         Ok(())
     }
@@ -226,8 +230,20 @@ impl<S: Sources> Builder<'_, S> {
         Ok((source, picked, name))
     }
 
-    /// Fails unless the source, which is called `name`, has all that is taken from it.
-    fn push(&mut self, mapping: Mapping, name: &str) -> Result<()> {
+    /// Adds a mapping. Fails unless the source, which is called `name`, has all that is picked.
+    fn push(
+        &mut self,
+        target: Selection,
+        source: Array,
+        picked: Selection,
+        name: &str,
+    ) -> Result<()> {
+        let conversion = Conversion {
+            source: name.into(),
+            from: Encoding::new(source.layout.dtype(), source.order),
+            to: Encoding::new(self.set.layout.dtype(), self.set.order),
+        };
+        let mapping = Mapping { target, source, picked, conversion };
         let layout = &mapping.source.layout;
         let len =
             |s: &Selection| Layout::new(layout.dtype(), &s.shape()).map(|layout| layout.len());

@@ -13,11 +13,10 @@ use crate::file::Input;
 use crate::message::io_error;
 use crate::output::staged::{Finished, Staged};
 use crate::pool::Pool;
-use crate::zarr::node::{self, V3};
+use crate::zarr::node::{self, V2_CONSOLIDATED, V3};
 use crate::zarr::write::Documents;
 
-/// Version 2 has a file for them, and version 3 a field of the group's document.
-const V2_FILE: &str = ".zmetadata";
+/// Version 3 keeps them in this field of the group's document. Version 2 has a file for them.
 const V3_FIELD: &str = "consolidated_metadata";
 const ENTRIES: &str = "metadata";
 
@@ -40,7 +39,8 @@ impl Consolidated {
     pub fn find(groups: &[PathBuf]) -> Result<Self> {
         let mut copies = Vec::new();
         for group in groups {
-            for name in [V2_FILE, V3].into_iter().filter(|name| group.join(name).is_file()) {
+            for name in [V2_CONSOLIDATED, V3].into_iter().filter(|name| group.join(name).is_file())
+            {
                 copies.extend(Copy::read(group, name)?);
             }
         }

@@ -13,15 +13,16 @@ use self::consolidated::Consolidated;
 use self::site::{Location, Site};
 use super::folder::StagedFolder;
 use super::sink::{Body, Output};
-use super::staged::{Staged, folder_of};
+use super::staged::{Staged, destination, folder_of};
 use super::{Request, refusal};
 use crate::chunked::{Target, Writer};
 use crate::compression::Compression;
 use crate::format::{Format, extension};
 use crate::message::io_error;
 use crate::platform;
+use crate::pool::Pool;
 use crate::zarr::keys::Keys;
-use crate::zarr::node::{Version, document_in};
+use crate::zarr::node::{self, Node, Version, document_in};
 use crate::zarr::write::{self, Documents};
 
 struct Array {
@@ -41,6 +42,22 @@ struct Chunks {
 pub(super) fn is_place(path: &Path) -> bool {
     document_in(path).is_some()
         || (extension(path).is_empty() && path.parent().is_some_and(crate::zarr::is_store))
+}
+
+/// Fails if another kind of file at `path`, such as a trace, could damage a Zarr store.
+pub(super) fn check_outside(path: &Path) -> Result<()> {
+    const METADATA: [&str; 5] =
+        [node::V3, node::V2_ARRAY, node::V2_GROUP, node::V2_ATTRIBUTES, node::V2_CONSOLIDATED];
+    let target = destination(path);
+    if METADATA.iter().any(|name| path.ends_with(name) || target.ends_with(name)) {
+        return Err(refusal(path, "Zarr keeps its metadata under that name. Choose another name"));
+    }
+    let pool = Pool::new(None);
+    let array_in = |folder| Node::read(folder, &pool).ok()?.filter(|node| node.is_array);
+    target.ancestors().skip(1).find_map(array_in).map_or(Ok(()), |array| {
+        let array = array.folder.display();
+        Err(refusal(path, format_args!("it lies in the Zarr array {array}. Choose another folder")))
+    })
 }
 
 /// The array has the version of the group that holds it or of the array that it replaces, or else 3.
