@@ -26,7 +26,8 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     let mut text = String::new();
     for info @ DeviceInfo { name, driver, .. } in &devices {
         let mark = if selected == Some(info.id()) { '*' } else { ' ' };
-        let (id, memory) = (info.id(), Bytes(info.memory));
+        let id = info.id();
+        let memory = Bytes(info.memory);
         let kind = if info.is_gpu { "GPU" } else { "CPU" };
         text += &format!("{mark} {id:<9} {name:<width$}  {kind}  {memory:>9}  {driver}\n");
     }
@@ -38,7 +39,8 @@ pub fn execute(args: &Args) -> Result<Outcome> {
 
 /// Every device, and why each other interface has none.
 pub fn survey() -> (Vec<DeviceInfo>, Vec<(Api, String)>) {
-    let (mut devices, mut missing) = (Vec::new(), Vec::new());
+    let mut devices = Vec::new();
+    let mut missing = Vec::new();
     for api in [Api::Cuda, Api::OpenCl, Api::Host] {
         match Device::list(api) {
             Ok(found) if found.is_empty() => missing.push((api, "no device found".into())),

@@ -71,10 +71,14 @@ fn one(path: &PathBuf, input: &InputArgs) -> Result<Outcome> {
 }
 
 fn describe(name: &str, dataset: &Dataset) -> Outcome {
-    let (format, layout, files) = (dataset.format(), dataset.layout(), dataset.files().len());
-    let (record, stored) = (layout.record(), Bytes(dataset.stored_bytes()));
+    let format = dataset.format();
+    let layout = dataset.layout();
+    let files = dataset.files().len();
+    let record = layout.record();
+    let stored = Bytes(dataset.stored_bytes());
     let mut text = format!("{name}: {format}, {layout}, {}\n", Bytes(layout.bytes()));
-    let (records, each) = (counted(layout.records(), "record"), Bytes(record.bytes()));
+    let records = counted(layout.records(), "record");
+    let each = Bytes(record.bytes());
     let parts = counted(files, if format == Format::Zarr { "folder" } else { "file" });
     text += &format!("  {records} of {each}; {stored} on disk in {parts}\n");
     for (name, values) in [("spacing", dataset.spacing()), ("origin", dataset.origin())] {

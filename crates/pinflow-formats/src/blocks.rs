@@ -13,7 +13,7 @@ use crate::cache::{self, Cache};
 const BUDGET: usize = 256 << 20;
 const LARGEST_LAYER: usize = 2 << 30;
 const USUAL_BLOCKS: usize = 4096;
-/// What a block counts for at least, which bounds their number.
+/// The least weight of a block in the cache, which bounds the number of blocks.
 const LEAST_WEIGHT: usize = 4 << 10;
 const BLOCKS_AHEAD: usize = 16;
 
@@ -23,9 +23,9 @@ pub(crate) struct BlockId {
     pub owner: [usize; 2],
     /// The number of a separately decoded chunk.
     pub chunk: usize,
-    /// Of the block's first byte in that chunk.
+    /// The offset of the block's first byte in that chunk.
     pub offset: usize,
-    /// It differs once the chunk has been rewritten, so that an outdated block is not found.
+    /// Changes when the chunk is rewritten, so that an outdated block is not found.
     pub revision: u64,
 }
 
@@ -36,7 +36,7 @@ pub(crate) trait Encoded {
     /// The decoded size.
     fn len(&self) -> usize;
 
-    /// The part of that which is not padding.
+    /// The decoded size without padding.
     fn useful_len(&self) -> usize {
         self.len()
     }
@@ -118,8 +118,8 @@ impl Blocks {
         take: impl FnOnce(&[u8]) -> usize,
     ) -> Result<bool> {
         let id = block.id();
-        let patience = (wait == Wait::No).then_some(Duration::ZERO);
-        let decoded = match self.cache.get_value_or_guard(&id, patience) {
+        let timeout = (wait == Wait::No).then_some(Duration::ZERO);
+        let decoded = match self.cache.get_value_or_guard(&id, timeout) {
             GuardResult::Value(decoded) => decoded,
             GuardResult::Timeout => return Ok(false),
             GuardResult::Guard(guard) => {
@@ -132,8 +132,8 @@ impl Blocks {
         Ok(true)
     }
 
-    /// The same, if the block is decoded already.
-    pub fn serve_kept(&self, block: &impl Encoded, take: impl FnOnce(&[u8]) -> usize) -> bool {
+    /// Like [`Blocks::serve`], but only if the block is decoded already.
+    pub fn serve_cached(&self, block: &impl Encoded, take: impl FnOnce(&[u8]) -> usize) -> bool {
         let id = block.id();
         self.cache.get(&id).map(|decoded| self.count(id, &decoded, take(&decoded.bytes))).is_some()
     }

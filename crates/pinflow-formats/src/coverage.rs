@@ -15,7 +15,8 @@ impl Coverage {
             && last >= start
         {
             self.0.remove(&first);
-            (start, end) = (start.min(first), end.max(last));
+            start = start.min(first);
+            end = end.max(last);
         }
         self.0.insert(start, end);
         is_new

@@ -9,13 +9,13 @@ use pinflow::Result;
 pub(crate) const BLOCK: usize = 1 << 20;
 /// How far a read may lie from the position, in blocks, and still count as in order.
 pub(crate) const REACH: usize = 64;
-/// Beyond so many blocks, those that have been served in full are dropped.
+/// Once more blocks than this are kept, those that have been served in full are dropped.
 const ALWAYS_KEPT: usize = 16;
 
 pub(crate) struct Cursor {
     /// Absent after an error.
     decoder: Option<Decompress>,
-    /// Of the whole decoded stream.
+    /// The length of the whole decoded stream.
     len: usize,
     /// The oldest first.
     recent: VecDeque<Block>,

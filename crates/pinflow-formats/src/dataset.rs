@@ -41,7 +41,7 @@ pub struct Dataset {
     pub(crate) notices: Vec<String>,
     pub(crate) details: Vec<(&'static str, String)>,
     pub(crate) image_key: Option<Arc<[u8]>>,
-    /// The whole that the file describes, if it holds only the start of that.
+    /// The layout that the file declares, if the file holds only the start of that array.
     pub(crate) described: Option<Layout>,
 }
 
@@ -53,7 +53,7 @@ pub(crate) type Member = std::result::Result<Dataset, String>;
 pub(crate) struct Files {
     pub paths: Vec<PathBuf>,
     pub inputs: Vec<Input>,
-    /// Those of Zarr arrays, whose chunks are files too. They are absolute.
+    /// The absolute paths of the Zarr arrays' folders, which hold their chunks.
     pub folders: Vec<PathBuf>,
 }
 
@@ -96,7 +96,7 @@ impl Kind {
 }
 
 impl Dataset {
-    /// The files' format. Of inputs in several formats, the first one's.
+    /// The files' format. For inputs in several formats, the first input's.
     pub fn format(&self) -> Format {
         self.format
     }
@@ -123,7 +123,7 @@ impl Dataset {
         platform::identify(path.as_ref()).is_some_and(|id| self.files.ids().any(|own| own == id))
     }
 
-    /// The size of those files together. Of a tensor, only its own bytes count.
+    /// The total size of [`Dataset::files`]. For a tensor, only its own bytes count.
     ///
     /// A Zarr array's chunks are counted now, which takes a look at each of their files.
     pub fn stored_bytes(&self) -> usize {
@@ -165,7 +165,7 @@ impl Dataset {
         &self.details
     }
 
-    /// Of an NXtomo stack, what each record is: 0 a projection, 1 a flat, 2 a dark, 3 invalid.
+    /// What each record of an NXtomo stack is: 0 a projection, 1 a flat, 2 a dark, 3 invalid.
     pub fn image_key(&self) -> Option<&[u8]> {
         self.image_key.as_deref()
     }
@@ -321,7 +321,7 @@ impl Dataset {
     }
 }
 
-/// Judges the bytes that follow an array. Padding earns a notice; room for a plane is an error.
+/// Checks the bytes that follow an array. Padding gives a notice, and room for a plane an error.
 pub(crate) fn check_surplus(
     input: &Input,
     layout: &Layout,

@@ -12,7 +12,7 @@ use pinflow::Result;
 
 use crate::buffers::{self, ALIGNMENT};
 use crate::cache::{self, Cache, lock};
-use crate::platform::{FileId, UncachedFile};
+use crate::platform::{DirectFile, FileId};
 
 /// A smaller read gains more from the system's reading ahead.
 const SMALLEST_READ: usize = 64 << 10;
@@ -32,8 +32,9 @@ pub(crate) struct DirectReads {
     limit: usize,
     total: AtomicUsize,
     counted: Mutex<HashSet<FileId>>,
-    /// By an input's id. `None` where the file system has no direct reads.
-    files: Cache<usize, Option<UncachedFile>>,
+    /// The files opened for direct reads, by an input's id. `None` where the file system has no
+    /// direct reads.
+    files: Cache<usize, Option<DirectFile>>,
     /// The reads to go before the next probe.
     unprobed: AtomicUsize,
 }
@@ -60,28 +61,30 @@ impl DirectReads {
 
     /// Counts a file of `len` bytes towards the size of the data.
     pub fn count(&self, file: &FileId, len: usize) {
-        if !self.are_due() && (len < LARGE_FILE || lock(&self.counted).insert(file.to_owned())) {
+        if !self.exceeds_cache()
+            && (len < LARGE_FILE || lock(&self.counted).insert(file.to_owned()))
+        {
             self.total.fetch_add(len, Ordering::Relaxed);
         }
     }
 
     /// Whether the data is too large for the cache.
-    fn are_due(&self) -> bool {
+    fn exceeds_cache(&self) -> bool {
         self.total.load(Ordering::Relaxed) > self.limit
     }
 
     /// The bytes that are best read at a time, if that matters.
     pub fn granule(&self) -> Option<usize> {
-        self.are_due().then_some(GOOD_READ)
+        self.exceeds_cache().then_some(GOOD_READ)
     }
 
     /// Fills `out` from the input `id`, which is open as `file`, if that is best done directly and
     /// works. An ordinary read then gives any error.
     pub fn read(&self, id: usize, file: &File, offset: usize, out: &mut [u8]) -> bool {
-        if out.len() < SMALLEST_READ || !self.are_due() {
+        if out.len() < SMALLEST_READ || !self.exceeds_cache() {
             return false;
         }
-        let open = || Result::<_>::Ok(Arc::new(UncachedFile::reopen(file)));
+        let open = || Result::<_>::Ok(Arc::new(DirectFile::reopen(file)));
         let Ok(opened) = self.files.get_or_insert_with(&id, open) else { return false };
         let Some(file) = &*opened else { return false };
         let middle = offset + out.len() / 2;
@@ -105,7 +108,7 @@ impl DirectReads {
 
 /// Goes through a buffer of this thread where `out` is unaligned, or is memory that a disk cannot
 /// write to.
-fn read_aligned(file: &UncachedFile, offset: usize, out: &mut [u8]) -> Result<()> {
+fn read_aligned(file: &DirectFile, offset: usize, out: &mut [u8]) -> Result<()> {
     let is_aligned = (offset | out.len() | out.as_ptr().addr()).is_multiple_of(ALIGNMENT);
     if is_aligned && file.read_at_least(offset, out, out.len()).is_ok() {
         return Ok(());
@@ -142,11 +145,11 @@ mod tests {
             read.unwrap()
         };
         reads.count(&id, bytes.len());
-        assert!(!reads.are_due());
+        assert!(!reads.exceeds_cache());
         reads.count(&id, bytes.len());
-        assert!(reads.are_due() && !read(5, 100_000));
+        assert!(reads.exceeds_cache() && !read(5, 100_000));
 
-        let uncached = UncachedFile::reopen(&file).inspect(|file| file.evict(0, 1 << 30));
+        let uncached = DirectFile::reopen(&file).inspect(|file| file.evict(0, 1 << 30));
         let Some(uncached) = uncached.filter(|file| !file.is_cached(0)) else {
             // Unlike `eprintln!`, this is not captured by the test harness.
             return std::io::stderr().write_all(b"skipped: no direct reads here\n").unwrap();

@@ -41,11 +41,12 @@ pub(crate) fn unique_id() -> usize {
 
 impl Input {
     pub fn open(path: &Path, pool: &Arc<Pool>) -> Result<Self> {
-        pool.check_cancelled().and_then(|()| Self::open_later(path, pool))
+        pool.check_cancelled().and_then(|()| Self::open_during_read(path, pool))
     }
 
-    /// The same for a file that is opened during a read, on any thread, which is not cancelled.
-    pub fn open_later(path: &Path, pool: &Arc<Pool>) -> Result<Self> {
+    /// Like [`Input::open`], for a file that is opened during a read. It never calls the cancel
+    /// check, which belongs to the opening thread.
+    pub fn open_during_read(path: &Path, pool: &Arc<Pool>) -> Result<Self> {
         let failed = |error| io_error(error, "cannot open", path);
         let metadata = fs::metadata(path).map_err(failed)?;
         if !metadata.is_file() {
@@ -105,7 +106,8 @@ impl Input {
         self.read_from(&file, offset, buffer).and_then(|()| self.check_version(&file))
     }
 
-    /// The same, but the bytes count only once [`Input::check_unchanged`] has passed.
+    /// Like [`Input::read_into`], but the bytes are valid only if [`Input::check_unchanged`] passes
+    /// afterwards.
     pub fn read_unchecked(&self, offset: usize, buffer: &mut [u8]) -> Result<()> {
         self.read_from(&*self.descriptor()?, offset, buffer)
     }
@@ -150,7 +152,7 @@ impl Input {
         Ok(encoding_rs::UTF_8.decode(bytes).0)
     }
 
-    /// `error`, as the reason why `what` cannot be read.
+    /// Adds the file's name and `what` was being read to `error`.
     pub fn cannot_read(&self, what: impl Display, error: Error) -> Error {
         error.context(format_args!("{}: cannot read {what}", self.path().display()))
     }

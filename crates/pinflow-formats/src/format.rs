@@ -158,7 +158,7 @@ pub(crate) fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
 }
 
-/// As `model.safetensors.index.json`, or a variant's `model.safetensors.index.fp16.json`.
+/// Whether the name is like `model.safetensors.index.json` or `model.safetensors.index.fp16.json`.
 pub(crate) fn is_shard_index(path: &Path) -> bool {
     let name = file_name(path).to_ascii_lowercase();
     name.ends_with(".json") && name.contains(".safetensors.index.")

@@ -6,7 +6,7 @@ use crate::select::{Axis, Map};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Geometry {
     pub spacing: Option<Vec<f64>>,
-    /// Of a single image, the distance to the next one of its stack.
+    /// For a single image, the distance to the next image of its stack.
     pub slice_spacing: Option<f64>,
     pub origin: Option<Vec<f64>>,
     /// Each axis's unit vector, one after another.
@@ -25,7 +25,7 @@ impl Geometry {
         Some(steps.chain(self.channels.then_some(1.0)).collect())
     }
 
-    /// The same for an array of `axes` axes, which has gained or lost some at the slow end.
+    /// This geometry for an array of `axes` axes, which has gained or lost leading axes.
     pub fn fitted(&self, axes: usize) -> Self {
         let channels = self.channels && axes > 1;
         let axes = (axes - usize::from(channels)).max(1);
@@ -53,7 +53,7 @@ impl Geometry {
         }
     }
 
-    /// That of what `map` takes from the array. Every element keeps its place in space.
+    /// The geometry of the selection `map`. Every element keeps its position in space.
     ///
     /// With no orientation to record a transposition in, the axes of space change places too.
     pub fn mapped(&self, map: &Map) -> Self {
@@ -82,7 +82,8 @@ impl Geometry {
         };
         let new_before = |list: &[Option<usize>]| list.iter().filter(|was| was.is_none()).count();
         let cell = |index: usize| {
-            let (row, column) = (index / axes.len(), index % axes.len());
+            let row = index / axes.len();
+            let column = index % axes.len();
             match (axes[row], coordinates[column]) {
                 // Adding zero turns -0 into 0.
                 (Some(axis), Some(to)) => along(axis, to) * pick(axis).step.signum() as f64 + 0.0,

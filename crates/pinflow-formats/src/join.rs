@@ -16,7 +16,7 @@ const MAX_NOTICES: usize = 10;
 pub(crate) fn join(parts: Vec<Dataset>) -> Result<Dataset> {
     let first = parts.first().ok_or_else(|| Error::invalid("there is no input to open"))?;
     let is_table = |part: &Dataset| part.kind == Kind::Array && part.layout.shape().len() == 2;
-    // Two axes may be an image or a table. Tables give themselves away by their numbers of rows.
+    // A 2-D array may be an image or a table. Only tables differ in their numbers of rows.
     let tables = parts.iter().all(is_table) && parts.iter().any(|part| part.layout != first.layout);
     // A TIFF of one time point has no axis for time.
     let first_record = first.layout.record();
@@ -90,15 +90,15 @@ pub(crate) fn join(parts: Vec<Dataset>) -> Result<Dataset> {
 }
 
 /// Puts together each stack that is described as larger than its file, from the parts after it.
-pub(crate) fn mend(parts: Vec<Dataset>) -> Result<Vec<Dataset>> {
+pub(crate) fn join_split_stacks(parts: Vec<Dataset>) -> Result<Vec<Dataset>> {
     if parts.iter().all(|part| part.described.is_none()) {
         return Ok(parts);
     }
-    let mut mended = Vec::new();
+    let mut joined = Vec::new();
     let mut parts = parts.into_iter();
     while let Some(first) = parts.next() {
         let Some(layout) = first.described.clone() else {
-            mended.push(first);
+            joined.push(first);
             continue;
         };
         let short = format!("{} is described as {layout}", first.files()[0].display());
@@ -121,7 +121,7 @@ pub(crate) fn mend(parts: Vec<Dataset>) -> Result<Vec<Dataset>> {
         let notices = pieces[0].notices.clone();
         let whole = join(pieces).map_err(|error| error.context(short))?;
         let source = Arc::new(Reshaped(layout.clone(), whole.source.clone()));
-        mended.push(Dataset {
+        joined.push(Dataset {
             layout,
             source,
             chunk_shape: None,
@@ -131,7 +131,7 @@ pub(crate) fn mend(parts: Vec<Dataset>) -> Result<Vec<Dataset>> {
             ..whole
         });
     }
-    Ok(mended)
+    Ok(joined)
 }
 
 /// The elements of a source in another shape.

@@ -20,6 +20,11 @@
 //! # Ok::<(), pinflow::Error>(())
 //! ```
 
+// The binary headers are parsed here, and libraries do JSON, XML, zip, text and the codecs. The
+// `tiff` crate (0.11) drops extra samples and fails on some LZW tiles, `npyz` rejects Python 2
+// headers, and `safetensors` wants the whole file as a slice. `rust-hdf5` gives no chunk addresses,
+// and HDF5's own library needs CMake and lets in one thread at a time.
+
 mod blocks;
 mod buffers;
 mod cache;

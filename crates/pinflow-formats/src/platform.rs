@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 pub(crate) use system::{
-    UncachedFile, check_size_limit, create_nameless, exchange, link, reserve, sync_file_system,
+    DirectFile, check_size_limit, create_nameless, exchange, link, reserve, sync_file_system,
 };
 
 #[cfg(unix)]
@@ -141,7 +141,7 @@ pub(crate) fn private_folder(parent: &Path) -> io::Result<tempfile::TempDir> {
     builder.prefix(".pinflow-").tempdir_in(parent)
 }
 
-/// Waits until `file` is on the disk. A file system or a device that cannot say is taken on trust.
+/// Waits until `file` is on the disk. It succeeds on a file system or a device that has no sync.
 pub(crate) fn sync(file: &File) -> io::Result<()> {
     use io::ErrorKind::{InvalidInput, Unsupported};
     match file.sync_all() {
@@ -150,7 +150,8 @@ pub(crate) fn sync(file: &File) -> io::Result<()> {
     }
 }
 
-/// The same for the names in `folder`. Windows, and a folder that may not be listed, do not allow it.
+/// Waits until the names in `folder` are on the disk. It does nothing on Windows, and for a folder
+/// that may not be listed.
 pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
     match File::open(folder) {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
@@ -224,13 +225,13 @@ mod system {
     }
 
     /// A file that is read past the page cache.
-    pub struct UncachedFile {
+    pub struct DirectFile {
         direct: File,
-        /// It reads nothing ahead.
+        /// A second descriptor without read-ahead, for asking whether a page is cached.
         probe: File,
     }
 
-    impl UncachedFile {
+    impl DirectFile {
         /// `None` if the file system does not allow it.
         pub fn reopen(file: &File) -> Option<Self> {
             let flags = OFlags::DIRECT | OFlags::RDONLY | OFlags::CLOEXEC;
@@ -279,9 +280,9 @@ mod system {
 mod system {
     use super::{File, Path, io};
 
-    pub enum UncachedFile {}
+    pub enum DirectFile {}
 
-    impl UncachedFile {
+    impl DirectFile {
         pub fn reopen(_: &File) -> Option<Self> {
             None
         }

@@ -1,4 +1,5 @@
-//! What the files of one data set share, so that no cost grows with their number or size.
+//! The descriptors, caches and scratch files that all files of one data set share. Their cost does
+//! not grow with the number or size of the files.
 
 use std::fs::File;
 use std::sync::{Arc, Mutex};
@@ -56,7 +57,7 @@ impl Pool {
         })
     }
 
-    /// Fails if the user has given up on opening. Every loop over files or pages calls it.
+    /// Fails if the user has cancelled the open. Every loop over files or pages calls it.
     pub fn check_cancelled(&self) -> Result<()> {
         self.cancel_check.as_ref().map_or(Ok(()), |check| check())
     }

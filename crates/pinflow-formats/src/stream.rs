@@ -29,7 +29,7 @@ pub(crate) struct Stream {
     has_zlib_wrapper: bool,
     /// The decoded bytes before the array.
     header_len: usize,
-    /// Of the array.
+    /// The bytes of the array.
     len: usize,
     /// The bytes that its cursor has served.
     served: AtomicUsize,

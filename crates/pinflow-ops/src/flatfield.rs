@@ -11,7 +11,7 @@ use crate::reduce::Reduction;
 
 pub struct Flatfield<'a> {
     kernel: Kernel,
-    /// For stacks.
+    /// Averages the darks and the flats, if either is a stack.
     mean: Option<Reduction>,
     dark: &'a dyn Source,
     flat: &'a dyn Source,

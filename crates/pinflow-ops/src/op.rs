@@ -24,7 +24,7 @@ pub enum Op<'a> {
     Flatfield {
         /// One record taken in the dark, or a stack of them, which is averaged.
         dark: &'a dyn Source,
-        /// The same, taken without the object.
+        /// One record taken without the object, or a stack of them, which is averaged.
         flat: &'a dyn Source,
         /// Whether to take `-ln` of the result.
         log: bool,

@@ -53,7 +53,7 @@ impl<'a> Passes<'a> {
         let mut visits = visits.filter(|_| !layout.is_empty());
         let budget = device.usage().limit;
         let cache = visits.as_mut().map_or(0, |visits| {
-            // The cache gives way to the chunks in flight.
+            // The cache shrinks to leave room for the chunks in flight.
             let kept = (layout.record().bytes().saturating_mul(4)).max(budget / 8).max(64 << 10);
             visits.cache = visits.cache.min(budget.saturating_sub(kept));
             visits.cache
@@ -87,7 +87,7 @@ impl<'a> Passes<'a> {
         self.bands_of(self.layout.record().len(), real)
     }
 
-    /// The same, for rows of `pitch` elements that need not be records.
+    /// Like [`bands`](Self::bands), for rows of `pitch` elements that need not be records.
     pub fn bands_of(&self, pitch: usize, real: DType) -> impl Iterator<Item = Band> + use<> {
         let hints = self.source.hints();
         // What is decoded as a whole is not cut, or each pass would decode it again.

@@ -11,9 +11,10 @@ use crate::host;
 use crate::passes::Passes;
 use crate::program::{HostKernel, REDUCE, real_for, size_arg, type_arg};
 
-/// Fills a GPU. It is no power of two, so that a CPU's walk down a lane uses all of its cache.
+/// Enough cells to keep a GPU busy. It is no power of two, so that a CPU that follows one lane uses
+/// all of its cache.
 const CELLS: usize = 120_000;
-/// Stays in a core's cache.
+/// Few enough cells to stay in a core's cache.
 const HOST_CELLS: usize = 4000;
 
 pub struct Reduction {

@@ -16,11 +16,11 @@ use super::{Failure, Result, interrupt};
 static JSON: AtomicBool = AtomicBool::new(false);
 static QUIET: AtomicBool = AtomicBool::new(false);
 
-/// What a command that succeeded has to say.
+/// The output of a command that succeeded.
 pub struct Outcome {
     /// For stdout with `--json`.
     pub json: Value,
-    /// For stdout without it. A job's summary goes to stderr instead, through [`say`].
+    /// For stdout without `--json`. A job's summary goes to stderr instead, through [`say`].
     pub text: String,
 }
 
@@ -76,17 +76,17 @@ pub fn print(text: &str) -> Result<()> {
     }
 }
 
-/// Prints the result and ends the process. Of two threads that call it, the first one speaks.
+/// Prints the result and ends the process. If two threads call it, only the first one prints.
 pub fn exit(result: Result<Outcome>) -> ! {
-    static SPEAKER: Mutex<()> = Mutex::new(());
-    let _only = SPEAKER.lock();
+    static PRINTING: Mutex<()> = Mutex::new(());
+    let _only = PRINTING.lock();
     let printed = result.and_then(|Outcome { json, text }| {
         print(&if is_json() { format!("{json:#}\n") } else { text })
     });
     let Err(failure) = printed else { std::process::exit(0) };
     to_stderr(format_args!("error: {failure}"));
     print_json(&failure);
-    interrupt::pass_on();
+    interrupt::reraise_signal();
     std::process::exit(failure.status())
 }
 

@@ -46,7 +46,9 @@ impl InputArgs {
 
     pub fn open_whole(&self, paths: &[impl AsRef<Path>]) -> Result<Dataset> {
         self.options()?.open_all(paths).map_err(|error| match paths {
-            [path] if self.raw_shape.is_none() => ct_scan(path.as_ref()).unwrap_or(error).into(),
+            [path] if self.raw_shape.is_none() => {
+                rabbitct_advice(path.as_ref()).unwrap_or(error).into()
+            }
             _ => error.into(),
         })
     }
@@ -63,8 +65,8 @@ impl InputArgs {
     }
 }
 
-/// What to do instead, if `path` is a RabbitCT file.
-fn ct_scan(path: &Path) -> Option<Error> {
+/// An error that names the right command, if `path` is a RabbitCT file.
+fn rabbitct_advice(path: &Path) -> Option<Error> {
     let [views, height, width] = path.is_file().then(|| Scan::open(path))?.ok()?.shape();
     Some(Error::invalid(format!(
         "{} is a RabbitCT scan of {views} views of {width} x {height}, which only `pinflow \

@@ -16,7 +16,7 @@ use super::{Result, platform};
 /// The signal that arrived, or zero.
 static SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 static HAS_OUTPUT: AtomicBool = AtomicBool::new(false);
-/// What removes each unfinished output. It is locked while one is published.
+/// A function for each unfinished output, which removes it. The lock is held during a commit.
 static DISCARDERS: Mutex<Vec<Box<dyn FnOnce() + Send>>> = Mutex::new(Vec::new());
 
 /// Starts to catch the signals.
@@ -25,20 +25,20 @@ pub fn watch() -> Result<()> {
         for signal in [SIGINT, SIGTERM] {
             signal_hook::flag::register_usize(signal, SIGNAL.clone(), signal as usize)?;
         }
-        platform::after_signal([SIGINT, SIGTERM], end_regardless)
+        platform::after_signal([SIGINT, SIGTERM], force_exit)
     };
     catch()
         .map_err(|error: std::io::Error| Error::from(error).context("cannot catch Ctrl-C").into())
 }
 
-fn end_regardless(signal: i32) {
+fn force_exit(signal: i32) {
     const GRACE: std::time::Duration = std::time::Duration::from_secs(2);
     SIGNAL.store(signal as usize, SeqCst);
     if HAS_OUTPUT.load(SeqCst) {
         std::thread::sleep(GRACE);
     }
-    let mut whole_or_absent = DISCARDERS.lock();
-    if let Ok(discarders) = &mut whole_or_absent {
+    let mut locked = DISCARDERS.lock();
+    if let Ok(discarders) = &mut locked {
         discarders.drain(..).for_each(|discard| discard());
     }
     super::console::exit(Err(interrupted().into()))
@@ -49,14 +49,14 @@ pub fn check() -> pinflow::Result<()> {
     if SIGNAL.load(SeqCst) == 0 { Ok(()) } else { Err(interrupted()) }
 }
 
-/// Says that there is about to be a file to clean up.
+/// Records that an output is about to be created, so that a signal allows time to remove it.
 pub(super) fn expect_output() -> pinflow::Result<()> {
     HAS_OUTPUT.store(true, SeqCst);
     check()
 }
 
 /// Has `discard` run if the process must end before the job has cleaned up.
-pub(super) fn before_the_end(discard: impl FnOnce() + Send + 'static) {
+pub(super) fn on_forced_exit(discard: impl FnOnce() + Send + 'static) {
     if let Ok(mut discarders) = DISCARDERS.lock() {
         discarders.push(Box::new(discard));
     }
@@ -66,12 +66,12 @@ pub(super) fn before_the_end(discard: impl FnOnce() + Send + 'static) {
 pub(super) fn unless_interrupted(
     publish: impl FnOnce() -> pinflow::Result<()>,
 ) -> pinflow::Result<()> {
-    let _whole_or_absent = DISCARDERS.lock();
+    let _locked = DISCARDERS.lock();
     check().and_then(|()| publish())
 }
 
-/// Dies of the signal that arrived, if one did.
-pub(super) fn pass_on() {
+/// If a signal has arrived, ends the process by that signal's default action.
+pub(super) fn reraise_signal() {
     if let signal @ 1.. = SIGNAL.load(SeqCst) {
         let _ = signal_hook::low_level::emulate_default_handler(signal as i32);
     }

@@ -94,7 +94,7 @@ impl OutputFile {
         let options = options.inputs(inputs);
         interrupt::expect_output()?;
         let output = options.create(path, layout)?;
-        interrupt::before_the_end(output.discarder());
+        interrupt::on_forced_exit(output.discarder());
         Ok(Self(output))
     }
 

@@ -20,10 +20,11 @@ pub struct PartArgs {
 
 /// Where the frames of a stack lie once a part of it is taken.
 pub struct Frames {
-    /// What takes the same part of each frame from another stack, and leaves its first axis first.
+    /// The indices and axes that take the same part of each frame from another stack, such as the
+    /// darks. They keep that stack's first axis first.
     indices: Vec<Index>,
     axes: Vec<isize>,
-    /// The axis that counts them. `None` if the part is one frame.
+    /// The axis of the part that counts the frames. `None` if the part is one frame.
     pub axis: Option<usize>,
 }
 
@@ -46,7 +47,8 @@ impl PartArgs {
         data.transpose(axes).map_err(|error| error.context("--transpose"))
     }
 
-    /// For an `input` that the options fit, and that is a stack of frames or else `is_one_frame`.
+    /// Finds the frames in the part of `input`, which is a stack unless `is_one_frame`. The options
+    /// have already been applied to `input` without an error.
     pub fn frames(&self, input: &Dataset, is_one_frame: bool) -> Frames {
         let mut indices = self.select.clone().map_or(Vec::new(), |selection| selection.0);
         let given = indices.iter().filter(|index| index.takes_an_axis()).count();
@@ -80,12 +82,12 @@ impl PartArgs {
 }
 
 impl Frames {
-    /// Whether `--select` keeps their axis, but not as the first.
+    /// Whether `--select` keeps the frames' axis, but puts a new axis before it.
     pub fn come_after_a_new_axis(&self) -> bool {
         self.axis.is_some() && self.indices.first() == Some(&Index::NewAxis)
     }
 
-    /// The same part of every frame of `stack`, or of the one frame that it is.
+    /// Takes the input's part from every frame of `stack`, which may be a single frame.
     pub fn part_of(&self, stack: &Dataset, is_one_frame: bool) -> pinflow::Result<Dataset> {
         let new_axis = is_one_frame.then_some(Index::NewAxis);
         stack.select(new_axis.as_slice())?.select(&self.indices)?.transpose(&self.axes)

@@ -13,7 +13,7 @@ pub struct Summary<'a> {
     pub report: &'a Report,
     pub output: &'a Path,
     pub layout: &'a Layout,
-    /// About the input and the result. The device's own are added.
+    /// Notices about the input and the result. The device's notices are added to them.
     pub notices: &'a [String],
 }
 
@@ -21,9 +21,11 @@ impl Summary<'_> {
     /// Prints the summary. A command may add its own keys to the JSON that it gets back.
     pub fn print(&self) -> Outcome {
         let Self { device, report, output, layout, .. } = *self;
-        let (info, seconds) = (device.info(), report.elapsed.as_secs_f64());
+        let info = device.info();
+        let seconds = report.elapsed.as_secs_f64();
         let notices = [self.notices, &device.notices()].concat();
-        let (up, down) = (Bytes(report.bytes_uploaded), Bytes(report.bytes_downloaded));
+        let up = Bytes(report.bytes_uploaded);
+        let down = Bytes(report.bytes_downloaded);
         let rate = |bytes: Bytes| bytes.0 as f64 / 1e9 / seconds.max(1e-9);
         let choice = match (self.device_args.named(), info.api) {
             (Some(_), _) => "",
@@ -35,7 +37,9 @@ impl Summary<'_> {
         let records = counted(report.records, "record");
         console::say(format_args!("Wrote {} ({layout}) from {records}", output.display()));
         row("device", format!("{info}{choice}"));
-        let (elapsed, up_rate, down_rate) = (report.elapsed, rate(up), rate(down));
+        let elapsed = report.elapsed;
+        let up_rate = rate(up);
+        let down_rate = rate(down);
         row(
             "moved",
             format!("{up} up, {down} down in {elapsed:.1?} ({up_rate:.2} + {down_rate:.2} GB/s)"),
@@ -48,8 +52,8 @@ impl Summary<'_> {
         if report.cache_hits > 0 {
             row("cache", format!("served {}", counted(report.cache_hits, "record")));
         }
-        let (pinned, on_device) =
-            (Bytes(report.peak_pinned_bytes), Bytes(report.peak_device_bytes));
+        let pinned = Bytes(report.peak_pinned_bytes);
+        let on_device = Bytes(report.peak_device_bytes);
         row("memory", format!("{pinned} pinned, {on_device} on the device"));
         row("route", format!("{}: {}", report.route, report.reason));
         row("bottleneck", format!("{}: {}", report.bottleneck, report.advice()));

@@ -107,7 +107,8 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     let preview = args.preview.is_some().then(|| Preview::new(args.size));
     let sink = Inspected::new(output.sink(), preview, reference);
     let trace = args.trace.start(&device)?;
-    let report = job.run(Watched(views, &progress, 4), &matrices, Watched(&sink, &progress, 4))?;
+    let report =
+        job.run(Watched::new(views, &progress, 4), &matrices, Watched::new(&sink, &progress, 4))?;
     drop(progress);
     let Inspected { preview, reference, not_finite, any_value, .. } = sink;
     output.commit()?;
@@ -124,19 +125,27 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     if !any_value.into_inner() {
         notices.push("every voxel came out zero. Are the views blank?".into());
     }
-    let (device, device_args, report, layout) = (&device, &args.device, &report, &layout);
-    let summary =
-        Summary { device, device_args, report, output: &args.output, layout, notices: &notices };
+    let summary = Summary {
+        device: &device,
+        device_args: &args.device,
+        report: &report,
+        output: &args.output,
+        layout: &layout,
+        notices: &notices,
+    };
     let mut outcome = summary.print();
-    let (json, updates) = (&mut outcome.json, shape[0] as f64 * layout.len() as f64);
+    let json = &mut outcome.json;
+    let updates = shape[0] as f64 * layout.len() as f64;
     let rate = updates / report.elapsed.as_secs_f64();
     row("speed", format!("{:.2} billion updates a second, from end to end", rate / 1e9));
     let method = if outline.textures { "texture" } else { "exact" };
     let passes =
         if outline.passes == 1 { "one pass".into() } else { format!("{} passes", outline.passes) };
     row("method", format!("{method} interpolation, {passes} over the views"));
-    (json["updates_per_second"], json["gups"]) = (rate.into(), (rate / 1e9).into());
-    (json["interpolation"], json["passes"]) = (method.into(), outline.passes.into());
+    json["updates_per_second"] = rate.into();
+    json["gups"] = (rate / 1e9).into();
+    json["interpolation"] = method.into();
+    json["passes"] = outline.passes.into();
     if let (Some(path), Some((_, [black, white]))) = (&args.preview, drawn) {
         row(
             "preview",
@@ -154,8 +163,10 @@ fn row(name: &str, text: String) {
 
 fn print_errors(reference: &Reference) -> Value {
     let errors = reference.score();
-    let (mse, psnr, max, histogram) =
-        (errors.mse(), errors.psnr(), errors.max(), errors.histogram());
+    let mse = errors.mse();
+    let psnr = errors.psnr();
+    let max = errors.max();
+    let histogram = errors.histogram();
     let rmse = mse.sqrt();
     row(
         "reference",
@@ -235,7 +246,9 @@ impl Args {
 
     fn open_stack(&self) -> Result<Input> {
         let data = self.input.open(&self.inputs)?;
-        let (layout, files, notices) = (data.layout(), data.files().into(), data.notices().into());
+        let layout = data.layout();
+        let files = data.files().into();
+        let notices = data.notices().into();
         let (shape, views): (_, Box<dyn Source>) = match *layout.shape() {
             [views, height, width] => ([views, height, width], Box::new(data)),
             [height, width] => ([1, height, width], Box::new(Concat::stack([data])?)),

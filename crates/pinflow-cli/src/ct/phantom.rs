@@ -40,7 +40,8 @@ pub struct Args {
 
 pub fn execute(args: &Args) -> Result<Outcome> {
     let Args { ref output, ref writing, views, width, height, references } = *args;
-    let (started, name) = (Instant::now(), output.display());
+    let started = Instant::now();
+    let name = output.display();
     if let Some(format) = Format::from_path(output).filter(|&format| format != Format::Raw) {
         let message = format!("{name} would be a RabbitCT file, not {format}. End it in .rctd");
         return Err(Failure::usage(message));
@@ -50,10 +51,12 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     let writer = writer.map_err(Failure::usage)?;
     let layout = writer.layout();
     let file = OutputFile::create(writing.options().headerless(), output, &layout, &[])?;
-    writer.write(&Watched(file.sink(), &Progress::new(layout.bytes()), 1))?;
+    writer.write(&Watched::new(file.sink(), &Progress::new(layout.bytes()), 1))?;
     file.commit()?;
 
-    let (count, size, elapsed) = (counted(views, "view"), Bytes(layout.bytes()), started.elapsed());
+    let count = counted(views, "view");
+    let size = Bytes(layout.bytes());
+    let elapsed = started.elapsed();
     console::say(format_args!(
         "Wrote {name}: a synthetic scan of a Shepp-Logan head, {count} of {width} x {height} \
          ({size}), in {elapsed:.1?}"

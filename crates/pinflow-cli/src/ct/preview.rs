@@ -17,12 +17,15 @@ impl Preview {
 
     /// Keeps what it needs of `voxels`, which begin at position `first`.
     pub fn gather(&self, mut first: usize, mut voxels: &[f32]) {
-        let (edge, middle) = (self.edge, self.edge / 2);
+        let edge = self.edge;
+        let middle = self.edge / 2;
         let mut pixels = self.pixels.lock().unwrap_or_else(PoisonError::into_inner);
         let at =
             |panel: usize, up: usize, right: usize| (3 * (edge - 1 - up) + panel) * edge + right;
         while !voxels.is_empty() {
-            let (x, y, z) = (first % edge, first / edge % edge, first / edge / edge);
+            let x = first % edge;
+            let y = first / edge % edge;
+            let z = first / edge / edge;
             let (row, rest) = voxels.split_at(voxels.len().min(edge - x));
             if z == middle {
                 pixels[at(0, y, x)..][..row.len()].copy_from_slice(row);
@@ -33,7 +36,8 @@ impl Preview {
             if let Some(&voxel) = middle.checked_sub(x).and_then(|i| row.get(i)) {
                 pixels[at(2, z, y)] = voxel;
             }
-            (first, voxels) = (first + row.len(), rest);
+            first += row.len();
+            voxels = rest;
         }
     }
 
@@ -42,7 +46,8 @@ impl Preview {
         let pixels = self.pixels.into_inner().unwrap_or_else(PoisonError::into_inner);
         let [black, white] = window.unwrap_or_else(|| window_of(&pixels));
         let grey = |value: &f32| ((value - black) / (white - black) * 255.0).round() as u8;
-        let (greys, mut file) = (pixels.iter().map(grey).collect::<Vec<_>>(), Vec::new());
+        let greys = pixels.iter().map(grey).collect::<Vec<_>>();
+        let mut file = Vec::new();
         png::Encoder::new(&mut file, 3 * self.edge as u32, self.edge as u32)
             .write_header()
             .and_then(|mut writer| writer.write_image_data(&greys).and_then(|()| writer.finish()))
@@ -63,7 +68,8 @@ fn window_of(pixels: &[f32]) -> [f32; 2] {
     if object.is_empty() {
         return [at(&sorted, 0), at(&sorted, 100)];
     }
-    let (median, lower_spread) = (at(object, 50), at(object, 50) - at(object, 25));
+    let median = at(object, 50);
+    let lower_spread = at(object, 50) - at(object, 25);
     let half = (4.0 * lower_spread).max(0.04 * median);
     [(median - half).max(at(&sorted, 0)), median + half]
 }

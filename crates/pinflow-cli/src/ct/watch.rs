@@ -1,4 +1,4 @@
-//! Ends that count a job's progress as its data passes, and stop it on Ctrl-C.
+//! A source or sink that counts a job's progress as its data passes, and stops the job on Ctrl-C.
 
 use std::ops::Range;
 
@@ -6,35 +6,45 @@ use pinflow::{Drain, Fill, Hints, Layout, Result, Sink, Source};
 
 use crate::common::Progress;
 
-/// A source or a sink, whose elements each count as this many bytes.
-pub struct Watched<'a, T>(pub T, pub &'a Progress, pub usize);
+pub struct Watched<'a, T> {
+    inner: T,
+    progress: &'a Progress,
+    /// What each element adds to the progress.
+    element_bytes: usize,
+}
+
+impl<'a, T> Watched<'a, T> {
+    pub fn new(inner: T, progress: &'a Progress, element_bytes: usize) -> Self {
+        Self { inner, progress, element_bytes }
+    }
+}
 
 impl<T: Source> Source for Watched<'_, T> {
     fn layout(&self) -> Layout {
-        self.0.layout()
+        self.inner.layout()
     }
 
     fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
-        self.1.advance(range.len() * self.2)?;
-        self.0.fill_range(range, out)
+        self.progress.advance(range.len() * self.element_bytes)?;
+        self.inner.fill_range(range, out)
     }
 
     fn hints(&self) -> Hints {
-        self.0.hints()
+        self.inner.hints()
     }
 }
 
 impl<T: Sink> Sink for Watched<'_, T> {
     fn layout(&self) -> Layout {
-        self.0.layout()
+        self.inner.layout()
     }
 
     fn drain_range(&self, range: Range<usize>, from: &mut Drain<'_>) -> Result<()> {
-        self.1.advance(range.len() * self.2)?;
-        self.0.drain_range(range, from)
+        self.progress.advance(range.len() * self.element_bytes)?;
+        self.inner.drain_range(range, from)
     }
 
     fn hints(&self) -> Hints {
-        self.0.hints()
+        self.inner.hints()
     }
 }

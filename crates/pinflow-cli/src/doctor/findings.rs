@@ -6,10 +6,10 @@ use super::machine::{Machine, Slot};
 use super::rates::Rates;
 use crate::common::counted;
 
-/// Packet headers leave a sound link about four fifths of its raw rate.
-const SOUND_LINK: f64 = 0.6;
+/// Packet headers leave a healthy link about four fifths of its raw rate.
+const HEALTHY_LINK: f64 = 0.6;
 /// Staging below this share of the link is held back by the CPU.
-const SOUND_STAGING: f64 = 0.75;
+const HEALTHY_STAGING: f64 = 0.75;
 /// What both staging rings take at their full size.
 const STAGING: usize = 64 << 20;
 
@@ -41,7 +41,7 @@ pub fn about_machine(machine: &Machine, slot: &Slot) -> Vec<String> {
         && !machine.cpus_allowed.is_subset(&slot.local_cpus)
     {
         findings.push(format!(
-            "The card hangs on NUMA node {node}, but this process may run on others, from which \
+            "The card is attached to NUMA node {node}, but this process may run on others, from which \
              data has further to go. Try numactl --cpunodebind={node} --preferred={node}."
         ));
     }
@@ -66,7 +66,7 @@ pub fn about_rates(rates: &Rates, slot: &Slot, machine: &Machine) -> Vec<String>
     let mut findings = Vec::new();
     let Some([up, down]) = rates.link else { return findings };
     let fastest = up.max(down);
-    // A link that beats its slot is behind a made-up one, or was read while it rested.
+    // A measured rate above the slot's means that the slot is virtual, or was read while idle.
     if let Some(link) = slot.link.filter(|link| link.rate() > fastest) {
         if let Some(best) = slot.best.filter(|best| best.rate() > link.rate()) {
             findings.push(format!(
@@ -75,7 +75,7 @@ pub fn about_rates(rates: &Rates, slot: &Slot, machine: &Machine) -> Vec<String>
                 best.rate() / link.rate()
             ));
         }
-        if fastest < SOUND_LINK * link.rate() {
+        if fastest < HEALTHY_LINK * link.rate() {
             findings.push(format!(
                 "The link reaches only {fastest:.1} GB/s of the {:.1} that {link} carries. Look for \
                  another job on the card, a shared PCIe switch, or an IOMMU that is not in \
@@ -85,7 +85,7 @@ pub fn about_rates(rates: &Rates, slot: &Slot, machine: &Machine) -> Vec<String>
         }
     }
     let share = (rates.pageable[0] / up).min(rates.pageable[1] / down);
-    if share < SOUND_STAGING {
+    if share < HEALTHY_STAGING {
         let cause = match (machine.threads.filter(|&n| n < machine.cpus), machine.cgroup_cpus()) {
             (Some(threads), _) => {
                 format!("PINFLOW_THREADS allows only {}", counted(threads, "thread"))
@@ -110,14 +110,15 @@ mod tests {
 
     fn found(link: f64, staged: f64, (generation, width): (usize, usize), cpus: usize) -> String {
         let rates = Rates { link: Some([link; 2]), pageable: [staged; 2], ..Rates::default() };
-        let (link, best) = (Link { generation, width }, Link { generation: 5, width: 16 });
+        let link = Link { generation, width };
+        let best = Link { generation: 5, width: 16 };
         let slot = Slot { link: Some(link), best: Some(best), ..Slot::default() };
         let machine = Machine { cpus, cpus_allowed: (0..16).collect(), ..Machine::default() };
         about_rates(&rates, &slot, &machine).join("\n")
     }
 
     #[test]
-    fn a_sound_machine_has_no_findings_even_behind_a_made_up_slot() {
+    fn a_healthy_machine_has_no_findings_even_behind_a_virtual_slot() {
         assert_eq!(found(50.0, 46.0, (5, 16), 16), "");
         assert_eq!(found(50.0, 46.0, (1, 16), 16), "");
     }

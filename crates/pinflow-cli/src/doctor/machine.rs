@@ -11,7 +11,7 @@ const GENERATIONS: [f64; 7] = [2.5, 5.0, 8.0, 16.0, 32.0, 64.0, 128.0];
 
 #[derive(Default)]
 pub struct Machine {
-    /// Those that the process can keep busy, under its affinity and its cgroup's quota.
+    /// The cores that the process can keep busy, under its affinity and its cgroup's quota.
     pub cpus: usize,
     pub cpus_online: Option<usize>,
     pub cpus_allowed: BTreeSet<usize>,
@@ -59,7 +59,7 @@ impl Machine {
         }
     }
 
-    /// The cores that a cgroup's quota pays for, if that is fewer than the process may run on.
+    /// The cores that a cgroup's quota allows, if that is fewer than the process may run on.
     pub fn cgroup_cpus(&self) -> Option<usize> {
         (self.cpus < self.cpus_allowed.len()).then_some(self.cpus)
     }
@@ -106,7 +106,7 @@ impl fmt::Display for Link {
 #[derive(Default)]
 pub struct Slot {
     pub link: Option<Link>,
-    /// The most that the card could do.
+    /// The fastest link that the card supports.
     pub best: Option<Link>,
     pub numa_node: Option<usize>,
     pub local_cpus: BTreeSet<usize>,

@@ -27,7 +27,7 @@ pub struct HostCopy {
 
 impl HostCopy {
     pub fn measure(machine: &Machine) -> Result<Self> {
-        // More cores come with more cache to get past.
+        // A machine with more cores has more cache, which the copy must exceed.
         let room = machine.cgroup_memory.or(machine.memory).map_or(usize::MAX, |all| all / 8);
         let bytes = (machine.cpus.min(16) * (32 << 20)).min(room);
         let from = data::pageable(bytes / 4, value);
@@ -47,15 +47,15 @@ impl HostCopy {
     }
 }
 
-/// Pairs are up, then down.
+/// Rates in GB/s. A pair is the upload rate and then the download rate.
 #[derive(Default)]
 pub struct Rates {
     pub bytes: usize,
-    /// pinflow's, from ordinary memory.
+    /// pinflow's rates from ordinary memory.
     pub pageable: [f64; 2],
-    /// The driver's from pinned memory, if the device has memory of its own.
+    /// The driver's rates from pinned memory, if the device has memory of its own.
     pub link: Option<[f64; 2]>,
-    /// The driver's from ordinary memory.
+    /// The driver's rates from ordinary memory.
     pub driver: Option<[f64; 2]>,
     /// Registering and unregistering together, where that works.
     pub registering: Option<f64>,
@@ -70,8 +70,10 @@ impl Rates {
         let wanted = if info.is_gpu && !info.shares_memory { 512 << 20 } else { 64 << 20 };
         let room = [gpu.usage().limit / 2, info.max_allocation, pinflow::pinned_usage().limit / 2];
         let len = (room.into_iter().fold(wanted, usize::min) / 4).max(1);
-        let (bytes, mut buffer) = (4 * len, gpu.buffer::<f32>(len)?);
-        let (values, mut back) = (data::pageable(len, value), data::pageable(len, |_| 0.0));
+        let bytes = 4 * len;
+        let mut buffer = gpu.buffer::<f32>(len)?;
+        let values = data::pageable(len, value);
+        let mut back = data::pageable(len, |_| 0.0);
 
         let up = rate(bytes, || buffer.upload(&values).and_then(|_| buffer.wait()))?;
         let down = rate(bytes, || buffer.download(&mut back).map(drop))?;
@@ -81,7 +83,7 @@ impl Rates {
             return Ok(rates);
         }
 
-        // The rings give way, so that the budget has room for what follows.
+        // Free the staging rings, so that the pinned budget has room for what follows.
         gpu.trim();
         let native = Native::new(gpu)?;
         let bound = native.bind(&mut buffer)?;
@@ -108,9 +110,10 @@ impl Rates {
         Ok(rates)
     }
 
-    /// The uploads of the same memory after which registering it has paid, if it ever does.
+    /// After how many uploads of the same memory registering is faster than staging, if ever.
     pub fn break_even(&self) -> Option<usize> {
-        let (link, staged) = (self.link?[0], self.pageable[0]);
+        let link = self.link?[0];
+        let staged = self.pageable[0];
         let uses = (1.0 / self.registering?) / (1.0 / staged - 1.0 / link);
         (staged * NOISE < link).then(|| uses as usize + 1)
     }
@@ -135,7 +138,8 @@ mod tests {
     #[test]
     fn registering_pays_once_the_time_saved_exceeds_its_cost() {
         let uses = |staged| {
-            let (link, registering) = (Some([50.0; 2]), Some(16.0));
+            let link = Some([50.0; 2]);
+            let registering = Some(16.0);
             Rates { pageable: [staged; 2], link, registering, ..Rates::default() }.break_even()
         };
         assert_eq!([10.0, 25.0, 48.0, 55.0].map(uses), [Some(1), Some(4), None, None]);

@@ -31,7 +31,8 @@ fn is_safe_to_try(placement: Placement, info: &DeviceInfo) -> bool {
 }
 
 fn round_trip(gpu: &Device, placement: Placement) -> Result<bool> {
-    let (queue, mut shared) = (gpu.queue()?, gpu.shared_builder().placement(placement).zeros(LEN)?);
+    let queue = gpu.queue()?;
+    let mut shared = gpu.shared_builder().placement(placement).zeros(LEN)?;
     let [there, back] = [1, 2].map(|n| (0..LEN as u32).map(|i| 3 * i + n).collect::<Vec<_>>());
     let mut array = gpu.buffer::<u32>(LEN)?;
     shared.host_overwrite()?.copy_from_slice(&there);
@@ -79,7 +80,8 @@ mod tests {
                 .map(|placement| is_safe_to_try(placement, info))
         };
         assert_eq!(tried(&info), [false, true, true, true]);
-        (info.name, info.driver) = ("Tesla T4".into(), "NVIDIA CUDA 580".into());
+        info.name = "Tesla T4".into();
+        info.driver = "NVIDIA CUDA 580".into();
         assert_eq!(tried(&info), [false, false, false, true]);
     }
 }

@@ -36,7 +36,7 @@ pub struct Args {
     /// Convert to u8, i8, u16, i16, u32, i32, u64, i64, f16, bf16, f32 or f64 on the way in
     /// [default: f32; copy keeps the type]
     #[arg(long, value_name = "TYPE")]
-    dtype: Option<DType>,
+    pub dtype: Option<DType>,
 
     /// For scale: the factor [default: 1]
     #[arg(long, value_name = "A", allow_hyphen_values = true)]
@@ -51,7 +51,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", num_args = 1..)]
     dark: Vec<PathBuf>,
 
-    /// For flatfield: the same, taken without the object
+    /// For flatfield: files or folders of records taken without the object, which are averaged
     #[arg(long, value_name = "FILE", num_args = 1..)]
     flat: Vec<PathBuf>,
 

@@ -25,7 +25,8 @@ pub struct Calibration {
 }
 
 impl Calibration {
-    /// For the `part` of `data`. A single image is one frame, unless its rows are `ordered` as records.
+    /// Opens the darks and flats for the `part` of `data`. A single image is one frame, unless its
+    /// rows are `ordered` as records.
     pub fn open(
         darks: &[PathBuf],
         flats: &[PathBuf],

@@ -5,10 +5,10 @@
 
 mod args;
 mod calibration;
+mod kernel;
 mod order;
 mod signature;
 mod task;
-mod user;
 
 use std::path::Path;
 
@@ -30,7 +30,13 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     let data = args.input.part.transpose(&selected)?;
     let dtype = args.dtype(op, data.layout().dtype())?;
     let mut notices = data.notices().to_vec();
-    notices.extend(saturation(data.layout().dtype(), dtype));
+    notices.extend(narrowing_notice(data.layout().dtype(), dtype));
+    if args.dtype.is_none() && dtype != data.layout().dtype() && data.layout().dtype().size() >= 4 {
+        let stored = data.layout().dtype();
+        notices.push(format!(
+            "the default type {dtype} rounds {stored} values. Is --dtype f64 needed?"
+        ));
+    }
     if matches!(op, Op::Mean | Op::Max) && data.is_single_image() {
         notices.push("the input is a single image, so its records are its rows".into());
     }
@@ -83,7 +89,7 @@ pub fn execute(args: &Args) -> Result<Outcome> {
 }
 
 /// Says so if `to` is an integer type that cannot hold every value of `from`.
-fn saturation(from: DType, to: DType) -> Option<String> {
+fn narrowing_notice(from: DType, to: DType) -> Option<String> {
     let range = |dtype: DType| {
         let bits = 8 * dtype.size() as u32;
         match dtype {
@@ -104,7 +110,8 @@ fn cannot_read(path: &Path, error: std::io::Error) -> Error {
 }
 
 fn check_budget(input: &Layout, budget: Option<Bytes>) -> pinflow::Result<()> {
-    let (record, needed) = (input.record(), Bytes(input.record().bytes()));
+    let record = input.record();
+    let needed = Bytes(input.record().bytes());
     match budget {
         Some(budget) if budget < needed && !input.is_empty() => Err(Error::new(
             ErrorKind::OutOfMemory,

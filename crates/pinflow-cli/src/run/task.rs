@@ -8,7 +8,7 @@ use pinflow_ops::Job;
 
 use super::args::Op;
 use super::calibration::Calibration;
-use super::user::KernelFile;
+use super::kernel::KernelFile;
 use crate::common::{DeviceArgs, PartArgs, Result};
 
 pub enum Task<'a> {

@@ -178,12 +178,14 @@ fn a_single_colour_image_is_one_frame_and_an_array_that_could_be_one_is_refused(
 }
 
 #[test]
-fn clipping_and_the_mean_of_a_single_image_earn_a_notice() {
+fn clipping_rounding_and_the_mean_of_a_single_image_earn_a_notice() {
     let folder = Folder::with_input();
     folder.save("image.tif", &[2, 2], &[1u8; 4]);
     let notices =
         |options| folder.json(&format!("run {options} -o out.npy"))["notices"].to_string();
     assert!(notices("in.npy --dtype i16").contains("outside -32768 to 32767"));
     assert_eq!(notices("in.npy --dtype i32"), "[]");
+    folder.save("counts.npy", &[1], &[(1u32 << 24) + 1]);
+    assert!(notices("counts.npy --op max").contains("float32 rounds uint32"));
     assert!(notices("image.tif --op mean").contains("its records are its rows"));
 }

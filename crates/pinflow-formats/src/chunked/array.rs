@@ -15,7 +15,7 @@ use crate::message::Grouped;
 use crate::payload::Payload;
 use crate::pool::Pool;
 
-/// Of a chunk that has to be decoded or encoded in one piece.
+/// The largest chunk that is decoded or encoded in one piece.
 pub(crate) const MAX_CHUNK_BYTES: usize = 1 << 30;
 
 /// Where an array's chunks are.
@@ -122,7 +122,7 @@ impl Store for Chunked {
         self.chain.decode(stored, extent.skipped, out)
     }
 
-    fn blame(&self, cell: &[usize], error: Error) -> Error {
+    fn chunk_error(&self, cell: &[usize], error: Error) -> Error {
         error.context(format_args!("cannot read {}", self.chunk_name(cell)))
     }
 }
@@ -166,7 +166,7 @@ impl Coded for Chunked {
         let corner: Dims = covered.iter().map(|range| range.start).collect();
         let start = ravel(&corner, grid.layout().shape());
         let elements = start..start + volume(&covered);
-        Ok(match self.find(&cell).map_err(|error| self.blame(&cell, error))? {
+        Ok(match self.find(&cell).map_err(|error| self.chunk_error(&cell, error))? {
             Some(extent) if !self.is_plain(&extent) => Part {
                 elements,
                 skip: 0,
@@ -192,6 +192,6 @@ impl Coded for Chunked {
             })?;
             extent.input.check_unchanged()
         };
-        fill().map_err(|error| self.blame(&cell, error))
+        fill().map_err(|error| self.chunk_error(&cell, error))
     }
 }

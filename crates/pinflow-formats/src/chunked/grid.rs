@@ -158,7 +158,7 @@ pub(crate) fn boxes_of_run(shape: &[usize], mut run: Range<usize>) -> impl Itera
 
 /// The runs of a box that lies within two others, each of which is laid out in C order.
 pub(crate) struct Runs {
-    /// Of each run, in bytes.
+    /// The length of each run, in bytes.
     len: usize,
     /// The byte offset of the first run in each layout.
     first: [usize; 2],

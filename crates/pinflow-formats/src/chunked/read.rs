@@ -34,7 +34,7 @@ pub(crate) fn read_run(store: &dyn Store, offset: usize, mut out: &mut [u8]) -> 
 /// Fills `out` with the box `ranges`, in C order.
 pub(crate) fn read_box(store: &dyn Store, ranges: &[Range<usize>], out: &mut [u8]) -> Result<()> {
     let mut read = |cell: &[usize], wait| {
-        read_part(store, cell, ranges, wait, out).map_err(|error| store.blame(cell, error))
+        read_part(store, cell, ranges, wait, out).map_err(|error| store.chunk_error(cell, error))
     };
     // Threads that need the same chunks share the work, by leaving for later those that are taken.
     let mut taken = Vec::new();
@@ -66,7 +66,7 @@ fn read_part(
     let revision = store.revision(cell)?;
     let mut all = Block::all(store, cell, &part, revision, None);
     let only = all.next().filter(|_| all.next().is_none());
-    if only.as_ref().is_some_and(|b| blocks.serve_kept(b, |decoded| copy(b, out, decoded))) {
+    if only.as_ref().is_some_and(|b| blocks.serve_cached(b, |decoded| copy(b, out, decoded))) {
         return Ok(true);
     }
 
@@ -130,7 +130,7 @@ fn read_plain(extent: &Extent, runs: &Runs, out: &mut [u8]) -> Result<()> {
 
 /// The bytes at whose multiples reads of coded chunks are best cut, if there are such.
 ///
-/// It is the most that is a whole number of chunks, or of their rows, and suits one thread.
+/// This is the largest whole number of chunks, or of their rows, that one thread reads at once.
 pub(crate) fn granule(grid: &Grid) -> Option<usize> {
     let layout = grid.layout();
     let shape = layout.shape();

@@ -42,11 +42,11 @@ pub(crate) trait Store {
         self.grid().chunk_bytes()
     }
 
-    /// Fills `out`, which has that size. It may spoil `stored`.
+    /// Fills `out`, which has [`Store::decoded_len`] bytes. It may overwrite `stored`.
     fn decode(&self, extent: &Extent, stored: &mut [u8], out: &mut [u8]) -> Result<()>;
 
-    /// `error`, as the reason why the chunk cannot be read.
-    fn blame(&self, cell: &[usize], error: Error) -> Error;
+    /// Adds the name of the chunk at `cell` to `error`.
+    fn chunk_error(&self, cell: &[usize], error: Error) -> Error;
 }
 
 /// Reads and decodes the whole chunk at `extent`.
@@ -66,7 +66,7 @@ pub(crate) struct Block<'a> {
     cell: Dims,
     /// The box that it holds, with padding.
     pub(super) ranges: Ranges,
-    /// Of its first byte in the chunk.
+    /// The offset of its first byte in the chunk.
     offset: usize,
     revision: u64,
     /// Where the chunk is stored, if that has been looked up.

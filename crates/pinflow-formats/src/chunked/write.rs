@@ -40,7 +40,7 @@ pub(crate) struct Writer<T> {
 
 #[derive(Default)]
 struct Open {
-    /// By their numbers.
+    /// The chunks that are partly written, by their numbers.
     chunks: HashMap<usize, Arc<Mutex<OpenChunk>>>,
     in_memory: usize,
     scratch: Option<Arc<Scratch>>,

@@ -12,7 +12,7 @@ const DEFAULT_BLOCK: usize = 8 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Options {
-    /// Of an element, at least one byte.
+    /// The bytes of an element, at least one.
     pub size: usize,
     /// The elements of a block, or zero for the default. A compressed chunk says so itself.
     pub block: usize,

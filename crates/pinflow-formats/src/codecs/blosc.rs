@@ -18,13 +18,13 @@ const BIT_SHUFFLE: u8 = 4;
 const RESERVED: u8 = 8;
 const NOT_SPLIT: u8 = 16;
 const LZ4: u8 = 1;
-/// Of the blocks that are written. With its planes, one stays in a core's cache.
+/// The size of the blocks that are written. One block and its shuffled copy fit a core's cache.
 const BLOCK: usize = 128 << 10;
 
 /// How to encode. A frame says for itself how it is decoded.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Options {
-    /// Of an element.
+    /// The bytes of an element.
     pub size: usize,
     pub shuffle: Shuffle,
 }

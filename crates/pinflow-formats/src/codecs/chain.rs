@@ -25,7 +25,7 @@ pub(crate) enum Codec {
     Shuffle {
         size: usize,
     },
-    /// Of integers.
+    /// Differences between neighbouring integers.
     Delta {
         size: usize,
         order: ByteOrder,
@@ -41,9 +41,9 @@ pub(crate) enum Codec {
     },
     Blosc(blosc::Options),
     Bitshuffle(bitshuffle::Options),
-    /// As numcodecs frames it.
+    /// LZ4 in the framing of numcodecs.
     Lz4Sized,
-    /// As HDF5's filter frames it.
+    /// LZ4 in the framing of HDF5's filter.
     Lz4Blocks,
     Lzf,
     /// In an xz container.

@@ -15,7 +15,7 @@ pub(crate) const MAX_RATIO: usize = 4096;
 /// The image that a chunk is expected to hold.
 pub(crate) struct Expected {
     pub width: usize,
-    /// It may have more rows than are wanted, up to so many.
+    /// The image may have more rows than are wanted, up to this number.
     pub max_height: usize,
     pub components: usize,
     /// Whether three components are red, green and blue already, unless a JFIF header denies it.

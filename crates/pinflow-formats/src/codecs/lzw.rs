@@ -18,7 +18,8 @@ pub(crate) fn decode(mut stored: &[u8], mut out: &mut [u8]) -> Result<()> {
     let mut decoder = configuration.with_yield_on_full_buffer(true).build();
     while !out.is_empty() {
         let step = decoder.decode_bytes(stored, out);
-        (stored, out) = (&stored[step.consumed_in..], &mut out[step.consumed_out..]);
+        stored = &stored[step.consumed_in..];
+        out = &mut out[step.consumed_out..];
         if !out.is_empty() && !matches!(step.status, Ok(weezl::LzwStatus::Ok)) {
             return Err(damaged());
         }

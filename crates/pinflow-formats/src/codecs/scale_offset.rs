@@ -13,7 +13,7 @@ pub(crate) struct Options {
     encoding: Encoding,
     /// The elements of a chunk.
     len: usize,
-    /// Of floats, the decimal places. Of integers, the bits, or zero for as many as are needed.
+    /// For floats, the decimal places. For integers, the bits, or zero for as many as are needed.
     factor: i32,
     fill: Option<u64>,
 }

@@ -172,8 +172,8 @@ mod tests {
 
     #[test]
     fn planes_are_those_of_the_definition_for_every_size_and_remainder() {
-        type Way = fn(&[u8], usize, &mut [u8]);
-        let ways: [(usize, Way, Way); 2] =
+        type Method = fn(&[u8], usize, &mut [u8]);
+        let ways: [(usize, Method, Method); 2] =
             [(8, split_bytes, join_bytes), (1, split_bits, join_bits)];
         for (unit, split, join) in ways {
             for size in [1, 2, 3, 4, 8, 16] {

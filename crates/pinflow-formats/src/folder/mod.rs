@@ -2,7 +2,7 @@
 //!
 //! A file is passed over only when it is hidden or is no array at all. Files of two formats, or one
 //! that cannot be read, are an error: leaving one out could drop a plane. A headerless file among
-//! others may well be no plane, and earns a notice.
+//! others may well be no plane, and gives a notice.
 
 mod dates;
 mod gaps;
@@ -18,7 +18,7 @@ use std::sync::Arc;
 use pinflow::{Error, ErrorKind, Result};
 
 pub(crate) use self::order::{Member, arrange};
-pub(crate) use self::split::sequel;
+pub(crate) use self::split::continuation;
 use crate::file::Input;
 use crate::foreign;
 use crate::format::{Format, HEAD_LEN, extension};
@@ -28,9 +28,9 @@ use crate::pool::Pool;
 /// The files of a folder that are of one format: never none.
 pub(crate) struct Listing {
     pub format: Format,
-    /// In natural order (`img2` before `img10`). [`arrange`] has the last word.
+    /// In natural order (`img2` before `img10`). [`arrange`] decides the final order.
     pub files: Vec<PathBuf>,
-    /// Unless they are the files to read.
+    /// The folder's headerless files, unless those are the files to read.
     headerless: Vec<PathBuf>,
 }
 
@@ -89,7 +89,7 @@ impl Listing {
 
 /// The error for a folder that holds only `others`. It names their format, if that is a known one.
 fn nothing_to_read(folder: &Path, raw: bool, others: &[PathBuf], pool: &Arc<Pool>) -> Error {
-    /// So many files are looked into.
+    /// The number of files whose contents are examined.
     const SAMPLES: usize = 16;
     let name = folder.display();
     if raw {

@@ -41,7 +41,8 @@ pub(super) struct Name {
     pub numbers: Vec<Number>,
 }
 
-/// As written. Whether a dash is a sign, and a dot a decimal point, depends on the other names.
+/// A number as it is written. Whether a dash is a sign, and a dot a decimal point, depends on the
+/// other names.
 pub(super) struct Number {
     /// In the stem, with the sign.
     pub span: Range<usize>,

@@ -38,24 +38,24 @@ pub(crate) fn arrange(
 ) -> Result<Vec<usize>> {
     let stems: Vec<_> = members.iter().map(|member| name::stem(member.path)).collect();
     let mut missing = Vec::new();
-    let sequels = split::sequels(&stems, |at| members[at].is_recording, &mut missing);
+    let continuations = split::continuations(&stems, |at| members[at].is_recording, &mut missing);
     let mut is_first = vec![true; members.len()];
-    sequels.values().flatten().for_each(|&at| is_first[at] = false);
+    continuations.values().flatten().for_each(|&at| is_first[at] = false);
 
     let mut entries = Vec::new();
     for (position, stem) in stems.into_iter().enumerate().filter(|&(at, _)| is_first[at]) {
         pool.check_cancelled()?;
         entries.push(Entry { position, path: members[position].path, name: Name::parse(stem) });
     }
-    let in_doubt = |why: String| {
+    let ambiguous = |why: String| {
         let folder = folder.display();
         Error::invalid(format!("{folder}: {why}. List the files to read, in their order"))
     };
-    match share_a_pattern(&entries).map_err(in_doubt)? {
+    match share_a_pattern(&entries).map_err(ambiguous)? {
         true => {
-            settle_dashes(&mut entries).map_err(in_doubt)?;
+            settle_dashes(&mut entries).map_err(ambiguous)?;
             let keys = Keys::of(&entries, pool)?;
-            let order = keys.order(&entries).map_err(in_doubt)?;
+            let order = keys.order(&entries).map_err(ambiguous)?;
             pool.check_cancelled()?;
             let row = |&at: &usize| Row { name: &entries[at].name, values: &keys.values[at] };
             missing.extend(gaps::find(&order.iter().map(row).collect::<Vec<_>>(), pool)?);
@@ -65,9 +65,14 @@ pub(crate) fn arrange(
         false if entries.len() < 2 => {}
         false => {
             // The files of a split recording are a pattern, which the others do not fit.
-            let is_split = |entry: &&Entry| sequels.contains_key(&entry.position);
-            if let Some(recording) = entries.iter().find(is_split).filter(|_| sequels.len() == 1) {
-                return Err(in_doubt(misfits(entries.iter().filter(|e| !is_split(e)), recording)));
+            let is_split = |entry: &&Entry| continuations.contains_key(&entry.position);
+            if let Some(recording) =
+                entries.iter().find(is_split).filter(|_| continuations.len() == 1)
+            {
+                return Err(ambiguous(pattern_mismatch(
+                    entries.iter().filter(|e| !is_split(e)),
+                    recording,
+                )));
             }
             notices.push(format!(
                 "the names in {} follow no one pattern, so they are read in alphabetical order",
@@ -80,11 +85,11 @@ pub(crate) fn arrange(
         let missing = first_few(missing);
         notices.push(format!("{folder} has a gap in its numbers: it lacks {missing}"));
     }
-    let with_sequels = |entry: &Entry| {
-        let later = sequels.get(&entry.position).into_iter().flatten().copied();
+    let with_continuations = |entry: &Entry| {
+        let later = continuations.get(&entry.position).into_iter().flatten().copied();
         std::iter::once(entry.position).chain(later)
     };
-    Ok(entries.iter().flat_map(with_sequels).collect())
+    Ok(entries.iter().flat_map(with_continuations).collect())
 }
 
 struct Entry<'a> {
@@ -104,13 +109,16 @@ fn share_a_pattern(entries: &[Entry]) -> Result<bool, String> {
         1 => Ok(false),
         all if all == entries.len() => Ok(true),
         few if few * 10 < entries.len() => Ok(false),
-        _ => Err(misfits(entries.iter().filter(|e| e.name.pattern != usual.name.pattern), usual)),
+        _ => Err(pattern_mismatch(
+            entries.iter().filter(|e| e.name.pattern != usual.name.pattern),
+            usual,
+        )),
     }
 }
 
-fn misfits<'a>(strangers: impl Iterator<Item = &'a Entry<'a>>, usual: &Entry) -> String {
-    let strangers = first_few(strangers.map(|entry| file_name(entry.path)));
-    format!("the pattern of names such as {} does not fit {strangers}", file_name(usual.path))
+fn pattern_mismatch<'a>(outliers: impl Iterator<Item = &'a Entry<'a>>, usual: &Entry) -> String {
+    let outliers = first_few(outliers.map(|entry| file_name(entry.path)));
+    format!("the pattern of names such as {} does not fit {outliers}", file_name(usual.path))
 }
 
 /// The numbers of each name, read in the ways that the names allow.
@@ -223,7 +231,7 @@ fn settle_dashes(entries: &mut [Entry]) -> Result<(), String> {
 }
 
 /// Among `tilt-2`, `tilt-1` and `tilt0` the dashes are signs. One `image9` does not make those of
-/// `image-1` and `image-2` signs: it is a stranger.
+/// `image-1` and `image-2` signs: it does not fit their pattern.
 fn check_signs(entries: &[Entry], field: usize) -> Result<(), String> {
     let has_dash = |entry: &&Entry| entry.name.numbers[field].sign == Some(Sign::DashAfterLetter);
     let size = |entry: &&Entry| entry.name.value(field, false);
@@ -231,7 +239,7 @@ fn check_signs(entries: &[Entry], field: usize) -> Result<(), String> {
     let others: Vec<_> = entries.iter().filter(|entry| !has_dash(entry)).take(2).collect();
     match others[..] {
         [only] if only.name.numbers[field].sign.is_none() && size(&only) > size(&least) => {
-            Err(misfits([only].into_iter(), least))
+            Err(pattern_mismatch([only].into_iter(), least))
         }
         _ => Ok(()),
     }

@@ -1,14 +1,14 @@
 //! Recordings that a camera has split into several files.
 //!
-//! The first file has the plain name. Its sequels add a counter: `run@0001`, `run_X2`, `run_1`,
+//! The first file has the plain name. Its continuations add a counter: `run@0001`, `run_X2`, `run_1`,
 //! `run (2)`.
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-/// The sequels of each recording among `stems`, in order. Those that are lacking go to `missing`.
-pub(super) fn sequels(
+/// The continuations of each recording among `stems`, in order. Those that are lacking go to `missing`.
+pub(super) fn continuations(
     stems: &[String],
     is_recording: impl Fn(usize) -> bool,
     missing: &mut Vec<String>,
@@ -21,18 +21,18 @@ pub(super) fn sequels(
     };
     let mut found = Vec::new();
     for (at, stem) in stems.iter().enumerate().filter(|_| !recordings.is_empty()) {
-        let sequel = first_of(stem).filter(|&(first, ..)| first_of(&stems[first]).is_none());
-        found.extend(sequel.map(|(first, counter, digits)| (first, counter, at, digits)));
+        let continuation = first_of(stem).filter(|&(first, ..)| first_of(&stems[first]).is_none());
+        found.extend(continuation.map(|(first, counter, digits)| (first, counter, at, digits)));
     }
     found.sort_by_key(|&(first, counter, ..)| (first, counter));
 
-    let mut sequels = HashMap::new();
+    let mut continuations = HashMap::new();
     for series in found.chunk_by(|a, b| a.0 == b.0) {
         let frame = |(.., at, digits): &(usize, u32, usize, Range<usize>)| {
             (&stems[*at][..digits.start], &stems[*at][digits.end..])
         };
         let (before, after) = frame(&series[0]);
-        let is_regular = series.iter().all(|sequel| frame(sequel) == (before, after))
+        let is_regular = series.iter().all(|continuation| frame(continuation) == (before, after))
             && series.array_windows().all(|[a, b]| a.1 != b.1 && is_recording(a.2));
         // A stack beside numbered single images, or beside a count from 0, is not their start.
         if !is_regular || series[0].1 == 0 {
@@ -50,9 +50,10 @@ pub(super) fn sequels(
             }
             previous = *counter;
         }
-        sequels.insert(series[0].0, series.iter().map(|sequel| sequel.2).collect());
+        continuations
+            .insert(series[0].0, series.iter().map(|continuation| continuation.2).collect());
     }
-    sequels
+    continuations
 }
 
 /// The name of the first file, and where the counter is.
@@ -70,11 +71,11 @@ fn parse(stem: &str) -> Option<(&str, Range<usize>)> {
 }
 
 /// The file that continues `path`, if there is one whose name can mean nothing else.
-pub(crate) fn sequel(path: &Path) -> Option<PathBuf> {
+pub(crate) fn continuation(path: &Path) -> Option<PathBuf> {
     let with = |suffix: &str| {
         let mut name = path.file_stem()?.to_owned();
         name.extend([suffix.as_ref(), ".".as_ref(), path.extension()?]);
         Some(path.with_file_name(name))
     };
-    ["@0001", "_X2"].into_iter().filter_map(with).find(|sequel| sequel.is_file())
+    ["@0001", "_X2"].into_iter().filter_map(with).find(|continuation| continuation.is_file())
 }

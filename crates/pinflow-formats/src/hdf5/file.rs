@@ -13,7 +13,7 @@ use crate::file::Input;
 use crate::format::{HDF5_SIGNATURE, find_hdf5_signature};
 use crate::message::Grouped;
 
-/// Of any one structure.
+/// The size limit for any one structure.
 const MAX_BLOCK: usize = 256 << 20;
 /// The superblock's flags: a writer has not closed the file, and it lets others read meanwhile.
 const UNCLOSED: u8 = 1;
@@ -120,7 +120,7 @@ impl File {
         self.input.read(at, len, what)
     }
 
-    /// The same, if the bytes start with `signature`.
+    /// Like [`File::read`], but fails unless the bytes start with `signature`.
     pub fn read_signed(
         &self,
         at: usize,
@@ -132,7 +132,7 @@ impl File {
         if bytes.starts_with(signature) { Ok(bytes) } else { Err(self.damaged_at(what, at)) }
     }
 
-    /// The same, if their checksum follows them.
+    /// Like [`File::read_signed`], but also verifies the checksum that follows the bytes.
     pub fn read_checked(
         &self,
         at: usize,
@@ -213,7 +213,8 @@ impl<'a> Fields<'a> {
         self.bytes(size).map(little)
     }
 
-    /// The same, unless all its bits are set, which stands for "none" or "unlimited".
+    /// An unsigned number of `size` bytes. `None` if all its bits are set, which means "none" or
+    /// "unlimited".
     pub fn limited(&mut self, size: usize) -> Result<Option<usize>> {
         let is_limited = self.rest.iter().take(size).any(|&byte| byte != 0xff);
         Ok(Some(self.number(size)?).filter(|_| is_limited))

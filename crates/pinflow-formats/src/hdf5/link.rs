@@ -17,7 +17,7 @@ const EXTERNAL: u8 = 64;
 pub(super) struct Link {
     pub name: String,
     pub target: Target,
-    /// As a header holds it.
+    /// The link's message, as a header stores it.
     pub message: Vec<u8>,
 }
 
@@ -30,7 +30,7 @@ pub(super) enum Target {
         file: String,
         path: String,
     },
-    /// Of a type that some application has defined.
+    /// A link of a type that an application has defined.
     Unknown,
 }
 

@@ -13,7 +13,7 @@ use crate::file::Input;
 use crate::message::excerpt;
 use crate::platform::FileId;
 
-/// Of soft and external links in one path, as in HDF5 itself.
+/// The most soft and external links in one path, as in HDF5 itself.
 const MAX_LINKS: usize = 16;
 
 /// A group, a data set or a named type.

@@ -14,7 +14,7 @@ use crate::file::Input;
 use crate::format::Format;
 use crate::message::excerpt;
 
-/// Of virtual sets within virtual sets.
+/// The deepest nesting of virtual sets within virtual sets.
 const MAX_NESTING: usize = 16;
 
 /// What has been found out while one file is opened.
@@ -146,7 +146,7 @@ impl Sources for Reader {
     }
 }
 
-/// As in "scan.h5::entry/data".
+/// The object's name for messages, such as "scan.h5::entry/data".
 fn name_in(file: &File, path: &str) -> String {
     let file = file.input.path().display();
     match components(path).collect::<Vec<_>>().join("/") {

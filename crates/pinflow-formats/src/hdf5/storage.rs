@@ -34,7 +34,8 @@ pub(super) struct Array {
 
 pub(super) enum Storage {
     Own(Array),
-    /// Its mappings are this object of the global heap at that address, if it has any.
+    /// A virtual set. If it has mappings, the pair is their global heap's address and their number
+    /// in that heap.
     Virtual(Description, Option<(usize, usize)>),
 }
 

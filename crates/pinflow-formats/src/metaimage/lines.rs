@@ -37,7 +37,7 @@ const DATA_FILE: &str = "ElementDataFile";
 
 #[derive(Default)]
 pub(super) struct Lines {
-    /// By the first spelling of each key.
+    /// The values, by the first spelling of each key.
     pub values: HashMap<&'static str, String>,
     /// The lines after `ElementDataFile = LIST`.
     pub list: String,
@@ -65,7 +65,7 @@ impl Lines {
             if let Some((name, names, value)) = known {
                 let value = clean(names[0], value);
                 let is_exact = names.contains(&name);
-                if name == names[0] || !is_users(names[0], value) {
+                if name == names[0] || !is_users_own_field(names[0], value) {
                     if is_exact { &mut exact } else { &mut loose }.set(names[0], value);
                 }
                 if names[0] == DATA_FILE && value.eq_ignore_ascii_case("LOCAL") {
@@ -145,8 +145,8 @@ fn names_a_key(line: &str) -> bool {
     line.split(|c: char| !c.is_ascii_alphabetic()).next().and_then(key).is_some()
 }
 
-/// As `orientation = axial`.
-fn is_users(key: &str, value: &str) -> bool {
+/// Whether the line is a user's own field that shares a key's name, such as `orientation = axial`.
+fn is_users_own_field(key: &str, value: &str) -> bool {
     let is_number = value.starts_with(|c: char| c.is_ascii_digit() || "+-.([".contains(c));
     PLAIN_WORDS.contains(&key) && !is_number
 }

@@ -75,7 +75,7 @@ pub(crate) fn open(input: &Input) -> Result<Dataset> {
 }
 
 impl<'a> Header<'a> {
-    /// Old files have no machine stamp and some have a wrong one, so sense goes first.
+    /// Old files have no machine stamp and some have a wrong one, so plausible sizes count first.
     fn in_likelier_order(words: &'a [[u8; 4]]) -> Self {
         let [little, big] = [ByteOrder::Little, ByteOrder::Big].map(|order| Self { words, order });
         let stamp = words[MACHINE_STAMP][0];
@@ -123,7 +123,7 @@ impl<'a> Header<'a> {
     }
 
     /// The standard's bytes are signed. IMOD has a flag that says whether its own are, and other
-    /// programs give themselves away by a range that signed bytes cannot have.
+    /// programs' unsigned bytes show in a range that signed bytes cannot have.
     fn has_unsigned_bytes(&self) -> bool {
         let is_imod = self.int(IMOD_STAMP).to_le_bytes() == *b"IMOD";
         (is_imod && self.int(IMOD_FLAGS) & 1 == 0)

@@ -5,7 +5,7 @@ use pinflow::{ByteOrder, Result};
 use crate::file::Input;
 use crate::payload::{Payload, split};
 
-/// Of the output, that is made from one read.
+/// The bytes of output that are made from one read.
 const PIECE: usize = 256 << 10;
 
 #[derive(Clone, Copy)]

@@ -144,7 +144,8 @@ fn runs<'a>(axes: impl Iterator<Item = &'a Axis>, element: usize) -> (usize, Vec
     for axis in axes {
         let mut steps = axis.extent;
         if run == stride {
-            (run, steps) = (run * axis.extent, 1);
+            run *= axis.extent;
+            steps = 1;
         }
         let moved = |step| starts.iter().map(move |start| start + step * stride);
         starts = (axis.start..axis.start + steps).flat_map(moved).collect();

@@ -19,7 +19,7 @@ const PASS_BLOCK: usize = 1 << 20;
 pub(super) struct Checked {
     elements: Box<dyn Payload>,
     len: usize,
-    /// Of the member's bytes before the elements.
+    /// The checksum of the member's bytes before the elements.
     header_sum: Hasher,
     expected: u32,
     damaged: Error,

@@ -10,7 +10,7 @@ use crate::dataset::{self, Dataset};
 use crate::file::Input;
 use crate::folder::{self, Listing, Member};
 use crate::format::{Format, RAW_ADVICE};
-use crate::join::{join, mend};
+use crate::join::{join, join_split_stacks};
 use crate::platform::{self, FileId};
 use crate::pool::Pool;
 use crate::raw::{self, Raw};
@@ -116,8 +116,8 @@ impl<'a> Opener<'a> {
             }
         }
         parts.retain(|part| !self.is_in_a_set(part));
-        self.note_sequels(paths, &parts)?;
-        let mut parts = mend(parts)?;
+        self.note_continuations(paths, &parts)?;
+        let mut parts = join_split_stacks(parts)?;
         let mut dataset = if is_stack || parts.is_empty() { join(parts)? } else { parts.remove(0) };
         dataset.notices.append(&mut self.notices);
         Ok(dataset)
@@ -192,23 +192,24 @@ impl<'a> Opener<'a> {
     }
 
     /// Says where a camera went on in a file that is not read, or not next.
-    fn note_sequels(&mut self, named: &[&Path], parts: &[Dataset]) -> Result<()> {
+    fn note_continuations(&mut self, named: &[&Path], parts: &[Dataset]) -> Result<()> {
         if named.iter().all(|path| path.is_dir()) {
             return Ok(());
         }
         for (at, part) in parts.iter().enumerate() {
             self.pool.check_cancelled()?;
-            let is_next = |sequel: &PathBuf| {
+            let is_next = |continuation: &PathBuf| {
                 parts.get(at + 1).map(|next| next.files.inputs[0].file_id())
-                    == platform::identify(sequel).as_ref()
+                    == platform::identify(continuation).as_ref()
             };
             if Member::of(part).is_recording
-                && let Some(sequel) = folder::sequel(&part.files()[0]).filter(|s| !is_next(s))
+                && let Some(continuation) =
+                    folder::continuation(&part.files()[0]).filter(|s| !is_next(s))
             {
                 self.notices.push(format!(
                     "{} goes on in {}, which is not read after it: name their folder, or list them",
                     part.files()[0].display(),
-                    sequel.display()
+                    continuation.display()
                 ));
             }
         }

@@ -60,7 +60,7 @@ impl DetachedHeader {
         let Some(link) = link else {
             // With no second name to be had, the earlier header gives way to nothing.
             if replaces_data {
-                header.vacate()?;
+                header.remove_earlier()?;
             }
             return data.publish().and_then(|()| header.publish());
         };

@@ -20,7 +20,7 @@ use crate::{metaimage, safetensors, tiff};
 struct Framed {
     layout: Layout,
     data: Staged,
-    /// Of the first element in `data`.
+    /// The offset of the first element in `data`.
     offset: usize,
     header: Option<DetachedHeader>,
 }

@@ -32,7 +32,7 @@ pub(super) fn create(request: &Request) -> Result<Output> {
     let Request { path, file, layout, sync, .. } = *request;
     let absolute = std::path::absolute(file).map_err(|e| io_error(e, "cannot write", file))?;
     let name = request.name.unwrap_or("data");
-    let site = Site { file: absolute, name: name.into(), sync };
+    let target = DataSetPath { file: absolute, name: name.into(), sync };
     let chain = chain(request.compression.unwrap_or(Compression::None), layout.dtype());
     let is_plain = chain.is_plain(0);
     // HDF5 has no chunks for a scalar, and an empty array needs none.
@@ -43,7 +43,7 @@ pub(super) fn create(request: &Request) -> Result<Output> {
     let set = NewSet::new(layout, grid.as_ref().zip(Some(&chain)), spacing);
     let set = set.map_err(|why| refusal(path, why))?;
 
-    let old = site.survey()?;
+    let old = target.inspect()?;
     // A name asks to add to the file, which may be one whose start is damaged.
     if let Some(input) = old.input.as_ref().filter(|old| request.name.is_some() && old.len() > 0)
         && find_hdf5_signature(input)?.is_none()
@@ -66,14 +66,15 @@ pub(super) fn create(request: &Request) -> Result<Output> {
             let table = table.next_multiple_of(ALIGNMENT);
             let region = region(table + if is_plain { layout.bytes() } else { 0 }, table)?;
             let writer = Writer::new(grid.clone(), chain, Chunks { grid, region });
-            Store::Chunked(Box::new(writer.map_err(|error| site.failed(error))?))
+            Store::Chunked(Box::new(writer.map_err(|error| target.failed(error))?))
         }
     };
-    Ok(Output::new(Format::Hdf5, vec![file.into()], Hdf5 { site, set, elements }).of_data_set(name))
+    Ok(Output::new(Format::Hdf5, vec![file.into()], Hdf5 { target, set, elements })
+        .of_data_set(name))
 }
 
 struct Hdf5 {
-    site: Site,
+    target: DataSetPath,
     set: NewSet,
     elements: Store,
 }
@@ -135,19 +136,19 @@ impl Sink for Hdf5 {
 
 impl Body for Hdf5 {
     fn commit(self: Box<Self>) -> Result<()> {
-        let Self { site, set, elements } = *self;
-        site.commit(
+        let Self { target, set, elements } = *self;
+        target.commit(
             &set,
             match elements {
                 Store::Contiguous(_, region) => *region,
-                Store::Chunked(writer) => writer.finish().map_err(|e| site.failed(e))?.region,
+                Store::Chunked(writer) => writer.finish().map_err(|e| target.failed(e))?.region,
             },
         )
     }
 }
 
 /// A data set's file and its name there.
-struct Site {
+struct DataSetPath {
     /// Absolute, since the working directory may change before the commit.
     file: PathBuf,
     name: String,
@@ -155,15 +156,15 @@ struct Site {
 }
 
 /// The file as it is now.
-struct Survey {
+struct ExistingFile {
     input: Option<Input>,
     /// While it is open, HDF5 lets no program open the file for writing.
     locked: Option<File>,
     destination: Destination,
 }
 
-impl Site {
-    fn survey(&self) -> Result<Survey> {
+impl DataSetPath {
+    fn inspect(&self) -> Result<ExistingFile> {
         let open = || Input::open(&self.file, &Pool::new(None));
         let input = self.file.is_file().then(open).transpose()?;
         let locked = input.as_ref().map(|_| File::open(&self.file)).transpose();
@@ -172,7 +173,11 @@ impl Site {
             return Err(refusal(&self.file, "a program has it open for writing. Close it there"));
         }
         let destination = Destination::find(input.as_ref(), &self.name);
-        Ok(Survey { destination: destination.map_err(|error| self.failed(error))?, input, locked })
+        Ok(ExistingFile {
+            destination: destination.map_err(|error| self.failed(error))?,
+            input,
+            locked,
+        })
     }
 
     fn commit(&self, set: &NewSet, region: Region) -> Result<()> {
@@ -188,7 +193,7 @@ impl Site {
         let mut first = Some(region.file);
         // A further round follows only where another writer has committed.
         loop {
-            let old = self.survey()?;
+            let old = self.inspect()?;
             let start = old.destination.free_from().next_multiple_of(ALIGNMENT);
             let (file, start) = match first.take().filter(|_| start <= region.start) {
                 Some(file) => (file, region.start),
@@ -204,7 +209,7 @@ impl Site {
             let elements = Elements { bytes: start..start + len, chunks: &chunks };
             old.destination.complete(set, &elements, &|at, bytes| file.write(at, bytes))?;
             let finished = file.finish()?;
-            let _turn = take_turn(&self.file);
+            let _lock = lock_folder(&self.file);
             let is_current = match &old.input {
                 Some(input) => {
                     platform::identify(&self.file).as_ref() == Some(input.file_id())
@@ -227,7 +232,7 @@ impl Site {
 
 /// Locks the folder of `file`, so that two writers cannot both find the file unchanged and replace
 /// it. Another writer holds the lock for a moment, so one that is held for long is not theirs.
-fn take_turn(file: &Path) -> Option<File> {
+fn lock_folder(file: &Path) -> Option<File> {
     const TRIES: usize = 1000;
     let folder = File::open(folder_of(&follow_links(file).ok()?)).ok()?;
     for _ in 0..TRIES {

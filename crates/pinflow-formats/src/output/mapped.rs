@@ -23,7 +23,8 @@ const LEAST_WRITE: usize = 64 << 10;
 /// The file is mapped in parts, so that its page tables do not grow with it.
 const WINDOW: usize = 256 << 20;
 const WINDOWS: usize = 8;
-/// So many written bytes are unmapped together. That interrupts every other thread.
+/// Written pages are unmapped in batches of this size, because each unmapping interrupts every
+/// other thread.
 const RESIDENT: usize = 32 << 20;
 /// A huge page. Threads that write within one wait for the one that has the system clear it.
 pub(super) const BEST_WRITE: usize = 2 << 20;

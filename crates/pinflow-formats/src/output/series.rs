@@ -52,10 +52,10 @@ struct Series {
     pattern: Pattern,
     /// As the user gave it.
     path: PathBuf,
-    /// Absolute.
+    /// The absolute path of the series' folder.
     folder: PathBuf,
     staged: StagedFolder,
-    /// Of the samples in each file.
+    /// The offset of the samples in each file.
     offset: usize,
 }
 

@@ -121,7 +121,7 @@ impl Staged {
         &self.path
     }
 
-    /// The bytes that one thread had best write at a time, or zero if that does not matter.
+    /// The best size for one thread's writes, or zero if the size does not matter.
     pub fn granule(&self) -> usize {
         #[cfg(target_os = "linux")]
         if self.mapped.is_some() {
@@ -215,7 +215,7 @@ impl Finished {
     }
 
     /// Removes the earlier file of its name.
-    pub fn vacate(&self) -> Result<()> {
+    pub fn remove_earlier(&self) -> Result<()> {
         let failed = |error| io_error(error, "cannot replace", &self.target);
         fs::remove_file(&self.target).map_err(failed)?;
         if self.sync {

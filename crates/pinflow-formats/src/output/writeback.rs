@@ -43,7 +43,7 @@ impl Writeback {
         Self::with(move || platform::sync(&file))
     }
 
-    /// The same for whatever `sync` sends to the disk.
+    /// Like [`Writeback::start`], with `sync` as the call that sends the data to the disk.
     pub fn with(sync: impl FnMut() -> io::Result<()> + Send + 'static) -> Option<Self> {
         let shared = Arc::new(Shared::default());
         let own = shared.clone();

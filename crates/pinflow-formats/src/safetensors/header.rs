@@ -10,10 +10,10 @@ use super::json;
 use crate::file::Input;
 use crate::message::{Grouped, cannot_hold, excerpt};
 
-/// Of a tensor's name, and of the JSON that describes it.
+/// The length limit for a tensor's name, and for the JSON that describes it.
 const MAX_ENTRY_LEN: usize = 64 << 10;
 /// An upper bound on the memory that it takes to open a tensor and list it, besides its name.
-const BYTES_A_TENSOR: usize = 3072;
+const BYTES_PER_TENSOR: usize = 3072;
 const METADATA: &str = "__metadata__";
 const TYPES: [(&str, DType); 17] = [
     ("BOOL", DType::Bool),
@@ -52,7 +52,7 @@ pub(crate) fn entries(input: &Input) -> Result<Vec<Entry>> {
     let len = usize::from_le_bytes(len);
     let mut entries = Vec::new();
     json::read(input, 8, len, "safetensors header", |header| {
-        header.check_room(BYTES_A_TENSOR)?;
+        header.check_room(BYTES_PER_TENSOR)?;
         header.for_each(|name, text| {
             if name != METADATA {
                 entries.push(entry(input, name, text, 8 + len)?);

@@ -18,12 +18,12 @@ pub(crate) fn is_index(input: &Input) -> Result<bool> {
 /// Each shard that an index names, with the tensors to take from it.
 pub(crate) fn shards(input: &Input) -> Result<BTreeMap<String, BTreeSet<String>>> {
     /// A node of the tree, for a shard that holds one tensor.
-    const BYTES_A_TENSOR: usize = 512;
+    const BYTES_PER_TENSOR: usize = 512;
     json::read(input, 0, input.len(), "index", |index| {
         let map = index.object("weight_map")?.ok_or_else(|| {
             input.invalid("is JSON, but not a safetensors index: it has no weight_map")
         })?;
-        map.check_room(BYTES_A_TENSOR)?;
+        map.check_room(BYTES_PER_TENSOR)?;
         let mut shards = BTreeMap::<_, BTreeSet<_>>::new();
         map.for_each(|tensor, shard| {
             let shard = local_file(input, shard, &format_args!("the tensor {}", excerpt(&tensor)))?;
@@ -46,8 +46,9 @@ pub(crate) fn configured_weights(config: &Input) -> Result<Option<String>> {
     })
 }
 
-/// The name in the JSON string `text`. These files come with a download, and have no business
-/// elsewhere on the disk.
+/// The name in the JSON string `text`. These files are often downloaded, so they must not name a
+/// file
+/// outside their own folder.
 fn local_file(input: &Input, text: &str, what: &dyn std::fmt::Display) -> Result<String> {
     let is_local = |name: &String| {
         Path::new(name).components().all(|c| matches!(c, Component::Normal(_) | Component::CurDir))

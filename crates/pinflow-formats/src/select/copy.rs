@@ -1,6 +1,6 @@
 //! Copying a box of elements between buffers that have any strides.
 
-/// So many runs are copied together. Their cache lines on both sides fit the first-level cache.
+/// The runs that are copied together. Their cache lines on both sides fit the first-level cache.
 const BLOCK: usize = 1024;
 
 /// An axis of the box, and the bytes from one of its positions to the next in each buffer.

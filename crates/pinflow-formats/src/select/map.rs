@@ -25,7 +25,7 @@ pub(crate) enum Axis {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Map {
-    /// For each axis of the whole. Those that the result lacks have one position.
+    /// A pick for each axis of the whole. An axis that the result lacks has one position.
     pub picks: Vec<Pick>,
     pub axes: Vec<Axis>,
 }
@@ -35,12 +35,12 @@ impl Pick {
         Self { start: 0, step: 1, len }
     }
 
-    /// Its position number `index`.
+    /// The picked position with the number `index`.
     pub fn at(self, index: usize) -> usize {
         self.start.wrapping_add_signed(self.step.wrapping_mul(index as isize))
     }
 
-    /// Its positions with the numbers `indices`.
+    /// The picked positions with the numbers `indices`.
     pub fn part(self, indices: Range<usize>) -> Self {
         self.then(Self { start: indices.start, step: 1, len: indices.len() })
     }

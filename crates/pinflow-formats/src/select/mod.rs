@@ -37,23 +37,23 @@ pub(crate) struct Selected {
     pub whole: Whole,
     pub map: Map,
     layout: Layout,
-    walk: Walk,
-    way: Way,
+    traversal: Traversal,
+    method: Method,
 }
 
-enum Way {
+enum Method {
     Runs(Runs),
     Boxes,
     Tiles(Tiles),
 }
 
 /// A selection without its axes of length 1, which have no bearing on the order of the elements.
-struct Walk {
-    /// For each axis of the whole.
+struct Traversal {
+    /// A pick for each axis of the whole.
     picks: Vec<Pick>,
-    /// Those with several positions, in the result's order.
+    /// The axes that have several picked positions, in the result's order.
     order: Vec<usize>,
-    /// Of an element.
+    /// The bytes of an element.
     size: usize,
 }
 
@@ -64,25 +64,29 @@ impl Selected {
     pub fn new(whole: Whole, map: Map) -> Result<Self> {
         let layout = Layout::new(whole.layout.dtype(), &map.shape())?;
         let order = if layout.is_empty() { Vec::new() } else { map.varying() };
-        let walk = Walk { picks: map.picks.clone(), order, size: layout.dtype().size() };
-        let runs = Runs::new(&whole.layout, &walk);
-        let is_long = runs.outer.is_empty() || runs.len * walk.size >= GAP;
-        let shares_units = |&axis: &usize| whole.unit(axis) > walk.picks[axis].step.unsigned_abs();
-        let revisits_units = walk.order[..runs.outer.len()].iter().any(shares_units);
+        let traversal = Traversal { picks: map.picks.clone(), order, size: layout.dtype().size() };
+        let runs = Runs::new(&whole.layout, &traversal);
+        let is_long = runs.outer.is_empty() || runs.len * traversal.size >= GAP;
+        let shares_units =
+            |&axis: &usize| whole.unit(axis) > traversal.picks[axis].step.unsigned_abs();
+        let revisits_units = traversal.order[..runs.outer.len()].iter().any(shares_units);
         // The source would fill its cache with the chunks' other parts, which are never asked for.
         let crops_chunks =
-            runs.len < whole.layout.record().len() && walk.passes_over_chunks(&whole);
-        let tiles = match walk.order.is_sorted() {
-            true => crops_chunks.then(|| Tiles::new(&whole, &walk)).filter(|tiles| !tiles.spills()),
-            false => (revisits_units || !is_long).then(|| Tiles::new(&whole, &walk)),
+            runs.len < whole.layout.record().len() && traversal.passes_over_chunks(&whole);
+        let tiles = match traversal.order.is_sorted() {
+            true => {
+                crops_chunks.then(|| Tiles::new(&whole, &traversal)).filter(|tiles| !tiles.spills())
+            }
+            false => (revisits_units || !is_long).then(|| Tiles::new(&whole, &traversal)),
         };
-        let way = tiles.map_or(if is_long { Way::Runs(runs) } else { Way::Boxes }, Way::Tiles);
-        Ok(Self { whole, map, layout, walk, way })
+        let method =
+            tiles.map_or(if is_long { Method::Runs(runs) } else { Method::Boxes }, Method::Tiles);
+        Ok(Self { whole, map, layout, traversal, method })
     }
 
     /// The whole's coded form, the run of it that holds element `at`, and where that run begins here.
     fn coded_run(&self, at: usize) -> Option<(&dyn Coded, Range<usize>, usize)> {
-        let Way::Runs(runs) = &self.way else { return None };
+        let Method::Runs(runs) = &self.method else { return None };
         let (run, skip) = runs.find(at);
         Some((self.whole.source.coded()?, run, at - skip))
     }
@@ -95,14 +99,14 @@ impl Source for Selected {
 
     fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
         byte_offset(&self.layout, &range)?;
-        let Self { whole, walk, way, .. } = self;
-        if let Way::Tiles(tiles) = way {
+        let Self { whole, traversal, method, .. } = self;
+        if let Method::Tiles(tiles) = method {
             tiles.note_read(whole, range.clone())?;
         }
         let mut at = range.start;
         while at < range.end {
             let left = range.end - at;
-            if let Way::Runs(runs) = way {
+            if let Method::Runs(runs) = method {
                 let (run, skip) = runs.find(at);
                 let start = run.start + skip;
                 let len = left.min(run.end - start);
@@ -110,16 +114,16 @@ impl Source for Selected {
                 at += len;
                 continue;
             }
-            let part = walk.part_at(at, left.min(PART_BYTES / walk.size));
-            let len = walk.bytes(&part);
+            let part = traversal.part_at(at, left.min(PART_BYTES / traversal.size));
+            let len = traversal.bytes(&part);
             buffers::with(len, |bytes| {
-                match way {
-                    Way::Tiles(tiles) => tiles.read(whole, walk, &part, bytes)?,
-                    _ => walk.gather(whole, &part, false, bytes)?,
+                match method {
+                    Method::Tiles(tiles) => tiles.read(whole, traversal, &part, bytes)?,
+                    _ => traversal.gather(whole, &part, false, bytes)?,
                 }
                 out.put_bytes(bytes, self.layout.dtype())
             })?;
-            at += len / walk.size;
+            at += len / traversal.size;
         }
         Ok(())
     }
@@ -142,23 +146,25 @@ impl Source for Selected {
     }
 
     fn coded(&self) -> Option<&dyn Coded> {
-        let Way::Runs(runs) = &self.way else { return None };
+        let Method::Runs(runs) = &self.method else { return None };
         // Of shorter runs, more would cross the link coded than does decoded.
         let keeps_records = runs.outer.is_empty() || runs.len >= self.whole.layout.record().len();
         self.whole.source.coded().filter(|_| keeps_records).map(|_| self as _)
     }
 
     fn hints(&self) -> Hints {
-        let Self { whole, walk, .. } = self;
+        let Self { whole, traversal, .. } = self;
         let granule = whole.hints.granule();
-        whole.hints.with_granule(match &self.way {
-            Way::Runs(runs) if runs.are_aligned(granule) => granule,
-            Way::Tiles(_) if !walk.order.is_sorted() => TILED_READ / walk.size,
+        whole.hints.with_granule(match &self.method {
+            Method::Runs(runs) if runs.are_aligned(granule) => granule,
+            Method::Tiles(_) if !traversal.order.is_sorted() => TILED_READ / traversal.size,
             _ => {
                 let strides = whole.layout.strides();
-                let inner =
-                    walk.order.iter().filter(|&&a| strides[a] as usize / walk.size < granule);
-                inner.map(|&axis| walk.picks[axis].len).product::<usize>().min(granule)
+                let inner = traversal
+                    .order
+                    .iter()
+                    .filter(|&&a| strides[a] as usize / traversal.size < granule);
+                inner.map(|&axis| traversal.picks[axis].len).product::<usize>().min(granule)
             }
         })
     }
@@ -184,7 +190,7 @@ impl Coded for Selected {
     }
 }
 
-impl Walk {
+impl Traversal {
     /// Whether it runs through many chunks along the first stored axis. Chunks of a thinner
     /// selection, such as one slice, are better left in the source's cache for the next one.
     fn passes_over_chunks(&self, whole: &Whole) -> bool {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use pinflow::Layout;
 
-use super::Walk;
+use super::Traversal;
 
 pub(super) struct Runs {
     /// The elements of each run.
@@ -16,14 +16,14 @@ pub(super) struct Runs {
 }
 
 impl Runs {
-    pub fn new(whole: &Layout, walk: &Walk) -> Self {
+    pub fn new(whole: &Layout, traversal: &Traversal) -> Self {
         let strides =
-            Vec::from_iter(whole.strides().iter().map(|&bytes| bytes / walk.size as isize));
-        let starts = walk.picks.iter().zip(&strides);
+            Vec::from_iter(whole.strides().iter().map(|&bytes| bytes / traversal.size as isize));
+        let starts = traversal.picks.iter().zip(&strides);
         let origin = starts.map(|(pick, &stride)| pick.start * stride as usize).sum();
         let mut runs = Self { len: 1, origin, outer: Vec::new() };
-        for &axis in walk.order.iter().rev() {
-            let pick = walk.picks[axis];
+        for &axis in traversal.order.iter().rev() {
+            let pick = traversal.picks[axis];
             match pick.step * strides[axis] {
                 stride if runs.outer.is_empty() && stride == runs.len as isize => {
                     runs.len *= pick.len

@@ -20,7 +20,7 @@ use quick_cache::sync::GuardResult;
 use super::copy::{Stride, copy_box};
 use super::map::Pick;
 use super::whole::Whole;
-use super::{Ranges, Walk};
+use super::{Ranges, Traversal};
 use crate::cache::{self, Cache, lock};
 use crate::coverage::Coverage;
 use crate::file::Input;
@@ -38,7 +38,7 @@ const MAX_TILES: usize = 1 << 20;
 pub(super) struct Tiles {
     /// The positions of the whole that a tile spans, along each axis. Tiles begin at multiples.
     span: Vec<usize>,
-    /// By their place in the grid of tiles.
+    /// The tiles that have been made, by their place in the grid of tiles.
     kept: Cache<Vec<usize>, Tile>,
     spills: bool,
     /// Whether a pass needs all tiles at one time. Spilled ones are then kept for the next pass.
@@ -58,7 +58,7 @@ struct Tile {
     place: Place,
     len: usize,
     served: AtomicUsize,
-    /// Of the chunks that it was made from.
+    /// The revision of the chunks that the tile was made from.
     revision: u64,
     /// The latest pass in which that revision was found to be current.
     checked_in: AtomicUsize,
@@ -84,8 +84,8 @@ struct Segment {
 }
 
 impl Tiles {
-    pub fn new(whole: &Whole, walk: &Walk) -> Self {
-        let Walk { picks, order, size } = walk;
+    pub fn new(whole: &Whole, traversal: &Traversal) -> Self {
+        let Traversal { picks, order, size } = traversal;
         let step = |axis: usize| picks[axis].step.unsigned_abs();
         let unit = |axis: usize| whole.unit(axis);
         let mut span = Vec::from_iter((0..picks.len()).map(|a| step(a).next_multiple_of(unit(a))));
@@ -135,13 +135,20 @@ impl Tiles {
     }
 
     /// Fills `to` with `part`.
-    pub fn read(&self, whole: &Whole, walk: &Walk, part: &Ranges, to: &mut [u8]) -> Result<()> {
-        let along = |axis: usize| segments(walk.picks[axis], self.span[axis], part[axis].clone());
+    pub fn read(
+        &self,
+        whole: &Whole,
+        traversal: &Traversal,
+        part: &Ranges,
+        to: &mut [u8],
+    ) -> Result<()> {
+        let along =
+            |axis: usize| segments(traversal.picks[axis], self.span[axis], part[axis].clone());
         let axes = Vec::from_iter((0..part.len()).map(along));
         let mut left = Vec::from_iter(0..axes.iter().map(Vec::len).product());
         let pass = lock(&self.pass).number;
         // Tiles that other threads are making come last, so that all threads make tiles.
-        for patience in [Some(Duration::ZERO), None] {
+        for timeout in [Some(Duration::ZERO), None] {
             for number in std::mem::take(&mut left) {
                 let segments = combination(&axes, number);
                 let key = Vec::from_iter(segments.iter().map(|segment| segment.place));
@@ -149,16 +156,16 @@ impl Tiles {
                     && let Some(tile) = self.kept.peek(&key)
                     && tile.checked_in.load(Ordering::Relaxed) < pass
                 {
-                    if tile.revision == revision(whole, walk, &segments)? {
+                    if tile.revision == revision(whole, traversal, &segments)? {
                         tile.checked_in.fetch_max(pass, Ordering::Relaxed);
                     } else {
                         self.kept.remove_if(&key, |kept| Arc::ptr_eq(kept, &tile));
                     }
                 }
-                let tile = match self.kept.get_value_or_guard(&key, patience) {
+                let tile = match self.kept.get_value_or_guard(&key, timeout) {
                     GuardResult::Value(tile) => tile,
                     GuardResult::Guard(guard) => {
-                        let tile = Arc::new(self.make(whole, walk, &segments, pass)?);
+                        let tile = Arc::new(self.make(whole, traversal, &segments, pass)?);
                         let _ = guard.insert(tile.clone());
                         tile
                     }
@@ -167,7 +174,7 @@ impl Tiles {
                         continue;
                     }
                 };
-                let is_used_up = tile.serve(walk, &segments, part, to)?;
+                let is_used_up = tile.serve(traversal, &segments, part, to)?;
                 if is_used_up && !(self.spills && self.is_one_layer) {
                     self.kept.remove_if(&key, |kept| Arc::ptr_eq(kept, &tile));
                 }
@@ -176,11 +183,17 @@ impl Tiles {
         Ok(())
     }
 
-    fn make(&self, whole: &Whole, walk: &Walk, segments: &[&Segment], pass: usize) -> Result<Tile> {
-        let revision = revision(whole, walk, segments)?;
+    fn make(
+        &self,
+        whole: &Whole,
+        traversal: &Traversal,
+        segments: &[&Segment],
+        pass: usize,
+    ) -> Result<Tile> {
+        let revision = revision(whole, traversal, segments)?;
         let held = Vec::from_iter(segments.iter().map(|segment| segment.held.clone()));
-        let mut bytes = memory::zeroed(walk.bytes(&held))?;
-        walk.gather(whole, &held, walk.passes_over_chunks(whole), &mut bytes)?;
+        let mut bytes = memory::zeroed(traversal.bytes(&held))?;
+        traversal.gather(whole, &held, traversal.passes_over_chunks(whole), &mut bytes)?;
         let len = bytes.len();
         let place = match self.spills {
             true => self.write_out(&bytes).map_err(|error| {
@@ -216,19 +229,19 @@ impl Tile {
     /// Copies its share of `part` to `to`. `true` once it has given as much as it holds.
     fn serve(
         &self,
-        walk: &Walk,
+        traversal: &Traversal,
         segments: &[&Segment],
         part: &Ranges,
         to: &mut [u8],
     ) -> Result<bool> {
         let held = Vec::from_iter(segments.iter().map(|segment| segment.held.clone()));
-        let own_strides = walk.strides(&held);
-        let strides = walk.strides(part);
+        let own_strides = traversal.strides(&held);
+        let strides = traversal.strides(part);
         let mut axes = Vec::new();
         let mut first = 0;
         let mut target = 0;
         // A part is one run of the result, so its share is one run of the tile.
-        let mut len = walk.size;
+        let mut len = traversal.size;
         for (axis, Segment { held, wanted, .. }) in segments.iter().enumerate() {
             axes.push(Stride { len: wanted.len(), from: own_strides[axis], to: strides[axis] });
             first += (wanted.start - held.start) * own_strides[axis] as usize;
@@ -237,12 +250,12 @@ impl Tile {
         }
         let to = &mut to[target..];
         match &self.place {
-            Place::Memory(bytes) => copy_box(axes, walk.size, bytes, first, to),
+            Place::Memory(bytes) => copy_box(axes, traversal.size, bytes, first, to),
             Place::Scratch(spill, offset) => buffers::with(len, |bytes| {
                 spill
                     .file
                     .read(offset + first, bytes)
-                    .map(|()| copy_box(axes, walk.size, bytes, 0, to))
+                    .map(|()| copy_box(axes, traversal.size, bytes, 0, to))
             })?,
         }
         Ok(self.served.fetch_add(len, Ordering::Relaxed) + len >= self.len)
@@ -250,8 +263,8 @@ impl Tile {
 }
 
 /// The present revision of the chunks that the tile of `segments` is made from.
-fn revision(whole: &Whole, walk: &Walk, segments: &[&Segment]) -> Result<u64> {
-    let picks = walk.picks.iter().zip(segments).map(|(pick, s)| pick.part(s.held.clone()));
+fn revision(whole: &Whole, traversal: &Traversal, segments: &[&Segment]) -> Result<u64> {
+    let picks = traversal.picks.iter().zip(segments).map(|(pick, s)| pick.part(s.held.clone()));
     whole.revision.as_ref().map_or(Ok(0), |revision| revision.at(&Vec::from_iter(picks)))
 }
 

@@ -27,7 +27,7 @@ pub(crate) struct Whole {
     pub is_chunked: bool,
     /// The files that must not change.
     pub inputs: Arc<[Input]>,
-    /// For Zarr's chunks, which may.
+    /// Tells whether Zarr chunks have been rewritten, which is allowed.
     pub revision: Option<Revision>,
 }
 
@@ -55,7 +55,7 @@ impl Whole {
 struct Gather<'a> {
     whole: &'a Whole,
     own_strides: Vec<isize>,
-    /// Of the destination.
+    /// The destination's strides.
     strides: &'a [isize],
     in_whole_units: bool,
 }

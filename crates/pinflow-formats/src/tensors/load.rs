@@ -17,8 +17,8 @@ const LARGE_AT_ONCE: usize = 3;
 /// A small load is too short for the workers to share, and one thread reads a cached file at a
 /// fraction of a link's rate.
 const SMALL_AT_ONCE: usize = 6;
-/// So many small loads repay the start of a thread.
-const SMALL_A_THREAD: usize = 32;
+/// A further thread is started for each this many small loads.
+const SMALL_LOADS_PER_THREAD: usize = 32;
 
 /// Calls `load` with the position of each of `sizes`, until one call fails.
 ///
@@ -51,7 +51,7 @@ pub(super) fn overlapped<T: Send + Sync>(
         for _ in 0..LARGE_AT_ONCE.min(large.len()) {
             let _ = thread().spawn_scoped(scope, load_large);
         }
-        for _ in 1..SMALL_AT_ONCE.min(cores).min(small.len() / SMALL_A_THREAD) {
+        for _ in 1..SMALL_AT_ONCE.min(cores).min(small.len() / SMALL_LOADS_PER_THREAD) {
             let _ = thread().spawn_scoped(scope, load_small);
         }
         load_small();

@@ -194,7 +194,7 @@ impl Store for Chunks<'_> {
         })
     }
 
-    fn blame(&self, _: &[usize], error: Error) -> Error {
+    fn chunk_error(&self, _: &[usize], error: Error) -> Error {
         self.container.input.cannot_read(format_args!("page {}", self.page), error)
     }
 

@@ -43,7 +43,7 @@ pub(super) mod tag {
     pub const GDAL_NO_DATA: u16 = 42113;
 }
 
-/// Of a file that is read, and so of one that is written.
+/// The most pages in a file that is read or written.
 pub(super) const MAX_PAGES: usize = 1 << 24;
 /// The type of a field of fractions.
 pub(super) const RATIONAL: u16 = 5;
@@ -174,7 +174,7 @@ impl Container {
         field.map_or(Ok(Vec::new()), |field| self.bytes(field, 0..field.count.min(len)))
     }
 
-    /// The same as text.
+    /// Up to `len` bytes of a field, as text.
     pub fn text(&self, field: Option<Field>, len: usize) -> Result<String> {
         let bytes = self.start_of(field, len)?;
         Ok(self.input.decode(&bytes, "one of its tags")?.trim_end_matches('\0').into())

@@ -28,7 +28,7 @@ use crate::file::Input;
 use crate::format::Format;
 use crate::payload::Plain;
 
-/// Of a description that is not OME-XML. What matters comes first.
+/// How much is read of a description that is not OME-XML. The keys that are used come first.
 const MAX_DESCRIPTION_LEN: usize = 1 << 20;
 
 /// `among_others` says whether `input` is one of several files that are being opened.

@@ -18,14 +18,14 @@ const TRANSPARENCY: usize = 4;
 
 pub(super) struct Pages {
     pub container: Container,
-    /// Of the first page.
+    /// The first page's coding.
     pub coding: Coding,
     pages: Vec<Page>,
 }
 
 /// There may be millions, so it is small. The rest is read from the directory when it is needed.
 struct Page {
-    /// Of the samples of a plain page, and otherwise of the directory.
+    /// For a plain page the offset of its samples, and otherwise the offset of its directory.
     offset: usize,
     /// Among all directories, counted from zero.
     position: u32,
@@ -42,7 +42,7 @@ enum Storage {
 
 /// What a file has besides its pages' samples.
 #[derive(Default)]
-struct Tally {
+struct Omissions {
     reduced: usize,
     masks: usize,
     absent_chunks: usize,
@@ -58,9 +58,10 @@ impl Pages {
         let input = &container.input;
         let coding = Coding::parse(&container, first, 1)?;
         let mut pages = Vec::new();
-        let mut tally = Tally::default();
-        // An honest file has a byte for each byte of directory and each chunk. Holding others to
-        // that keeps the work linear, however their tables overlap.
+        let mut omissions = Omissions::default();
+        // A valid file has a byte for each byte of directory and each chunk. Requiring that of
+        // every
+        // file keeps the work linear, however its tables overlap.
         let mut allowance = input.len();
         let mut offset = first.offset;
         // A loop comes back to the directory that was seen at the last power of two.
@@ -84,7 +85,7 @@ impl Pages {
                     .ok_or_else(|| input.invalid(why))
             };
             spend(directory.len)?;
-            if number == 1 || !tally.leaves_out(&container, &directory, &coding)? {
+            if number == 1 || !omissions.leaves_out(&container, &directory, &coding)? {
                 let own = Coding::parse(&container, &directory, number)?;
                 if own.layout != coding.layout {
                     return Err(input.unsupported(format_args!(
@@ -97,7 +98,7 @@ impl Pages {
                 let chunks = Chunks::new(&container, &directory, own, number)?;
                 spend(chunks.len())?;
                 let survey = chunks.check()?;
-                tally.absent_chunks += survey.absent;
+                omissions.absent_chunks += survey.absent;
                 let (offset, storage) =
                     survey.plain.map_or((offset, storage), |at| (at, Storage::Plain));
                 memory::push(&mut pages, Page { offset, position: number as u32 - 1, storage })
@@ -108,7 +109,8 @@ impl Pages {
                 break;
             }
         }
-        notices.extend(tally.notices(&container, first)?.into_iter().map(|text| input.says(text)));
+        notices
+            .extend(omissions.notices(&container, first)?.into_iter().map(|text| input.says(text)));
         Ok(Self { container, coding, pages })
     }
 
@@ -155,7 +157,7 @@ impl Pages {
     }
 }
 
-impl Tally {
+impl Omissions {
     /// Counts the page if it is a mask, or a smaller copy of the `full` one.
     fn leaves_out(
         &mut self,

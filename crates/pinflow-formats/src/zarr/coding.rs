@@ -70,7 +70,7 @@ struct List<'a> {
     input: &'a Input,
     dtype: DType,
     order: ByteOrder,
-    /// Of a chunk, after the codecs so far.
+    /// A chunk's shape after the codecs so far.
     shape: Vec<usize>,
     codecs: Vec<Codec>,
 }

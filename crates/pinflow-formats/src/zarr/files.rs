@@ -31,13 +31,13 @@ pub(super) struct ChunkFiles {
     document: Input,
     keys: Keys,
     sharding: Option<Sharding>,
-    /// By their cells.
+    /// The files that have been opened, by their cells.
     known: Cache<Dims, ChunkFile>,
 }
 
 struct ChunkFile {
     input: Input,
-    /// Of a shard, decoded.
+    /// A shard's decoded index. It is empty for a file with one chunk.
     index: Vec<u8>,
 }
 
@@ -76,7 +76,7 @@ impl ChunkFiles {
     }
 
     fn open(&self, path: &Path) -> Result<ChunkFile> {
-        let input = Input::open_later(path, self.document.pool())?;
+        let input = Input::open_during_read(path, self.document.pool())?;
         let Some(sharding) = &self.sharding else {
             return Ok(ChunkFile { input, index: Vec::new() });
         };

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::path::Path;
 
-/// As in `0.3`, `0/3`, `c/0/3` and `c.0.3`.
+/// A scheme of names, such as `0.3`, `0/3`, `c/0/3` or `c.0.3`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Keys {
     pub has_prefix: bool,

@@ -28,10 +28,10 @@ const V3_FIELDS: [&str; 11] = [
     "storage_transformers",
 ];
 /// A shard's index has 16 bytes for each.
-const MAX_CHUNKS_A_SHARD: usize = 1 << 24;
+const MAX_CHUNKS_PER_SHARD: usize = 1 << 24;
 
 pub(super) struct Metadata {
-    /// Of the chunks that are coded one by one, also within shards.
+    /// The grid of the chunks that are coded one by one. With sharding, these are the inner chunks.
     pub grid: Grid,
     pub coding: Coding,
     pub fill: Vec<u8>,
@@ -44,7 +44,7 @@ pub(super) struct Sharding {
     /// The chunks of a shard along each axis.
     pub cells: Vec<usize>,
     pub index: Coding,
-    /// As it is stored.
+    /// The bytes of the index as it is stored.
     pub index_len: usize,
     pub index_is_first: bool,
 }
@@ -145,7 +145,7 @@ impl Sharding {
         }
         let cells = Vec::from_iter(shard.iter().zip(chunk).map(|(shard, chunk)| shard / chunk));
         let entries = input.layout(DType::U64, &[&cells[..], &[2]].concat())?;
-        if entries.len() / 2 > MAX_CHUNKS_A_SHARD {
+        if entries.len() / 2 > MAX_CHUNKS_PER_SHARD {
             return Err(unsupported(input, "shards of over 16,777,216 chunks"));
         }
         let index = coding::of_v3(input, &settings["index_codecs"], &entries)?;

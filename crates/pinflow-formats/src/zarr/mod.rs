@@ -97,9 +97,9 @@ fn folder_of(root: &Path, name: Option<&str>) -> PathBuf {
 
 struct Walk<'a> {
     pool: &'a Arc<Pool>,
-    /// Those that hold the folder that is being visited.
+    /// The groups that hold the folder that is being visited.
     groups: Vec<Node>,
-    /// The same with the folders that have no metadata. A link may lead back to one.
+    /// All folders that hold it, with or without metadata. A link may lead back to one of them.
     open: HashSet<Option<FileId>>,
     members: Vec<(String, Member)>,
 }

@@ -24,7 +24,7 @@ pub(super) fn attributes(geometry: &Geometry) -> Value {
     }})
 }
 
-/// That of the `array` with `axes` axes, which lies in `groups`, the outermost first.
+/// The geometry of `array`, which has `axes` axes and lies in `groups`, the outermost first.
 pub(super) fn geometry(array: &Node, groups: &[Node], axes: usize) -> Geometry {
     let of_level =
         |group: &Node| level(group, array.folder.strip_prefix(&group.folder).ok()?, axes);

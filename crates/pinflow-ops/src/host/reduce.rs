@@ -12,7 +12,7 @@ pub fn mean(dtype: DType) -> [HostKernel; 3] {
     with_type!(dtype, T => [add::<T, Mean>, fold::<T, Mean>, finish::<T, Mean>])
 }
 
-/// The same for a maximum.
+/// The three kernels of a maximum.
 pub fn max(dtype: DType) -> [HostKernel; 3] {
     with_type!(dtype, T => [add::<T, Max>, fold::<T, Max>, finish::<T, Max>])
 }

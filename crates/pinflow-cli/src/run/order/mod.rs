@@ -3,7 +3,7 @@
 //! Text may have one index a line or many, as people, spreadsheets and NumPy write them. Where it
 //! could mean something else, the file is refused rather than guessed at.
 
-mod doubts;
+mod ambiguities;
 
 use std::io::{self, BufRead, Read};
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use pinflow::{Bytes, DType, Error, ErrorKind, Result};
 use pinflow_formats::Format;
 
-use self::doubts::Doubts;
+use self::ambiguities::Ambiguities;
 use crate::common::counted;
 
 /// The indices that `path` lists, for an input of `records` records.
@@ -90,7 +90,8 @@ fn read_text(path: &Path, records: usize, notices: &mut Vec<String>) -> Result<V
     let unreadable = |error| super::cannot_read(path, error);
     let at = |line: usize, error: Error| error.context(format!("{}, line {line}", path.display()));
     let mut reader = pinflow_formats::open_text(path).map_err(unreadable)?;
-    let mut parser = Parser { records, doubts: Doubts::new(records), ..Parser::default() };
+    let mut parser =
+        Parser { records, ambiguities: Ambiguities::new(records), ..Parser::default() };
     let mut buffer = Vec::new();
     while read_line(&mut reader, &mut buffer).map_err(unreadable)? {
         let content = buffer.strip_suffix(b"\n").unwrap_or(&buffer);
@@ -100,8 +101,8 @@ fn read_text(path: &Path, records: usize, notices: &mut Vec<String>) -> Result<V
         }
         buffer.clear();
     }
-    if let Some((line, doubt)) = parser.doubts.first() {
-        return Err(at(line, Error::invalid(format!("{doubt}. Write one plain index a line"))));
+    if let Some((line, ambiguity)) = parser.ambiguities.first() {
+        return Err(at(line, Error::invalid(format!("{ambiguity}. Write one plain index a line"))));
     }
     let skipped =
         |(line, text)| format!("{}, line {line}: {text:?} is taken as a header", path.display());
@@ -129,7 +130,7 @@ struct Parser {
     line: usize,
     /// The last line of words before the first index.
     header: Option<(usize, String)>,
-    doubts: Doubts,
+    ambiguities: Ambiguities,
 }
 
 impl Parser {
@@ -139,7 +140,7 @@ impl Parser {
             sum.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)?)
         };
         if let Some(value) = line.iter().try_fold(0, plain).filter(|_| !line.is_empty()) {
-            self.doubts.note_plain();
+            self.ambiguities.note_plain();
             return self.push(value.into());
         }
 
@@ -152,7 +153,7 @@ impl Parser {
         };
         if self.indices.is_empty() && words().next().is_some() && words().all(is_word) {
             self.header = Some((self.line, excerpt(line)));
-            self.doubts.note_header(line, words().count());
+            self.ambiguities.note_header(line, words().count());
             return Ok(());
         }
 
@@ -164,7 +165,7 @@ impl Parser {
             })?;
             self.push(value)?;
         }
-        self.doubts.note(self.line, line, &self.indices[before..]);
+        self.ambiguities.note(self.line, line, &self.indices[before..]);
         Ok(())
     }
 

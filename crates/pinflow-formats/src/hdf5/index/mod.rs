@@ -44,7 +44,7 @@ enum Kind {
 }
 
 impl ChunkIndex {
-    /// That of a layout message before version 4.
+    /// The index of a layout message before version 4.
     pub fn old(file: &File, grid: &Grid, root: Option<usize>) -> Self {
         Self {
             file: file.clone(),

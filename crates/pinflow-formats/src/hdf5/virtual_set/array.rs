@@ -92,7 +92,7 @@ impl Payload for VirtualArray {
             .filter(|&bytes| bytes <= crate::chunked::LARGEST_PIECE)
     }
 
-    /// That of the first source, if its records are this array's.
+    /// The first source's chunk shape, if its records have this array's shape.
     fn chunk_shape(&self) -> Option<Vec<usize>> {
         let source = &self.mappings.first()?.source;
         let is_alike = source.layout.shape().get(1..) == self.layout.shape().get(1..);

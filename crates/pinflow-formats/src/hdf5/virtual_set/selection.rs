@@ -103,7 +103,7 @@ impl Selection {
         Self(shape.iter().map(|&len| Axis::run(0..len)).collect())
     }
 
-    /// That of the picked elements.
+    /// The shape of the picked elements.
     pub fn shape(&self) -> Dims {
         self.0.iter().map(Axis::len).collect()
     }

@@ -13,9 +13,9 @@ use crate::hdf5::paths::{Object, Paths, components};
 use crate::message::excerpt;
 
 const WHAT: &str = "a group";
-/// Of a new file.
+/// The length of a new file's superblock.
 const SUPERBLOCK_LEN: usize = 48;
-/// Of the links of a group in its header, and of the bytes of a name.
+/// The limit for the links in a group's header, and for the bytes of a name.
 const MAX_COUNT: usize = 60_000;
 
 pub(crate) struct Destination {
@@ -45,13 +45,13 @@ impl Destination {
         }
         let mut paths = Paths::new(&file);
         let mut parent = Object::root(&file);
-        let mut holds_no_more = file.base == 0;
+        let mut holds_nothing_else = file.base == 0;
         let mut depth = 0;
         let replaces = loop {
             let name = &names[depth];
             let header = parent.header()?;
             let links = paths.links(&parent)?;
-            holds_no_more &=
+            holds_nothing_else &=
                 links.iter().all(|l| l.name == *name && matches!(l.target, Target::Hard(_)))
                     && !header.has(kind::ATTRIBUTE)
                     && !header.has(kind::ATTRIBUTE_INFO);
@@ -70,7 +70,7 @@ impl Destination {
         if !parent.header()?.is_group() {
             return Err(file.damaged(WHAT));
         }
-        if holds_no_more {
+        if holds_nothing_else {
             return Ok(Self { parent: None, names, replaces });
         }
         check_extensible(&file)?;

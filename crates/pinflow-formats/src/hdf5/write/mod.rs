@@ -41,7 +41,7 @@ impl Tail<'_> {
         (self.write)(at, bytes).map(|()| self.address(at))
     }
 
-    /// The same, with their checksum after them.
+    /// Appends `bytes` and their checksum, and gives their address as stored.
     fn push_checked(&mut self, bytes: &[u8]) -> Result<[u8; 8]> {
         self.push(&[bytes, &lookup3(bytes)].concat())
     }

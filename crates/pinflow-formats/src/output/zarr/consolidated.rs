@@ -23,9 +23,9 @@ const ENTRIES: &str = "metadata";
 /// What is not changed keeps its text.
 type Object = BTreeMap<String, Box<RawValue>>;
 
-pub(super) struct Consolidated(Vec<Copy>);
+pub(super) struct Consolidated(Vec<GroupCopy>);
 
-struct Copy {
+struct GroupCopy {
     group: PathBuf,
     file: PathBuf,
     /// In version 3, the rest of the group's document.
@@ -41,7 +41,7 @@ impl Consolidated {
         for group in groups {
             for name in [V2_CONSOLIDATED, V3].into_iter().filter(|name| group.join(name).is_file())
             {
-                copies.extend(Copy::read(group, name)?);
+                copies.extend(GroupCopy::read(group, name)?);
             }
         }
         Ok(Self(copies))
@@ -65,7 +65,7 @@ impl Consolidated {
     }
 }
 
-impl Copy {
+impl GroupCopy {
     fn read(group: &Path, name: &str) -> Result<Option<Self>> {
         let file = group.join(name);
         let input = Input::open(&file, &Pool::new(None))?;

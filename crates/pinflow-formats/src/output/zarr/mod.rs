@@ -63,7 +63,7 @@ pub(super) fn check_outside(path: &Path) -> Result<()> {
 /// The array has the version of the group that holds it or of the array that it replaces, or else 3.
 pub(super) fn create(request: &Request) -> Result<Output> {
     let location = Location::new(request)?;
-    let site = Site::survey(&location)?;
+    let site = Site::inspect(&location)?;
     let grid = request.grid()?;
     let compression = request.compression.unwrap_or(Compression::Zstd);
     let write::Array { documents, chain, keys } =
@@ -111,10 +111,10 @@ impl Body for Array {
         folder.finish()?;
 
         // Jobs that write to one store take turns, where its file system has locks.
-        let store = Site::survey(&location)?.groups.into_iter().next();
-        let _turn = store.and_then(|store| File::open(store).ok()).filter(|s| s.lock().is_ok());
+        let store = Site::inspect(&location)?.groups.into_iter().next();
+        let _lock = store.and_then(|store| File::open(store).ok()).filter(|s| s.lock().is_ok());
         // The store may have changed while the job ran.
-        let site = Site::survey(&location)?;
+        let site = Site::inspect(&location)?;
         if site.version != version && !site.groups.is_empty() {
             return Err(refusal(
                 &location.path,

@@ -59,7 +59,7 @@ impl Location {
     fn node(&self, folder: &Path) -> Result<Option<Node>> {
         let node = Node::read(folder, &Pool::new(None))?;
         let is_empty =
-            || folder.read_dir().is_ok_and(|mut all| all.all(|entry| is_litter(entry.ok())));
+            || folder.read_dir().is_ok_and(|mut all| all.all(|entry| is_leftover(entry.ok())));
         if node.is_none() && folder.symlink_metadata().is_ok() && !is_empty() {
             return Err(self.refuse(folder, "exists, and is not a Zarr array or group"));
         }
@@ -84,7 +84,7 @@ impl Location {
         let mut judge = |entry: std::fs::DirEntry| {
             let name = entry.file_name().to_string_lossy().into_owned();
             let is_own = Keys::is_part(&name) || [V3, V2_ARRAY, V2_ATTRIBUTES].contains(&&*name);
-            if !is_own && !is_litter(Some(entry)) {
+            if !is_own && !is_leftover(Some(entry)) {
                 foreign = Some(name);
             }
         };
@@ -98,8 +98,8 @@ impl Location {
     }
 }
 
-/// Whether a file manager or an unfinished job has left it.
-fn is_litter(entry: Option<std::fs::DirEntry>) -> bool {
+/// Whether a file manager or an unfinished job has left the entry behind.
+fn is_leftover(entry: Option<std::fs::DirEntry>) -> bool {
     entry.is_some_and(|entry| {
         let name = entry.file_name().to_string_lossy().into_owned();
         [".DS_Store", "Thumbs.db"].contains(&&*name)
@@ -110,7 +110,7 @@ fn is_litter(entry: Option<std::fs::DirEntry>) -> bool {
 
 impl Site {
     /// Fails if the array cannot be put there without loss.
-    pub fn survey(location: &Location) -> Result<Self> {
+    pub fn inspect(location: &Location) -> Result<Self> {
         let failed = |error| io_error(error, "cannot write", &location.path);
         check_folder(folder_of(&location.store), &location.path)?;
         let parent = folder_of(&location.store).canonicalize().map_err(failed)?;

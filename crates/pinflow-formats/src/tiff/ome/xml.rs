@@ -12,7 +12,7 @@ use crate::tiff::spacing::{Steps, millimetres};
 const BYTES_A_NODE: usize = 256;
 
 pub(super) struct Document {
-    /// Of the file that holds the document.
+    /// The UUID of the file that holds the document.
     pub uuid: Option<String>,
     /// Where the real document is, if this one only points to it.
     pub metadata_file: Option<String>,

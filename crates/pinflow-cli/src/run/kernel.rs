@@ -58,7 +58,8 @@ impl<'a> KernelFile<'a> {
 
     /// The device that the user named, or else the best one that can run this file.
     pub fn open_device(&self, args: &DeviceArgs) -> Result<Device> {
-        let (name, api) = (self.path.display(), self.api);
+        let name = self.path.display();
+        let api = self.api;
         let (needs, install) = match api {
             Api::Cuda => (
                 "a CUDA device",
@@ -89,7 +90,8 @@ impl<'a> KernelFile<'a> {
     }
 
     pub fn build(&self, device: &Device) -> pinflow::Result<UserKernel> {
-        let (source, text) = (KernelSource::new("process"), self.source.clone());
+        let source = KernelSource::new("process");
+        let text = self.source.clone();
         let source = if self.api == Api::Cuda { source.cuda(text) } else { source.opencl(text) };
         device.kernel(&source).map(UserKernel).map_err(|error| error.context(self.path.display()))
     }

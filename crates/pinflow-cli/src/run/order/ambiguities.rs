@@ -9,7 +9,7 @@ const GROUPING: [char; 5] = [',', '\'', ' ', '\u{a0}', '\u{202f}'];
 type Line = (usize, String);
 
 #[derive(Default)]
-pub struct Doubts {
+pub struct Ambiguities {
     records: usize,
     /// Whether a header, or the start of a table as pandas writes it, names several columns.
     has_columns: bool,
@@ -22,7 +22,7 @@ pub struct Doubts {
     rows: Option<Rows>,
 }
 
-/// The lines with several indices.
+/// What is known about the lines that have several indices.
 struct Rows {
     first: Line,
     count: usize,
@@ -37,7 +37,7 @@ struct Rows {
     decimal: bool,
 }
 
-impl Doubts {
+impl Ambiguities {
     pub fn new(records: usize) -> Self {
         Self { records, ..Self::default() }
     }
@@ -48,7 +48,8 @@ impl Doubts {
     }
 
     pub fn note_plain(&mut self) {
-        (self.singles, self.any_plain) = (self.singles + 1, true);
+        self.singles += 1;
+        self.any_plain = true;
     }
 
     /// Any other line, and the `indices` that it was read as.
@@ -87,7 +88,7 @@ impl Doubts {
         }
     }
 
-    /// The number of a doubtful line, and what else it could be.
+    /// The number of an ambiguous line, and what else it could mean.
     pub fn first(&self) -> Option<(usize, String)> {
         const THOUSANDS: &str = "could be one number with a thousands separator";
         let said = |(line, text): &Line, why| Some((*line, format!("{text:?} {why}")));

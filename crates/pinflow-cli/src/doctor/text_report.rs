@@ -5,9 +5,9 @@ use std::fmt::Display;
 const WIDTH: usize = 100;
 
 #[derive(Default)]
-pub struct Sheet(String);
+pub struct TextReport(String);
 
-impl Sheet {
+impl TextReport {
     pub fn heading(&mut self, title: &str) {
         let gap = if self.0.is_empty() { "" } else { "\n" };
         self.0 += &format!("{gap}{title}\n");
