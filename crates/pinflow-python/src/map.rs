@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use pinflow::{Destination, Layout};
-use pinflow_formats::CreateOptions;
+use pinflow_formats::{CreateOptions, Output};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
@@ -130,6 +130,11 @@ impl Map {
             results.into_iter().flatten().map(layout_of).collect::<PyResult<Vec<_>>>()?;
         let open = |(index, target)| self.open(py, target, returned.get(index));
         let targets = self.targets.iter().enumerate().map(open).collect::<PyResult<Vec<_>>>()?;
+        let files = targets.iter().filter_map(|target| match target {
+            OpenTarget::File(output) => Some(output),
+            _ => None,
+        });
+        Output::check_distinct(files).or_raise()?;
 
         let on_device = |(index, target): (usize, &OpenTarget<'_>)| {
             let stored = target.layout();

@@ -117,7 +117,7 @@ fn a_series_that_fails_or_is_killed_at_any_rename_is_never_read_as_a_mixture() {
             let mut command = Command::new("strace");
             command.args(["-f", "-o", "/dev/null", "-e"]);
             command.arg(format!("inject=/^rename:{fault}:when={when}"));
-            command.arg(assert_cmd::cargo::cargo_bin!("pinflow"));
+            command.arg(assert_cmd::cargo::cargo_bin("pinflow"));
             command.args("run new.npy -o rows/%d.tif --no-sync --device host".split(' '));
             let succeeded = command.current_dir(folder.path("")).output().unwrap().status.success();
 
