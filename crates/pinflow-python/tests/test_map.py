@@ -121,7 +121,6 @@ MISTAKES = [
     (lambda: pinflow.map(lambda x: None, ramp(4), ramp(4)), ValueError, "0 arrays for 1"),
     (lambda: pinflow.map(lambda x: np.ones(3), ramp(4), ramp(4)), ValueError, "gave 3 float64"),
     (lambda: pinflow.map(lambda x: x, ramp(4, 2), ramp(4, 3)), ValueError, "4 x 2 .* 4 x 3"),
-    (lambda: pinflow.map(lambda x: (x, x), ramp(4), ["m.mhd", "m.raw"]), ValueError, "both write"),
     (lambda: pinflow.map(copy, ramp(4), [out := ramp(4), out]), ValueError, "given twice"),
     (lambda: pinflow.map(copy, (ramp(4), np.arange(4)), None, dtype="f2"), ValueError, "one dtype"),
     (lambda: pinflow.map("copy", ramp(4), ramp(4)), TypeError, "function"),

@@ -177,6 +177,12 @@ def test_one_output_under_two_spellings_is_refused(outputs):
         pinflow.map(lambda x: (x, x), X, outputs)
 
 
+@pytest.mark.parametrize("outputs", [("m.mhd", "m.raw"), ("a.h5", "a.h5::data")])
+def test_outputs_that_would_replace_each_other_are_refused(outputs):
+    with pytest.raises(ValueError, match="both write"):
+        pinflow.map(lambda x: (x, x), X, outputs)
+
+
 @pytest.mark.parametrize("path", ["a.zarr", "a.zarr::g", "a.zarr::g/x", "a.zarr/g/x"])
 def test_a_zarr_that_is_written_after_it_was_opened_gives_its_new_values(path):
     group = zarr.open_group(written("zarr", **{"g/x": X, "g/y": X}))

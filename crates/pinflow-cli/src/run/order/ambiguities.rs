@@ -12,7 +12,7 @@ type Line = (usize, String);
 pub struct Ambiguities {
     records: usize,
     /// Whether a header, or the start of a table as pandas writes it, names several columns.
-    has_columns: bool,
+    pub has_columns: bool,
     header_words: usize,
     /// How many lines have one index, and whether any of them is nothing but digits.
     singles: usize,

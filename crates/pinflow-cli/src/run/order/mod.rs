@@ -161,7 +161,11 @@ impl Parser {
         for word in words() {
             let value = word.parse().map_err(|_| {
                 let word = excerpt(word);
-                Error::invalid(format!("{word:?} is not an index. A comment starts with #"))
+                let advice = match self.ambiguities.has_columns {
+                    true => "The table has several columns: keep only the one with the indices",
+                    false => "A comment starts with #",
+                };
+                Error::invalid(format!("{word:?} is not an index. {advice}"))
             })?;
             self.push(value)?;
         }
