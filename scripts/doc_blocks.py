@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Fails if the README or a page of docs/ has a code block that nothing checks.
+"""Fails if the README or a page of docs/ has a code block that nothing checks, or a broken link.
 
-Usage: doc_blocks.py         checks all blocks
+Usage: doc_blocks.py         checks all blocks and links
        doc_blocks.py KIND    prints those of one kind as JSON, for the test that runs them
 
 A block's kind is the text after its opening fence:
@@ -32,6 +32,9 @@ RUN_BY_CI = [
 ]
 FENCED = re.compile(r"^( *)```(.*)\n((?s:.*?))^\1```$", re.M)
 INDENTED = re.compile(r"(?<=\n\n)(?: {4}|\t).*")
+HEADING = re.compile(r"^#+ (.*)", re.M)
+LOCAL_LINK = re.compile(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)")
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 class Block(NamedTuple):
@@ -41,14 +44,19 @@ class Block(NamedTuple):
     code: str
 
 
+def without_blocks(text: str) -> str:
+    """The text with empty lines in the place of each fenced block."""
+    return FENCED.sub(lambda match: "\n" * match[0].count("\n"), text)
+
+
 def blocks() -> Iterator[Block]:
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]:
+    for path in PAGES:
         page = path.relative_to(ROOT).as_posix()
         text = path.read_text("utf-8")
         for match in FENCED.finditer(text):
             code = re.sub(f"(?m)^{match[1]}", "", match[3])
             yield Block(page, text.count("\n", 0, match.start()) + 1, match[2], code)
-        prose = FENCED.sub(lambda match: "\n" * match[0].count("\n"), text)
+        prose = without_blocks(text)
         for match in INDENTED.finditer(prose):
             yield Block(page, prose.count("\n", 0, match.start()) + 1, "indented", match[0])
 
@@ -86,13 +94,33 @@ def fault(block: Block) -> str | None:
     return None
 
 
+def anchors(page: Path) -> set[str]:
+    """The anchors that GitHub makes of the page's headings."""
+    headings = HEADING.findall(without_blocks(page.read_text("utf-8")))
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def broken_links() -> Iterator[str]:
+    for page in PAGES:
+        for number, line in enumerate(without_blocks(page.read_text("utf-8")).splitlines(), 1):
+            for file, anchor in LOCAL_LINK.findall(re.sub("`[^`]*`", "", line)):
+                target = page.parent / file if file else page
+                place = f"{page.relative_to(ROOT)}:{number}"
+                if not target.exists():
+                    yield f"{place}: there is no file {file}"
+                elif anchor and anchor not in anchors(target):
+                    yield f"{place}: {target.name} has no section #{anchor}"
+
+
 def main() -> None:
     if len(sys.argv) > 1:
         chosen = [block._asdict() for block in blocks() if block.kind == sys.argv[1]]
         if not chosen:
             sys.exit(f"there is no block of kind '{sys.argv[1]}'")
         json.dump(chosen, sys.stdout)
-    elif faults := [f"{b.page}:{b.line}: {why}" for b in blocks() if (why := fault(b))]:
+        return
+    faults = [f"{b.page}:{b.line}: {why}" for b in blocks() if (why := fault(b))]
+    if faults := [*faults, *broken_links()]:
         sys.exit("\n".join(faults))
 
 
