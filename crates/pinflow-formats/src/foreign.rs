@@ -9,6 +9,9 @@ use crate::message::file_name;
 pub(crate) const ZIP: &str = "is a zip archive, but no .npz file: unzip it, or read a PyTorch \
     checkpoint in Python, or save it as safetensors";
 
+/// The start of the note that stands in for a series' first file while the series is replaced.
+pub(crate) const UNFINISHED_SERIES: &str = "pinflow was stopped while it wrote this series";
+
 const NIFTI: &str = "is a NIfTI image, a format that is not read: convert it to .mha with \
     SimpleITK or 3D Slicer, or pass the array that nibabel gives to pinflow.upload";
 const NRRD: &str = "is an NRRD image, a format that is not read: convert it to .mha with \
@@ -65,6 +68,9 @@ pub(crate) fn by_content(head: &[u8]) -> Option<&'static str> {
         [b'P', b'K', 3, 4, ..] => ZIP,
         [0x89, b'P', b'N', b'G', ..] => "is a PNG image: save it as TIFF",
         [0xff, 0xd8, 0xff, ..] => "is a JPEG image: save it as TIFF",
+        _ if has(0, UNFINISHED_SERIES.as_bytes()) => {
+            "is a note from a job that was killed while it wrote this series: run that job again"
+        }
         _ if has(0, b"version https://git-lfs") => {
             "is a Git LFS pointer, not the data: fetch that with git lfs pull"
         }

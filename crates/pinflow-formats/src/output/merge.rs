@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 use super::staged::folder_of;
+use crate::foreign::UNFINISHED_SERIES;
 use crate::platform::{self, identify};
 
 pub(super) struct Merge<'a> {
@@ -41,8 +42,8 @@ impl Merge<'_> {
         }
         fs::create_dir(self.aside())?;
         let note = format!(
-            "pinflow was stopped while it wrote this series. Run the job again. Any earlier files \
-             that are missing here are in {}\n",
+            "{UNFINISHED_SERIES}. Run the job again. Any earlier files that are missing here are \
+             in {}\n",
             self.aside().display()
         );
         fs::write(self.note(), note)?;
