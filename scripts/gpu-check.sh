@@ -93,7 +93,7 @@ deadline=$time_limit
 group python-trainers "${pytest[@]}" -n 2 $python_tests/test_resume.py -k "$trainers" &
 
 # First the groups that can share the GPU. They leave time for those that cannot.
-deadline=$((time_limit * 7 / 10))
+deadline=$((time_limit * 3 / 4))
 (
     # Installing needs cargo and the network: scripts/check-packages.sh covers it.
     group python "${pytest[@]}" -n 9 --dist worksteal $python_tests -m 'not install' \
