@@ -153,6 +153,14 @@ struct Buffer {
 }
 
 impl Buffer {
+    unsafe fn finish_if_blocking(&self, queue: RawQueue) -> Result<()> {
+        if !self.mapping_blocks() {
+            return Ok(());
+        }
+        // SAFETY: the queue is live.
+        unsafe { call!(self.context, clFinish(queue.ptr()), "wait for a queue") }
+    }
+
     unsafe fn migrate(&self, queue: RawQueue, flags: cl_bitfield) -> Result<()> {
         let cl = &self.context;
         let queue = queue.ptr();
@@ -184,8 +192,18 @@ impl RawShared for Buffer {
             MapAccess::Write => CL_MAP_READ | CL_MAP_WRITE,
             MapAccess::Overwrite => CL_MAP_WRITE_INVALIDATE_REGION,
         };
+        let blocking = cl_bool::from(self.mapping_blocks());
         // SAFETY: the caller's promise is passed on.
-        unsafe { self.context.map(queue.ptr(), self.memory.ptr(), range, flags, CL_FALSE) }
+        unsafe {
+            self.finish_if_blocking(queue)?;
+            self.context.map(queue.ptr(), self.memory.ptr(), range, flags, blocking)
+        }
+    }
+
+    // On a discrete GPU a map or an unmap is a copy by the driver. With only events to order those
+    // copies, a busy NVIDIA card has shown the host wrong bytes of a USE_HOST_PTR buffer.
+    fn mapping_blocks(&self) -> bool {
+        !self.context.properties.info.shares_memory
     }
 
     unsafe fn unmap(&self, queue: RawQueue, ptr: NonNull<u8>) -> Result<()> {
@@ -194,7 +212,8 @@ impl RawShared for Buffer {
         let host = ptr.as_ptr().cast();
         // SAFETY: the handles are live, and `ptr` is a mapping of the buffer.
         unsafe {
-            enqueue!(cl, clEnqueueUnmapMemObject(queue.ptr(), buffer, host), "unmap a buffer")
+            enqueue!(cl, clEnqueueUnmapMemObject(queue.ptr(), buffer, host), "unmap a buffer")?;
+            self.finish_if_blocking(queue)
         }
     }
 
