@@ -68,6 +68,15 @@ impl Source {
         self.asked.map(DType::name)
     }
 
+    /// The files that the engine reads it from. Of a Zarr array, only the metadata is listed.
+    #[getter]
+    fn files(&self) -> &[PathBuf] {
+        match &self.input {
+            Input::File(dataset) => dataset.files(),
+            _ => &[],
+        }
+    }
+
     /// Whether it reads the file at ``path``.
     fn reads(&self, path: PathBuf) -> bool {
         matches!(&self.input, Input::File(dataset) if dataset.reads(&path))

@@ -151,6 +151,19 @@ def test_a_zarr_may_change_between_epochs_and_be_its_own_output():
     np.testing.assert_array_equal(joined(feed), X + 3)
 
 
+@pytest.mark.parametrize("by_path", [False, True])
+def test_a_feed_reopens_a_zarr_only_when_its_metadata_changes(by_path):
+    array = zarr.create_array("a.zarr", data=X, chunks=(5, 8, 8))
+    feed = pinflow.Feed("a.zarr" if by_path else array, 4)
+    (first,) = feed._sources.opened
+    for step in range(2):
+        array[:] = X + step
+        np.testing.assert_array_equal(joined(feed), X + step)
+    assert feed._sources.opened == [first]
+    zarr.create_array("a.zarr", data=X + 5, chunks=(2, 8, 8), overwrite=True)
+    np.testing.assert_array_equal(joined(feed), X + 5)
+
+
 def test_a_file_that_is_read_by_path_is_not_written_through_an_object():
     write("a.h5")
     reversed_h5 = pinflow.open("a.h5")[::-1]

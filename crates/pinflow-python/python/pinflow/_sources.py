@@ -8,7 +8,26 @@ from pinflow import _native
 from pinflow._arguments import holds_sources, is_path
 from pinflow._objects import for_zarr
 from pinflow._open import FileArray, is_zarr
-from pinflow._types import DType
+from pinflow._types import DType, Path
+
+
+class _Snapshot:
+    """The identities, sizes and times of some files at one moment."""
+
+    def __init__(self, paths: list[Path]) -> None:
+        self._paths = [os.path.join(os.getcwd(), path) for path in paths]
+        self._stamps = self._read_stamps()
+
+    def is_current(self) -> bool:
+        """False if a file has changed, or if there is no file to tell by."""
+        return bool(self._stamps) and self._stamps == self._read_stamps()
+
+    def _read_stamps(self) -> list[tuple[int, ...]]:
+        try:
+            found = [os.stat(path) for path in self._paths]
+        except OSError:
+            return []
+        return [(s.st_dev, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in found]
 
 
 class Sources:
@@ -17,7 +36,7 @@ class Sources:
         self._dtype = dtype
         self.opened = list(_open(nested, dtype))
         self._nest = _nesting(nested)
-        #: By their positions. The working directory may change.
+        #: The Zarr sources by position. Paths are absolute, since the working directory may change.
         self._zarrs = {
             at: os.path.join(os.getcwd(), value) if is_path(value) else value
             for at, value in enumerate(leaves(nested))
@@ -25,6 +44,7 @@ class Sources:
             or for_zarr.folder_of(value)
             or (isinstance(value, FileArray) and value._reopen)
         }
+        self._metadata = {at: _Snapshot(self.opened[at].files) for at in self._zarrs}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Sources, (self._nested, self._dtype)
@@ -34,8 +54,17 @@ class Sources:
         return any(source.store is not None for source in self.opened)
 
     def reopen(self) -> bool:
-        """Forgets what is known of Zarr arrays, which may have been written since. False if none."""
-        for at, value in self._zarrs.items():
+        """Reopens the Zarr arrays that could give old values, and tells whether there were any.
+
+        The engine notices rewritten chunks by itself, but not new metadata. A `FileArray` may also
+        hold tiles that were read ahead.
+        """
+        stale = {
+            at: value
+            for at, value in self._zarrs.items()
+            if isinstance(value, FileArray) or not self._metadata[at].is_current()
+        }
+        for at, value in stale.items():
             old = self.opened[at]
             new = _native.Source(value, old.asked_type)
             if new.records != old.records:
@@ -43,7 +72,8 @@ class Sources:
                     raise ValueError(f"{value} has changed its length since the feed was made")
                 new = _native.Source(for_zarr.OwnSlicing(value, old.records), old.asked_type)
             self.opened[at] = new
-        return bool(self._zarrs)
+            self._metadata[at] = _Snapshot(new.files)
+        return bool(stale)
 
     def nest(self, arrays: list[Any]) -> Any:
         """Nests one array for each source. It empties the list, which would keep them alive."""
