@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import math
 import os
 import statistics
 import subprocess
@@ -126,18 +127,19 @@ def measure(
     first: Job | None = None,
     calls: int = 1,
     least_seconds: float = 0,
+    long_enough: float = math.inf,
     beside: Job | None = None,
 ) -> Measurement:
     """Times ``runs`` runs after a first, which gives the memory and whose result is checked.
 
-    With no runs, the first is the timed one. ``first`` replaces the job in the first run. A timed
-    run makes ``calls`` calls in a row, and more until ``least_seconds`` have passed. The result
-    describes one call.
+    The first is the timed one if there are no runs, or if it takes over ``long_enough`` seconds.
+    ``first`` replaces the job in the first run. A timed run makes ``calls`` calls in a row, and
+    more until ``least_seconds`` have passed. The result describes one call.
     """
     watched, result = watch_once(first or job, size)
     verify(check(result))
     del result
-    if not runs:
+    if not runs or watched.seconds > long_enough:
         return watched
     # PyTorch's threads spin for a while after their work, and would take cores.
     time.sleep(0.03)

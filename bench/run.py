@@ -10,6 +10,7 @@ import argparse
 import gc
 import importlib
 import importlib.metadata
+import math
 import multiprocessing
 import os
 import platform
@@ -68,13 +69,13 @@ PARTS = {
     ),
     "stores": Part(100, [Step("stores.run")]),
     "weights": Part(100, [Step("weights.run")]),
+    "saving": Part(100, [Step("saving.run")]),
     "ct": Part(
         120, [Step("ct.write_scan"), Step("ct.with_astra"), Step("ct.run"), Step("ct.commands")]
     ),
-    "opencl": Part(120, [Step("command.opencl")]),
     "training": Part(80, [Step("training.baseline", imports_baseline=True), Step("training.run")]),
     "cpp": Part(80, [Step("cpp.run")]),
-    "saving": Part(100, [Step("saving.run")]),
+    "opencl": Part(120, [Step("command.opencl")]),
 }
 
 
@@ -117,12 +118,12 @@ class RunningPart:
         self.process = FORK.Process(target=run_steps, args=(PARTS[name], self.context))
         self.process.start()
 
-    def finish(self, results: Results, timeout: float | None) -> None:
-        timeout = timeout or PARTS[self.name].timeout_seconds
+    def finish(self, results: Results, deadline: float) -> None:
+        timeout = max(min(PARTS[self.name].timeout_seconds, deadline - self.started), 0)
         self.process.join(max(self.started + timeout - time.monotonic(), 0))
         if self.process.is_alive():
             self.kill()
-            self.context.fail(f"timed out after {timeout:g} s")
+            self.context.fail(f"timed out after {timeout:.0f} s")
         shutil.rmtree(self.context.folder, ignore_errors=True)
         logged, failures = self.context.read_log()
         rows = [row for row in logged if row.table != FOR_LATER]
@@ -207,7 +208,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--weights", type=existing_path, help="a safetensors file with bfloat16 weights, to pack")
     add("--folder", type=existing_path, help="where the temporary files go (8 GB at most)")
     add("--commit", help="the commit that was built [default: from git]")
-    add("--timeout", type=float, metavar="SECONDS", help="for each part, in place of its own")
+    add("--time-limit", type=float, default=math.inf, metavar="SECONDS", help="for the whole run")
     options = parser.parse_args()
     if options.baseline and not (options.baseline / "pinflow").is_dir():
         parser.error(f"{options.baseline} has no pinflow/. Install the earlier wheel with --target")
@@ -216,6 +217,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_arguments()
+    deadline = time.monotonic() + options.time_limit
     has_gpu = options.device == "cuda"
     if not has_gpu:
         os.environ |= {"PINFLOW_DEVICE": "host", "CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
@@ -243,7 +245,7 @@ def main() -> None:
                 running.append(RunningPart(name, settings, results, scratch))
                 cleanup.callback(running[-1].kill)
             for part in running:
-                part.finish(results, options.timeout)
+                part.finish(results, deadline)
                 results.write(options.output)
     sys.exit(any(part.failures for part in results.parts.values()))
 

@@ -46,6 +46,10 @@ def column_cell(row: Row, name: str, value: float | None, show: Callable[[float]
     return marked(show(value), target)
 
 
+def cpu_cost(value: float) -> str:
+    return f"{value:.3f}" if value < 1 else number(value)
+
+
 def mebibytes(value: float) -> str:
     return f"{value:,.0f}"
 
@@ -55,7 +59,7 @@ def peers_cell(row: Row) -> str:
     for name, peer in row.peers.items():
         text = f"{name}: {number(figure(row, peer)) if peer else NOT_RUN}"
         if peer and peer.cpu_seconds_per_gigabyte and peer.peak_host_mebibytes is not None:
-            cpu = number(peer.cpu_seconds_per_gigabyte)
+            cpu = cpu_cost(peer.cpu_seconds_per_gigabyte)
             text += f" ({cpu} s/GB, {mebibytes(peer.peak_host_mebibytes)} MiB)"
         parts.append(text)
     return "<br>".join(parts)
@@ -75,7 +79,7 @@ def cells(row: Row) -> dict[str, str]:
         "Job": f"{row.job} ({row.note})" if row.note else row.job,
         row.unit: number(figure(row, ours)),
         "× L": column_cell(row, OF_LINK, row.of_link, number),
-        "CPU s/GB": column_cell(row, CPU, ours.cpu_seconds_per_gigabyte, number),
+        "CPU s/GB": column_cell(row, CPU, ours.cpu_seconds_per_gigabyte, cpu_cost),
         "Host MiB": column_cell(row, MEMORY, ours.peak_host_mebibytes, mebibytes),
         "First run, ms": number(ours.first_seconds * 1e3) if ours.first_seconds else "",
         f"Peers, {row.unit}": peers_cell(row),

@@ -23,8 +23,9 @@ REFERENCES = {
 }
 #: The references that have no row of their own.
 PEERS = ["driver", "Vec", "step", "kernels"]
-#: OpenCL has no routes to compare. The groups `busy` and `pending` test the host's side, and are slow.
-OPENCL_GROUPS = "transfers,sizes,pipeline,feed,shared,files,threads"
+#: Two runs of the command, so that a timeout in the second keeps the rows of the first. OpenCL has
+#: no routes to compare, and the slow groups `busy` and `pending` test only the host's side.
+OPENCL_GROUPS = ["transfers,pipeline,feed,files", "sizes,shared,threads"]
 #: The rows in which OpenCL is held to CUDA's rate.
 LIKE_CUDA = [
     *("Pageable, up, pinflow", "Pageable, down, pinflow", "Pinned, up", "Pinned, down"),
@@ -39,11 +40,12 @@ def cuda(context: Context) -> None:
 
 
 def opencl(context: Context) -> None:
-    for printed in bench(context, "OpenCL", "--only", OPENCL_GROUPS):
-        row = to_row(printed, "OpenCL")
-        if row.job in LIKE_CUDA:
-            row.aim_at_row("CUDA", context.find(row.table, row.job), 0.9)
-        context.add(row)
+    for groups in OPENCL_GROUPS:
+        for printed in bench(context, "OpenCL", "--only", groups):
+            row = to_row(printed, "OpenCL")
+            if row.job in LIKE_CUDA:
+                row.aim_at_row("CUDA", context.find(row.table, row.job), 0.9)
+            context.add(row)
 
 
 def bench(context: Context, api: Api, *options: str) -> list[dict[str, Any]]:
@@ -51,7 +53,7 @@ def bench(context: Context, api: Api, *options: str) -> list[dict[str, Any]]:
     settings = context.settings
     command = [str(settings.command), "bench", "--json", "--quiet", *options]
     command += ["--device", settings.device(api), "--size", f"{settings.size // MIB}MiB"]
-    command += ["--runs", str(settings.runs(5))]
+    command += ["--runs", str(settings.runs(5 if api == "CUDA" else 3))]
     environment = os.environ | {"TMPDIR": str(context.folder)}
     done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True)
     if done.returncode:

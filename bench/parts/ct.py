@@ -142,8 +142,7 @@ def with_astra(context: Context) -> None:
         def shows_the_phantom(_: Any) -> object:
             return volume[edge // 2, edge // 2, edge // 2] > 0
 
-        runs = context.settings.runs(2)
-        measurement = measure(lambda: astra.algorithm.run(job), scan.size, runs, shows_the_phantom)
+        measurement = measure(lambda: astra.algorithm.run(job), scan.size, 1, shows_the_phantom)
         astra.algorithm.delete(job)
         astra.data3d.delete(volume_id)
         return measurement

@@ -44,6 +44,7 @@ FRAMES_A_BATCH = 16
 ROW = 1024
 TUNED = "PyTorch tuned"
 RUNS = 9
+TUNED_PEER_RUNS = 5
 #: The peers' plain forms are slow and steady, so they need fewer runs.
 PLAIN_PEER_RUNS = 1
 SMALL_ROUNDS = 5
@@ -52,13 +53,12 @@ BUSY_SECONDS = 0.3
 
 
 def baseline(context: Context) -> None:
-    bench = Bench(context, is_baseline=True)
-    context.attempt_each(bench.transfers, bench.round_trip, bench.feeds, bench.files)
+    Bench(context, is_baseline=True).compare_large_jobs()
 
 
 def run(context: Context) -> None:
     bench = Bench(context, is_baseline=False)
-    context.attempt_each(bench.transfers, bench.round_trip, bench.feeds, bench.files)
+    bench.compare_large_jobs()
     context.attempt_each(bench.small, bench.idle, bench.busy)
 
 
@@ -99,7 +99,7 @@ class Bench:
         if self.is_baseline:
             return self.context.keep_for_later(name, row.measurement)
         for peer, peer_job in peers.items():
-            runs = self.runs(RUNS if peer == TUNED else PLAIN_PEER_RUNS)
+            runs = self.runs(TUNED_PEER_RUNS if peer == TUNED else PLAIN_PEER_RUNS)
             row.peers[peer] = measure_peer(self.context, peer, peer_job, size, runs, check)
         row.peers[BASELINE] = self.context.kept(name)
         for plain in {"PyTorch", "safetensors"} & peers.keys():
@@ -114,6 +114,18 @@ class Bench:
             row.aim_at_row("Rust", self.context.find(*rust), 0.95)
         row.aim_at_peer(BASELINE, 0.95)
         self.context.add(row)
+
+    def compare_large_jobs(self) -> None:
+        # The DataLoader goes first, because it forks, which is unsafe once JAX has started threads.
+        self.context.attempt_each(self.loader, self.start_peers)
+        self.context.attempt_each(self.transfers, self.round_trip, self.feeds, self.files)
+
+    def start_peers(self) -> None:
+        """No job is to be charged with the start of CuPy or JAX."""
+        if self.cupy:
+            self.cupy.asarray(np.ones(1)).max()
+        if self.jax:
+            self.jax.device_put(np.ones(1)).max().block_until_ready()
 
     def transfers(self) -> None:
         tensor = noise(self.size // 4)
@@ -206,11 +218,16 @@ class Bench:
         }
         self.compare("`map`: up, negate and down, each way", mapped, peers, equals(-tensor))
 
-    def feeds(self) -> None:
+    def numbered_frames(self) -> Any:
+        """Twice a job's size of frames, in whole batches. A frame's maximum is its index plus 1."""
         batches = max(2 * self.size // (4 * FRAME[0] * FRAME[1] * FRAMES_A_BATCH), 1)
         tensor = noise(batches * FRAMES_A_BATCH, *FRAME)
+        tensor[:, 0, 0] = 1 + torch.arange(len(tensor))
+        return tensor
+
+    def feeds(self) -> None:
+        tensor = self.numbered_frames()
         frames = tensor.numpy()
-        frames[:, 0, 0] = 1 + np.arange(len(frames))
         order = np.random.default_rng(0).permutation(len(frames))
         feed = pinflow.Feed(frames, 1, order=order, framework="torch")
 
@@ -234,13 +251,16 @@ class Bench:
 
         self.shuffled_rows(tensor.view(-1, ROW))
 
+    def loader(self) -> None:
+        tensor = self.numbered_frames()
+        frames = tensor.numpy()
         feed = pinflow.Feed(frames, FRAMES_A_BATCH, shuffle=True, framework="torch")
         loader = tuned_loader(FRAMES_A_BATCH, tensor)
         self.compare(
-            f"Shuffled batches of {FRAMES_A_BATCH} such frames",
+            f"Shuffled batches of {FRAMES_A_BATCH} frames of 4.8 MB",
             lambda: maxima(feed),
             {"DataLoader": lambda: maxima(to_device(batch) for (batch,) in loader)},
-            lambda seen: len(seen) == batches and max(seen) == len(frames),
+            lambda seen: len(seen) * FRAMES_A_BATCH == len(frames) and max(seen) == len(frames),
             size=frames.nbytes,
         )
 
@@ -340,7 +360,7 @@ class Bench:
 
     def busy(self) -> None:
         tensor = noise(self.size // 4)
-        sizes = [size * MIB for size in (1, 4, 16, 64) if size * MIB < self.size]
+        sizes = [size * MIB for size in (1, 16) if size * MIB < self.size]
         # The command keeps every core busy until its standard input closes.
         spin = [str(self.context.settings.command), "bench", "--spin"]
         with subprocess.Popen(spin, stdin=subprocess.PIPE):

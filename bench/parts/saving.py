@@ -101,13 +101,14 @@ class Bench:
         )
 
         command = self.context.settings.command
-        ours = self.copy(command, source, values, self.runs, "--no-sync")
+        runs = self.context.settings.runs(2)
+        ours = self.copy(command, source, values, runs, "--no-sync")
         row = Row("outputs", "`pinflow run --no-sync`, .npy to .npy", ours, self.link_down)
         row.peers[BASELINE] = None
         if baseline := self.context.settings.baseline_command:
             # A build without the option never syncs.
             options = ["--no-sync"] * ("--no-sync" in measure_command(0, baseline, "run", "-h")[1])
-            row.peers[BASELINE] = self.copy(baseline, source, values, self.runs, *options)
+            row.peers[BASELINE] = self.copy(baseline, source, values, runs, *options)
         row.aim_at_peer(BASELINE, 1)
         self.context.add(row)
 
@@ -170,6 +171,6 @@ class Bench:
         ours = measure(load_job(self.path), size, self.runs, check)
         row = Row("model-files", name, ours, self.link_up)
         for peer, job in peer_loads(self.path).items():
-            row.peers[peer] = measure_peer(self.context, peer, job, size, 1, check)
+            row.peers[peer] = measure_peer(self.context, peer, job, size, 1, check, long_enough=1)
         self.path.unlink()
         return row

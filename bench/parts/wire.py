@@ -85,8 +85,9 @@ class Bench:
         self.link_up, self.link_down = link_rates(self.size)
 
     def best_of(self, jobs: list[Job], check: Check) -> Measurement:
-        runs = self.context.settings.runs(PEER_RUNS)
-        return max((measure(job, self.size, runs, check) for job in jobs), key=lambda it: it.rate)
+        return max(
+            (measure(job, self.size, PEER_RUNS, check) for job in jobs), key=lambda it: it.rate
+        )
 
     def transfer(
         self,

@@ -55,6 +55,6 @@ def test_a_failed_part_loses_no_other_and_the_report_shows_both(tmp_path):
 
 
 def test_a_part_that_takes_too_long_is_ended_and_recorded(tmp_path):
-    status, results = benchmark(tmp_path / "results.json", "--only=wire", "--timeout=0.01")
+    status, results = benchmark(tmp_path / "results.json", "--only=wire", "--time-limit=0")
     assert status == 1
-    assert results["parts"]["wire"]["failures"] == ["timed out after 0.01 s"]
+    assert results["parts"]["wire"]["failures"] == ["timed out after 0 s"]

@@ -26,7 +26,7 @@ enum Mode {
     Exact,
 }
 
-/// Times volumes of half of `edge`, of `edge` and of twice `edge`, and other inputs at `edge`.
+/// Times volumes of half of `edge`, of `edge` and of twice `edge`, and the other modes at `edge`.
 pub fn run(bench: &mut Bench, link: Link, scan: &Scan, edge: usize) -> Result<()> {
     let mut views = vec![0f32; scan.layout().len()];
     let view_len = scan.layout().record().len();
@@ -46,8 +46,8 @@ pub fn run(bench: &mut Bench, link: Link, scan: &Scan, edge: usize) -> Result<()
             // Integers cannot hold the filtered views, whose values are small and signed.
             let counts = data::pageable(views.len(), |i| value(i) as u32 as u16);
             job.time(", from u16, pushed", &counts, Mode::Pushed)?;
+            job.time(", exact", &views, Mode::Exact)?;
         }
-        job.time(", exact", &views, Mode::Exact)?;
     }
     Ok(())
 }

@@ -176,20 +176,23 @@ pub fn routes(bench: &mut Bench, link: Link) -> Result<()> {
     let few = Device::builder().threads(2).open(&bench.gpu.info().id())?;
     for (gpu, threads) in [(few, "2 threads"), (bench.gpu.clone(), "all threads")] {
         let queue = gpu.queue()?;
-        // A run of twenty epochs is long enough to need no median.
-        for (uses, label, runs) in [(1, "1 use", bench.timer.runs), (20, "20 uses", 1)] {
-            let timer = Timer::new(&gpu, runs);
+        let timer = Timer::new(&gpu, bench.timer.runs);
+        for (uses, label) in [(1, "1 use"), (20, "20 uses")] {
             let mut time = |route: Option<Route>| {
                 let feed = || {
                     let feed = FRAMES.feed(&gpu, values)?;
                     Ok::<_, pinflow::Error>(route.into_iter().fold(feed, FeedBuilder::route))
                 };
                 let mut taken = Route::Staged;
-                let timing = timer.time(uses * size_of_val(values), || {
+                let job = || {
                     feed()?.order(Order::shuffled(0).epochs(uses)).run(|mut feed| {
                         consume(&queue, &mut feed).map(|()| taken = feed.report().route)
                     })
-                })?;
+                };
+                let bytes = uses * size_of_val(values);
+                // A run of many epochs is long enough to need no median.
+                let timing =
+                    if uses == 1 { timer.time(bytes, job) } else { timer.time_once(bytes, job) }?;
                 feed()?.run(|mut feed| check(bench, &mut feed))?;
                 let how = if route.is_some() { "forced" } else { "automatic" };
                 Ok::<_, pinflow::Error>((format!("{threads}, {label}, {how}: {taken}"), timing))

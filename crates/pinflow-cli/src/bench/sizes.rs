@@ -19,15 +19,18 @@ pub fn run(bench: &mut Bench, link: Link) -> Result<()> {
     let largest = bench.bytes().min(64 << 20);
     for bytes in (12..).step_by(2).map(|power| 1 << power).take_while(|&bytes| bytes <= largest) {
         let len = bytes / 4;
-        let timer = bench.timer.with_runs(bench.timer.runs * (largest / bytes).clamp(3, 40));
+        let runs = bench.timer.runs * (largest / bytes).clamp(2, 40);
+        let driver_timer = bench.timer.with_runs(runs);
+        // The system counts other threads' CPU time in ticks, so the runs must span many of them.
+        let timer = bench.timer.with_runs(6 * runs);
         let mut starts = (0..bench.len).step_by(len.max(1 << 16)).cycle();
         let mut next = || starts.next().map_or(0..0, |start| start..start + len);
         let mut buffer = bench.gpu.zeros::<f32>(len)?;
         data::fill(&mut back, |_| -1.0);
 
         let bound = bench.native.bind(&mut buffer)?;
-        let driver_up = timer.time(bytes, || bound.upload(0, &values[next()]))?;
-        let driver_down = timer.time(bytes, || bound.download(&mut back[next()]))?;
+        let driver_up = driver_timer.time(bytes, || bound.upload(0, &values[next()]))?;
+        let driver_down = driver_timer.time(bytes, || bound.download(&mut back[next()]))?;
         let mut sent = 0..0;
         let mut received = 0..0;
         let up = timer.time(bytes, || {
