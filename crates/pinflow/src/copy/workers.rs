@@ -182,7 +182,7 @@ impl Workers {
 
     /// Runs the oldest queued piece of `owner`, if there is one.
     pub(crate) fn help(&'static self, owner: u64) -> bool {
-        if self.reach.0.load(Acquire) == 0 {
+        if self.is_idle() {
             return false;
         }
         let state = lock(&self.state);
@@ -192,6 +192,11 @@ impl Workers {
         self.wake_and_unlock(state);
         claim.run();
         true
+    }
+
+    /// Whether no piece is waiting for a thread.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.reach.0.load(Acquire) == 0
     }
 
     /// Whether the oldest batch of `owner` is just as it was when this was last asked.

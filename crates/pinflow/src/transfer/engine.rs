@@ -484,7 +484,8 @@ impl Engine {
             let now = Instant::now();
             let state = lock(&self.state);
             let events = state.watched();
-            let has_stragglers = state.stragglers.has_late(now);
+            // Filling a piece twice pays only when the workers have nothing else to do.
+            let has_stragglers = workers().is_idle() && state.stragglers.has_late(now);
             polled.status = state.status();
             drop(state);
             polled.watching = !events.is_empty();
@@ -494,7 +495,11 @@ impl Engine {
             });
             let moves = landed == Some(true) || polled.status.unsent || has_stragglers;
             if moves || (!polled.status.idle && self.driver().lost().is_some()) {
-                self.update(|state, _| state.overtake_stragglers(now));
+                self.update(|state, _| {
+                    if has_stragglers {
+                        state.overtake_stragglers(now);
+                    }
+                });
             }
             if !moves {
                 break;
