@@ -177,11 +177,6 @@ pub(crate) trait RawShared: Send + Sync {
         Ok(unsafe { start.add(range.start) })
     }
 
-    /// Whether `map` and `unmap` wait for their queue, instead of only enqueueing.
-    fn mapping_blocks(&self) -> bool {
-        false
-    }
-
     /// Enqueues the end of the mapping that gave `ptr`.
     unsafe fn unmap(&self, _: RawQueue, _ptr: NonNull<u8>) -> Result<()> {
         Ok(())

@@ -36,6 +36,16 @@ impl Pages {
     pub(crate) fn ptr(&self) -> NonNull<u8> {
         NonNull::new(self.mapping.as_mut_ptr().wrapping_add(self.padding)).expect("it is mapped")
     }
+
+    /// Gives the RAM back to the system, and keeps the addresses.
+    ///
+    /// # Safety
+    /// Nothing needs the contents any more.
+    pub(crate) unsafe fn discard(&self) {
+        #[cfg(unix)]
+        // SAFETY: the caller's promise. After a failure the RAM goes back with the addresses.
+        let _ = unsafe { self.mapping.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
+    }
 }
 
 /// Asks for huge pages behind the whole ones in this range, which cuts page faults 512-fold.

@@ -63,10 +63,7 @@ impl InPlace {
     /// Starts to open a window for reading `range`, unless that would mean waiting for a kernel.
     pub(super) fn open_ahead(&mut self, array: &Array, range: Range<usize>) -> Result<()> {
         let delayed = self.window.as_ref().is_some_and(|window| !window.ready);
-        if delayed || self.raw.mapping_blocks() {
-            return Ok(());
-        }
-        self.start_opening(array, range, MapAccess::Read)
+        if delayed { Ok(()) } else { self.start_opening(array, range, MapAccess::Read) }
     }
 
     /// Starts to open a window that serves `access` to `range`, unless one is there.

@@ -103,3 +103,28 @@ fn beside_a_kernel_that_fills_the_gpu_transfers_go_plain_and_do_not_wait() {
     assert_eq!(reports.map(|report| report.wire), [pinflow::Wire::Plain; 2]);
     assert_same(&result, &pixels);
 }
+
+#[test]
+#[ignore = "needs NVIDIA's driver, which unpins memory on a thread of its own"]
+fn pinned_memory_at_addresses_that_were_just_freed_carries_its_own_values() {
+    assert!(is_real_gpu(), "this test needs a real GPU");
+    let end = Instant::now() + Duration::from_secs(4);
+    let round_trips = || {
+        let gpu = gpu();
+        for stamp in (1..).take_while(|&stamp| stamp == 1 || Instant::now() < end) {
+            let [mut sent, mut back] = [(); 2].map(|()| gpu.pinned::<u32>(100_000).unwrap());
+            sent.fill(stamp);
+            gpu.upload(&sent).unwrap().download(&mut back).unwrap();
+            assert_same(&back, &sent);
+            drop((sent, back));
+            gpu.trim();
+        }
+    };
+    std::thread::scope(|scope| {
+        // The driver's thread must lose its core for the addresses to be taken too soon.
+        for _ in 0..std::thread::available_parallelism().unwrap().get() {
+            scope.spawn(|| while Instant::now() < end {});
+        }
+        (0..6).for_each(|_| drop(scope.spawn(round_trips)));
+    });
+}

@@ -20,6 +20,7 @@ mod properties;
 mod sharing;
 #[cfg(test)]
 mod tests;
+mod tie;
 mod turns;
 
 use std::sync::{Arc, OnceLock};

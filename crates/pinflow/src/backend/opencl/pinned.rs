@@ -14,8 +14,8 @@ use std::sync::{Arc, Mutex};
 
 use super::api::*;
 use super::context::Context;
-use super::sharing::tie_host;
 use super::status::{check, while_pinning};
+use super::tie::tie_host;
 use crate::Result;
 use crate::backend::host::Extents;
 use crate::backend::{HostMemory, RawPinned};

@@ -16,6 +16,7 @@ pub(super) struct Properties {
     pub info: DeviceInfo,
     pub max_block: usize,
     pub is_oclgrind: bool,
+    pub is_nvidia: bool,
     extensions: String,
 }
 
@@ -82,6 +83,7 @@ impl Properties {
         // SAFETY: the platform is the device's.
         let vendor = text_in(&unsafe { read!(cl, clGetPlatformInfo(platform), CL_PLATFORM_NAME) }?);
         let is_oclgrind = vendor == "Oclgrind";
+        let is_nvidia = vendor.starts_with("NVIDIA");
         let kinds = property!(CL_DEVICE_TYPE as cl_bitfield)?;
         let unified = property!(CL_DEVICE_HOST_UNIFIED_MEMORY as cl_bool);
         let info = DeviceInfo {
@@ -104,6 +106,7 @@ impl Properties {
             info,
             max_block,
             is_oclgrind,
+            is_nvidia,
             extensions: text(CL_DEVICE_EXTENSIONS)?,
         };
         if properties.has("cl_khr_pci_bus_info") {

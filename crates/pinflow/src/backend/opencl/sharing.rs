@@ -1,6 +1,5 @@
 //! Shared arrays on OpenCL. In every placement, kernels and commands get a `cl_mem`.
 
-use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
@@ -9,6 +8,7 @@ use super::api::*;
 use super::context::Context;
 use super::copy;
 use super::device::OpenClDevice;
+use super::tie::tie_host;
 use crate::backend::{
     Alignment, Command, HostMemory, MapAccess, Offer, Placement, RawMemory, RawQueue, RawShared,
     Sharing,
@@ -124,25 +124,6 @@ fn svm_buffer(cl: &Context, bytes: usize, fine: bool) -> Result<(usize, usize)> 
     }
 }
 
-/// Keeps `host` allocated until the driver destroys `buffer`, which may be after its release.
-pub(super) fn tie_host(cl: &Context, buffer: Owned, host: &HostMemory) -> Result<usize> {
-    unsafe extern "C" fn drop_share(_: cl_mem, share: *mut c_void) {
-        // SAFETY: this is the box from below, and the driver calls once.
-        drop(unsafe { Box::from_raw(share.cast::<HostMemory>()) });
-    }
-    let share = Box::into_raw(Box::new(host.clone())).cast();
-    // SAFETY: the buffer is live, and the driver has the share only if the call succeeds.
-    unsafe {
-        call!(
-            cl,
-            clSetMemObjectDestructorCallback(buffer.ptr(), Some(drop_share), share),
-            "tie host memory to its buffer"
-        )
-        .inspect_err(|_| drop_share(buffer.ptr(), share))?;
-    }
-    Ok(buffer.keep())
-}
-
 struct Buffer {
     context: Arc<Context>,
     memory: RawMemory,
@@ -153,14 +134,6 @@ struct Buffer {
 }
 
 impl Buffer {
-    unsafe fn finish_if_blocking(&self, queue: RawQueue) -> Result<()> {
-        if !self.mapping_blocks() {
-            return Ok(());
-        }
-        // SAFETY: the queue is live.
-        unsafe { call!(self.context, clFinish(queue.ptr()), "wait for a queue") }
-    }
-
     unsafe fn migrate(&self, queue: RawQueue, flags: cl_bitfield) -> Result<()> {
         let cl = &self.context;
         let queue = queue.ptr();
@@ -192,18 +165,8 @@ impl RawShared for Buffer {
             MapAccess::Write => CL_MAP_READ | CL_MAP_WRITE,
             MapAccess::Overwrite => CL_MAP_WRITE_INVALIDATE_REGION,
         };
-        let blocking = cl_bool::from(self.mapping_blocks());
         // SAFETY: the caller's promise is passed on.
-        unsafe {
-            self.finish_if_blocking(queue)?;
-            self.context.map(queue.ptr(), self.memory.ptr(), range, flags, blocking)
-        }
-    }
-
-    // On a discrete GPU a map or an unmap is a copy by the driver. With only events to order those
-    // copies, a busy NVIDIA card has shown the host wrong bytes of a USE_HOST_PTR buffer.
-    fn mapping_blocks(&self) -> bool {
-        !self.context.properties.info.shares_memory
+        unsafe { self.context.map(queue.ptr(), self.memory.ptr(), range, flags, CL_FALSE) }
     }
 
     unsafe fn unmap(&self, queue: RawQueue, ptr: NonNull<u8>) -> Result<()> {
@@ -212,8 +175,7 @@ impl RawShared for Buffer {
         let host = ptr.as_ptr().cast();
         // SAFETY: the handles are live, and `ptr` is a mapping of the buffer.
         unsafe {
-            enqueue!(cl, clEnqueueUnmapMemObject(queue.ptr(), buffer, host), "unmap a buffer")?;
-            self.finish_if_blocking(queue)
+            enqueue!(cl, clEnqueueUnmapMemObject(queue.ptr(), buffer, host), "unmap a buffer")
         }
     }
 

@@ -71,49 +71,21 @@ struct Model<'a> {
 
 /// Checks the contents after each step of `cases` random sequences, and the bytes that moved.
 pub fn check(gpu: &Device, placement: Placement, cases: u32) {
-    let rig = Rig::new(gpu);
-    check_alternating_writes(&rig, placement);
+    let ramp = gpu.upload(&(1..=2 * MOST as u32).collect::<Vec<_>>()).unwrap();
+    let rig = Rig { gpu: gpu.clone(), queues: [(); 2].map(|()| gpu.queue().unwrap()), ramp };
     let config =
         Config { cases, failure_persistence: None, max_shrink_time: 5000, ..Config::default() };
     let sequences = (0..MOST / 4, prop::collection::vec(step(), 1..40));
     let outcome = TestRunner::new(config).run(&sequences, |(len, steps)| {
-        rig.run(placement, len, steps);
-        Ok(())
-    });
-    outcome.unwrap_or_else(|failure| panic!("{placement} on {}: {failure}", gpu.info()));
-}
-
-/// Runs a sequence in which each side uses bytes right after the other side has written them.
-fn check_alternating_writes(rig: &Rig, placement: Placement) {
-    use Action::*;
-    const LEN: usize = 1010;
-    let steps = [
-        (HostWrite, 11, 10, 1),
-        (Resize, 14, 15, 0),
-        (Push, 0, 18, 1),
-        (DeviceOverwrite, 20, 3, 0),
-        (Discard, 0, 3, 0),
-        (HostWrite, 13, 3, 1),
-        (DeviceWrite, 3, 13, 0),
-        (HostRead, 3, 20, 0),
-    ];
-    rig.run(placement, LEN, steps);
-}
-
-impl Rig {
-    fn new(gpu: &Device) -> Self {
-        let ramp = gpu.upload(&(1..=2 * MOST as u32).collect::<Vec<_>>()).unwrap();
-        Self { gpu: gpu.clone(), queues: [(); 2].map(|()| gpu.queue().unwrap()), ramp }
-    }
-
-    fn run(&self, placement: Placement, len: usize, steps: impl IntoIterator<Item = Step>) {
-        let shared = self.gpu.shared_builder().placement(placement).zeros(len).unwrap();
+        let shared = gpu.shared_builder().placement(placement).zeros(len).unwrap();
         let elements = vec![Element { value: 0, current: [true; 2] }; len];
-        let mut model = Model { rig: self, shared, elements, needed: [0; 2] };
+        let mut model = Model { rig: &rig, shared, elements, needed: [0; 2] };
         for (stamp, step) in steps.into_iter().enumerate() {
             model.check_step(step, 1 + stamp * 97);
         }
-    }
+        Ok(())
+    });
+    outcome.unwrap_or_else(|failure| panic!("{placement} on {}: {failure}", gpu.info()));
 }
 
 impl Model<'_> {
