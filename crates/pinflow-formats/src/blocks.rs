@@ -1,13 +1,13 @@
 //! Blocks that decode only as a whole, shared by the threads that read parts of them.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use pinflow::Result;
 use quick_cache::sync::GuardResult;
 
-use crate::cache::{self, Cache};
+use crate::cache::{self, Cache, lock};
 
 /// The cache's size, unless a layer of chunks needs more.
 const BUDGET: usize = 256 << 20;
@@ -61,6 +61,8 @@ pub(crate) struct Blocks {
     cache: Cache<BlockId, Decoded>,
     /// The largest layer of chunks that is held whole.
     pub largest_layer: usize,
+    /// The block whose bytes were all served most recently.
+    last_used_up: Mutex<BlockId>,
 }
 
 struct Decoded {
@@ -73,7 +75,7 @@ struct Decoded {
 impl Blocks {
     pub fn new() -> Self {
         let cache = cache::exact(BUDGET, USUAL_BLOCKS, |block: &Decoded| block.weight);
-        Self { cache, largest_layer: Self::largest_layer() }
+        Self { cache, largest_layer: Self::largest_layer(), last_used_up: Mutex::default() }
     }
 
     fn largest_layer() -> usize {
@@ -141,7 +143,14 @@ impl Blocks {
     fn count(&self, id: BlockId, decoded: &Arc<Decoded>, served: usize) {
         if decoded.served.fetch_add(served, Ordering::Relaxed) + served >= decoded.useful_len {
             self.cache.remove_if(&id, |kept| Arc::ptr_eq(kept, decoded));
+            *lock(&self.last_used_up) = id;
         }
+    }
+
+    /// Whether `wanted` continues a pass in order. The block just before it may still be in use.
+    pub fn is_next_in_order(&self, wanted: BlockId) -> bool {
+        let last = *lock(&self.last_used_up);
+        last.owner == wanted.owner && matches!(wanted.chunk.checked_sub(last.chunk), Some(1..=2))
     }
 
     fn decode(&self, block: &impl Encoded) -> Result<Arc<Decoded>> {
@@ -155,8 +164,8 @@ impl Blocks {
 
     /// Instead of waiting for another thread to decode `wanted`, decodes one of the blocks `ahead`.
     ///
-    /// Blocks larger than a piece of work would otherwise be decoded one at a time, with every
-    /// worker waiting for the same one.
+    /// Blocks larger than a piece of work, or than a batch, would otherwise be decoded one at a
+    /// time, with every worker waiting for the same one.
     pub fn work_ahead(&self, wanted: BlockId, ahead: impl Iterator<Item: Encoded>) {
         let claim = |id: BlockId| self.cache.get_value_or_guard(&id, Some(Duration::ZERO));
         let mut room = self.budget() / 2;
@@ -219,6 +228,17 @@ mod tests {
         };
         std::thread::scope(|scope| (0..8).for_each(|offset| _ = scope.spawn(move || read(offset))));
         assert_eq!((decoded.into_inner(), blocks.cache.len()), (1, 0));
+    }
+
+    #[test]
+    fn a_pass_is_in_order_only_just_after_a_block_that_was_used_up() {
+        let blocks = Blocks::new();
+        let next = || Vec::from_iter((4..10).filter(|&n| blocks.is_next_in_order(id(n))));
+        blocks.read(&Counted(5, &|| ()), 0, &mut [0; 4]).unwrap();
+        assert_eq!(next(), [0usize; 0]);
+        blocks.read(&Counted(5, &|| ()), 4, &mut [0; 4]).unwrap();
+        assert_eq!(next(), [6, 7]);
+        assert!(!blocks.is_next_in_order(BlockId { owner: [1, 0], ..id(6) }));
     }
 
     #[test]

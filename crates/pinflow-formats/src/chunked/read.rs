@@ -89,7 +89,8 @@ fn read_part(
             // Leaving a chunk half done would count the first half twice.
             let wait = if only.is_some() { wait } else { Wait::Yes };
             for block in Block::all(store, cell, &part, revision, Some(&extent)) {
-                if wait == Wait::Yes && len > LARGEST_PIECE {
+                let next_are_wanted = || len > LARGEST_PIECE || blocks.is_next_in_order(block.id());
+                if wait == Wait::Yes && next_are_wanted() {
                     blocks.work_ahead(block.id(), Block::from_chunk(store, grid.number(cell) + 1));
                 }
                 if !blocks.serve(&block, wait, |decoded| copy(&block, out, decoded))? {
