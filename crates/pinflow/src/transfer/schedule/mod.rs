@@ -563,11 +563,13 @@ impl Entry {
     fn cut(&mut self, transfer: u64, end: usize, via: Via, slot: Option<Slot>) -> Chunk {
         let range = mem::replace(&mut self.segments[0].range.start, end)..end;
         self.segments.pop_front_if(|segment| segment.range.is_empty());
-        // Only memory is sure to give the same elements twice. One that is slow for any thread
-        // takes no more than two.
+        // Only memory is sure to give the same elements twice. They are cut again only once, so a
+        // source that is slow for every thread cannot take all the workers. A job that also
+        // downloads may work in place, and would then overwrite what a straggler still reads.
         let may_overtake = matches!((via, self.shape.direction), (Via::Staged(_), Direction::Up))
             && self.shape.is_in_ram()
-            && range.start >= self.cut_to;
+            && range.start >= self.cut_to
+            && !self.client.two_way;
         self.cut_to = self.cut_to.max(end);
         Chunk { may_overtake, ..self.chunk(transfer, range, via, slot) }
     }

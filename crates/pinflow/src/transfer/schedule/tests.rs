@@ -218,3 +218,13 @@ fn stragglers_in_every_slot_do_not_stop_a_long_upload() {
     while rig.work() || rig.land() {}
     assert!(late.len() == 7 && rig.settled == [1] && rig.released.is_empty());
 }
+
+#[test]
+fn a_job_that_may_download_into_its_own_source_waits_for_its_stragglers() {
+    let mut rig = Rig::new();
+    let mut pipeline = Client::streaming(&Arc::new(Job::new()), Hints::new());
+    pipeline.two_way = true;
+    rig.add(1, &Arc::new(pipeline), Up, Way::Staged, 4 * MIB);
+    rig.admit(1);
+    assert!(!rig.on_host[0].may_overtake);
+}
