@@ -144,6 +144,9 @@ impl<'a> ParcelStream<'a> {
                 [cutter.done, cutter.left().len()].map(|n| n * cutter.crossing_size());
             let cut = cutter.cut(parcel_bytes(options, done, to_do))?;
             self.wait_until_only(PARCELS_AHEAD - 1)?;
+            let array = self.alias();
+            // First, since a landing buffer that is dropped is freed, which waits for the device.
+            let earlier_writes = engine.dependencies(&array, rest.mode())?;
             let mut landing = cut.as_ref().ok().and_then(|parcel| cutter.landing(parcel));
             if landing.is_none() && cutter.scatters() {
                 self.wait_until_only(0)?;
@@ -152,9 +155,7 @@ impl<'a> ParcelStream<'a> {
             }
             match (cut, landing) {
                 (Ok(parcel), Some(landing)) => {
-                    let array = self.alias();
                     let rest = Request { block: &array, ..rest.clone() };
-                    let earlier_writes = engine.dependencies(&array, rest.mode())?;
                     let mut chain =
                         cutter.plan(parcel, landing, &rest, self.client, Default::default())?;
                     chain.planned.follow(earlier_writes);
