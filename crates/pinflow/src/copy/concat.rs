@@ -70,7 +70,8 @@ impl<S: Source> Concat<S> {
         let mut cuts = 0;
         let mut codec = None;
         for (i, part) in parts.iter().enumerate() {
-            let (layout, wishes) = (part.layout(), part.hints());
+            let layout = part.layout();
+            let own = part.hints();
             let mismatch =
                 |why| Error::invalid(format!("part {i} is {layout}, but part 0 is {first}: {why}"));
             if record_of(&layout).shape() != record.shape() {
@@ -88,10 +89,10 @@ impl<S: Source> Concat<S> {
             let end = start.saturating_add(layout.len());
             spans.push(Span { start, end, dtype });
             codec = codec.or_else(|| part.coded().map(Coded::codec));
-            hints.serial |= wishes.serial;
-            hints.in_memory &= wishes.in_memory;
-            if wishes.granule > 1 {
-                cuts = gcd(gcd(cuts, wishes.granule), start);
+            hints.serial |= own.serial;
+            hints.in_memory &= own.in_memory;
+            if own.granule > 1 {
+                cuts = gcd(gcd(cuts, own.granule), start);
             }
             start = end;
         }

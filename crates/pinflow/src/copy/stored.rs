@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
@@ -19,7 +20,7 @@ pub(crate) struct StoredAxis {
 /// the link like that, and a kernel puts them in order.
 pub struct Stored<'a> {
     /// Gives their bytes unchanged, as if those were in this machine's order.
-    pub(crate) source: Box<dyn Source + 'a>,
+    pub(crate) source: Arc<dyn Source + 'a>,
     pub(crate) swapped: bool,
     /// From the outermost in memory to the innermost. Never empty.
     pub(crate) axes: SmallVec<[StoredAxis; 4]>,
@@ -30,7 +31,7 @@ impl<'a> Stored<'a> {
     /// pass through the `fill_range` of a source that wraps the view.
     #[must_use]
     pub fn checked(self, check: &'a (dyn Fn() -> Result<()> + Sync)) -> Self {
-        Self { source: Box::new(Checked { source: self.source, check }), ..self }
+        Self { source: Arc::new(Checked { source: self.source, check }), ..self }
     }
 
     pub(crate) fn is_transposed(&self) -> bool {
@@ -45,12 +46,12 @@ impl<'a> Stored<'a> {
         let has_records = self.source.layout().record().len() == record_len;
         (is_outermost && has_records && record_len.is_multiple_of(step)).then_some(())?;
         self.axes[0].len = indices.len() * record_len / step;
-        Some(Self { source: Box::new(Gather::new(self.source, indices).ok()?), ..self })
+        Some(Self { source: Arc::new(Gather::new(self.source, indices).ok()?), ..self })
     }
 }
 
 struct Checked<'a> {
-    source: Box<dyn Source + 'a>,
+    source: Arc<dyn Source + 'a>,
     check: &'a (dyn Fn() -> Result<()> + Sync),
 }
 

@@ -5,6 +5,7 @@
 
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::strides::Strided;
 use super::{ByteOrder, Fill, Hints, Source, Stored};
@@ -97,7 +98,7 @@ impl Source for View<'_> {
     fn stored(&self, range: Range<usize>) -> Option<Stored<'_>> {
         let (memory, axes) = self.memory.in_memory_order(range)?;
         let swapped = !self.memory.encoding().is_native();
-        Some(Stored { source: Box::new(Self::over(memory)), swapped, axes })
+        Some(Stored { source: Arc::new(Self::over(memory)), swapped, axes })
     }
 
     fn hints(&self) -> Hints {

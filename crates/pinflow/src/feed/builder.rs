@@ -7,22 +7,18 @@ use super::state::FeedState;
 use super::{Feed, Order};
 use crate::{DType, Device, Result, Route, Source};
 
-pub(super) struct Settings {
-    pub device: Device,
-    pub order: Order,
-    pub batch_size: usize,
-    pub drop_last: bool,
-    pub prefetch: Option<usize>,
-    pub cache: usize,
-    pub route: Option<Route>,
-}
-
 /// Describes a [`Feed`]. [`start`](Self::start) it if it owns its sources, and [`run`](Self::run)
 /// it if it borrows them.
 #[must_use = "a feed does nothing until it is started"]
 pub struct FeedBuilder<'a> {
-    settings: Settings,
-    sources: Vec<(Arc<dyn Source + 'a>, DType)>,
+    pub(super) device: Device,
+    pub(super) order: Order,
+    pub(super) batch_size: usize,
+    pub(super) drop_last: bool,
+    pub(super) prefetch: Option<usize>,
+    pub(super) cache: usize,
+    pub(super) route: Option<Route>,
+    pub(super) sources: Vec<(Arc<dyn Source + 'a>, DType)>,
 }
 
 impl Device {
@@ -34,7 +30,7 @@ impl Device {
 
     /// Like [`feed`](Self::feed), converting to `dtype` on the way in.
     pub fn feed_as<'a>(&self, source: impl Source + 'a, dtype: DType) -> FeedBuilder<'a> {
-        let settings = Settings {
+        let builder = FeedBuilder {
             device: self.clone(),
             order: Order::default(),
             batch_size: 1,
@@ -42,8 +38,9 @@ impl Device {
             prefetch: None,
             cache: 0,
             route: None,
+            sources: Vec::new(),
         };
-        FeedBuilder { settings, sources: Vec::new() }.source_as(source, dtype)
+        builder.source_as(source, dtype)
     }
 }
 
@@ -62,19 +59,19 @@ impl<'a> FeedBuilder<'a> {
 
     /// Sets the order: an [`Order`], or a list of indices. By default it is one sequential pass.
     pub fn order(mut self, order: impl Into<Order>) -> Self {
-        self.settings.order = order.into();
+        self.order = order.into();
         self
     }
 
     /// Sets the records in a batch, which are its first axis. The default is one.
     pub fn batch_size(mut self, records: usize) -> Self {
-        self.settings.batch_size = records;
+        self.batch_size = records;
         self
     }
 
     /// Leaves out the last batch of an epoch or a request, if it is short.
     pub fn drop_last(mut self, drop: bool) -> Self {
-        self.settings.drop_last = drop;
+        self.drop_last = drop;
         self
     }
 
@@ -82,7 +79,7 @@ impl<'a> FeedBuilder<'a> {
     /// 16, by their size, or up to 32 with a cache. It is fewer where the device's memory budget
     /// has no room.
     pub fn prefetch(mut self, batches: usize) -> Self {
-        self.settings.prefetch = Some(batches);
+        self.prefetch = Some(batches);
         self
     }
 
@@ -90,7 +87,7 @@ impl<'a> FeedBuilder<'a> {
     ///
     /// The memory is taken at the start, and no more than the whole set needs.
     pub fn cache(mut self, bytes: usize) -> Self {
-        self.settings.cache = bytes;
+        self.cache = bytes;
         self
     }
 
@@ -100,7 +97,7 @@ impl<'a> FeedBuilder<'a> {
     /// Without [`Route::Registered`], a feed registers only memory that it
     /// [owns](Source::owns_memory).
     pub fn route(mut self, route: Route) -> Self {
-        self.settings.route = Some(route);
+        self.route = Some(route);
         self
     }
 
@@ -111,8 +108,8 @@ impl<'a> FeedBuilder<'a> {
         // SAFETY: only the lifetime changes. `scope` lives in this frame, where nobody can leak it,
         // and dropping it drops the sources, as a start that fails does.
         let erased = unsafe { std::mem::transmute::<Self, FeedBuilder<'static>>(self) };
-        let (scope, feed) = Feed::scoped(FeedState::new(erased.settings, erased.sources)?);
-        let result = consume(feed);
+        let mut scope = erased.start()?;
+        let result = consume(scope.lend());
         drop(scope);
         result
     }
@@ -121,13 +118,13 @@ impl<'a> FeedBuilder<'a> {
 impl FeedBuilder<'static> {
     /// Checks the order, takes the cache's memory, and sets the first batches on their way.
     pub fn start(self) -> Result<Feed> {
-        FeedState::new(self.settings, self.sources).map(Feed::owning)
+        FeedState::new(self).map(Feed::new)
     }
 }
 
 impl fmt::Debug for FeedBuilder<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Settings { order, batch_size, .. } = &self.settings;
+        let Self { order, batch_size, .. } = self;
         write!(f, "FeedBuilder({} sources, batches of {batch_size}, {order:?})", self.sources.len())
     }
 }

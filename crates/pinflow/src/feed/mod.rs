@@ -83,18 +83,15 @@ pub struct Feed {
 }
 
 impl Feed {
-    fn owning(state: FeedState) -> Self {
+    fn new(state: FeedState) -> Self {
         let device = state.window.device.clone();
         Self { state: Arc::new(Mutex::new(state)), device, may_detach: true, told_of_fork: false }
     }
 
-    /// Two handles to one feed. Dropping either closes it, and waits.
-    fn scoped(state: FeedState) -> (Self, Self) {
-        let device = state.window.device.clone();
-        let state = Arc::new(Mutex::new(state));
-        let handle =
-            |state| Self { state, device: device.clone(), may_detach: false, told_of_fork: false };
-        (handle(state.clone()), handle(state))
+    /// A second handle to this feed. Dropping either closes it, and waits.
+    fn lend(&mut self) -> Self {
+        self.may_detach = false;
+        Self { state: self.state.clone(), device: self.device.clone(), ..*self }
     }
 
     fn state(&self) -> MutexGuard<'_, FeedState> {
@@ -159,7 +156,7 @@ impl Feed {
     /// What it has done so far. The bytes include those of batches on their way.
     pub fn report(&self) -> Report {
         if self.device.driver().is_forked() {
-            // A worker of the parent may have held the account's lock.
+            // A worker of the parent may have held the lock of the job's counters.
             return self.device.report(&Job::new(), 0);
         }
         self.state().report()
@@ -170,7 +167,7 @@ impl Feed {
         self.may_detach = false;
     }
 
-    /// Its account, and the records of its largest batch, for a pipeline to share.
+    /// Its counters, and the records of its largest batch, for a pipeline to share.
     pub(crate) fn job(&self) -> (Arc<Job>, usize) {
         let state = self.state();
         (state.window.job.clone(), state.largest_batch())

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::builder::Settings;
 use super::cache::{Cache, Planned};
 use super::cursor::{BatchCursor, Visits};
 use super::input::Input;
 use super::routing::Routing;
 use super::sizing::PrefetchBackoff;
-use super::{Batch, Order, Position, sizing};
+use super::{Batch, FeedBuilder, Order, Position, sizing};
 use crate::memory::Mode;
 use crate::report::Job;
 use crate::sync::catching;
@@ -54,8 +53,9 @@ pub(super) struct FeedState {
 }
 
 impl FeedState {
-    pub(super) fn new(settings: Settings, sources: Vec<(Arc<dyn Source>, DType)>) -> Result<Self> {
-        let Settings { device, order, batch_size, drop_last, prefetch, cache, route } = settings;
+    pub(super) fn new(builder: FeedBuilder<'static>) -> Result<Self> {
+        let FeedBuilder { device, order, batch_size, drop_last, prefetch, cache, route, sources } =
+            builder;
         device.driver().check()?;
         let cursor = BatchCursor::new(order, count_records(&sources)?, batch_size, drop_last)?;
         let routing = Routing::new(route)?;

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use super::decode::value;
 use crate::backend::{
     Api, Driver, Grid, KernelSource, Place, RawArg, RawKernel, RawMemory, RawQueue,
 };
@@ -34,8 +35,7 @@ impl Launcher {
         let Place { memory, offset } = span.place;
         let at = if self.driver.info().api == Api::OpenCl { offset } else { 0 };
         let memory = RawMemory(memory.0 + (offset - at));
-        let offset = RawArg::Value(bytemuck::bytes_of(&(at as u64)).into());
-        [RawArg::Memory { memory, bytes: at + span.bytes, writable }, offset]
+        [RawArg::Memory { memory, bytes: at + span.bytes, writable }, value(at as u64)]
     }
 
     pub(crate) fn max_block(&self) -> usize {

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::ops::DerefMut;
 use std::time::Instant;
 
 use super::{PipelineState, Step};
@@ -35,7 +36,8 @@ type StepFn<'s> = Box<dyn FnMut(Step<'_>) -> Result<()> + Send + 's>;
 /// # Ok::<(), pinflow::Error>(())
 /// ```
 pub struct Frames<'s> {
-    state: Held<'s>,
+    /// Owned, or lent by the call that made it if the pipeline borrows its inputs and outputs.
+    state: Box<dyn DerefMut<Target = PipelineState> + Send + 's>,
     step: StepFn<'s>,
     /// Frames in the chunk that is being filled.
     filled: usize,
@@ -51,25 +53,14 @@ pub struct Frames<'s> {
     returned: Instant,
 }
 
-enum Held<'s> {
-    Owned(Box<PipelineState>),
-    /// It has borrowed ends, so it stays with the call that made it.
-    Lent(&'s mut PipelineState),
-}
-
 impl<'s> Frames<'s> {
-    pub(super) fn owned(state: PipelineState, step: StepFn<'s>) -> Self {
-        Self::new(Held::Owned(Box::new(state)), step)
-    }
-
-    pub(super) fn lent(state: &'s mut PipelineState, step: StepFn<'s>) -> Self {
-        Self::new(Held::Lent(state), step)
-    }
-
-    fn new(mut state: Held<'s>, step: StepFn<'s>) -> Self {
+    pub(super) fn new(
+        state: impl DerefMut<Target = PipelineState> + Send + 's,
+        step: StepFn<'s>,
+    ) -> Self {
         Self {
-            collected: vec![Vec::new(); state.get().pushed.len()],
-            state,
+            collected: vec![Vec::new(); state.pushed.len()],
+            state: Box::new(state),
             step,
             filled: 0,
             results: VecDeque::new(),
@@ -93,7 +84,7 @@ impl<'s> Frames<'s> {
     /// [pushed inputs](super::Pipeline::pushed). If one is refused, all are.
     pub fn push_with(&mut self, frame: impl Source, others: &[&dyn Source]) -> Result<()> {
         self.failure.clone().map_or(Ok(()), Err)?;
-        let state = self.state.get();
+        let state = &mut **self.state;
         if others.len() + 1 != state.pushed.len() {
             let wanted = state.pushed.len() - 1;
             let message = format!("each frame needs {wanted} other records, not {}", others.len());
@@ -109,7 +100,7 @@ impl<'s> Frames<'s> {
             self.spare = state.allocate_results().map_err(|error| error.context(context))?;
         }
         self.guarded(|frames| {
-            let state = frames.state.get();
+            let state = &mut **frames.state;
             state.produced(frames.returned)?;
             for (input, other) in (1..).zip(others) {
                 let record = &state.pushed[input];
@@ -143,7 +134,7 @@ impl<'s> Frames<'s> {
 
     fn take_result(&mut self, to: Destination<'_>, waits: bool) -> Result<bool> {
         self.failure.clone().map_or(Ok(()), Err)?;
-        let Some(record) = &self.state.get().result else {
+        let Some(record) = &self.state.result else {
             return Err(Error::invalid("the pipeline was started without a result"));
         };
         check_record("the destination", &to.layout(), record)?;
@@ -156,7 +147,7 @@ impl<'s> Frames<'s> {
         if !waits && !writes.iter().all(|write| write.fence.poll().unwrap_or(true)) {
             return Ok(false);
         }
-        self.guarded(|frames| frames.state.get().take(&frames.results[0], frames.taken, &to))?;
+        self.guarded(|frames| frames.state.take(&frames.results[0], frames.taken, &to))?;
         self.taken += 1;
         if self.taken == self.results[0].layout().records() {
             self.results.pop_front();
@@ -171,7 +162,7 @@ impl<'s> Frames<'s> {
     pub fn finish(mut self) -> Result<Report> {
         self.failure.clone().map_or(Ok(()), Err)?;
         self.flush()?;
-        let report = self.state.get().finish()?;
+        let report = self.state.finish()?;
         let results: usize = self.results.iter().map(|chunk| chunk.layout().records()).sum();
         match results - self.taken {
             0 => Ok(report),
@@ -186,7 +177,7 @@ impl<'s> Frames<'s> {
         if count == 0 {
             return Ok(());
         }
-        let state = self.state.get();
+        let state = &mut **self.state;
         for (input, bytes) in self.collected.iter_mut().enumerate().filter(|c| !c.1.is_empty()) {
             state.push(input, 0, &View::from_bytes(bytes, state.pushed[input].stacked(count)?)?)?;
             bytes.clear();
@@ -223,15 +214,6 @@ fn check_record(name: impl fmt::Display, given: &Layout, record: &Layout) -> Res
         return Ok(());
     }
     Err(Error::invalid(format!("{name} is {given}, but the pipeline takes {record}")))
-}
-
-impl Held<'_> {
-    fn get(&mut self) -> &mut PipelineState {
-        match self {
-            Self::Owned(state) => state,
-            Self::Lent(state) => state,
-        }
-    }
 }
 
 impl fmt::Debug for Frames<'_> {

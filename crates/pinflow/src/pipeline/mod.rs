@@ -52,7 +52,7 @@ pub struct Pipeline<'a> {
     result: Option<Layout>,
     chunk: Option<usize>,
     route: Option<Route>,
-    /// The account of the feed that drives it, if one does.
+    /// The counters of the feed that drives it, if one does.
     job: Option<Arc<Job>>,
 }
 
@@ -176,7 +176,7 @@ impl<'a> Pipeline<'a> {
         let pipeline = self.with_frames(frame);
         // SAFETY: `state` is a local, dropped before `pipeline`. `produce` can only borrow it.
         let mut state = unsafe { PipelineState::new(&pipeline) }?;
-        let mut frames = Frames::lent(&mut state, Box::new(step));
+        let mut frames = Frames::new(&mut state, Box::new(step));
         produce(&mut frames)?;
         frames.finish()
     }
@@ -220,7 +220,8 @@ impl Pipeline<'static> {
         frame: Layout,
         step: impl FnMut(Step<'_>) -> Result<()> + Send + 's,
     ) -> Result<Frames<'s>> {
-        Ok(Frames::owned(PipelineState::owning(self.with_frames(frame))?, Box::new(step)))
+        let state = PipelineState::owning(self.with_frames(frame))?;
+        Ok(Frames::new(Box::new(state), Box::new(step)))
     }
 }
 

@@ -351,7 +351,7 @@ impl Engine {
         SCHEDULE_LOCKED.set(true);
         let turn = self.guard(|| {
             state.schedule.set_time(now);
-            if self.queues.lag(self.tracer.is_on()) && state.status().idle {
+            if self.queues.must_change_over(self.tracer.is_on()) && state.status().idle {
                 self.queues.change_over(self.tracer.is_on());
             }
             change(&mut state, effects);
@@ -565,7 +565,7 @@ impl Engine {
         self.tracer.start(self.queues.small(true))?;
         self.wait(0, Some(Instant::now() + Duration::from_secs(1)), || {
             self.update(|_, _| {});
-            !self.queues.lag(true)
+            !self.queues.must_change_over(true)
         });
         Ok(())
     }

@@ -12,8 +12,6 @@ use std::sync::{Arc, OnceLock};
 use crate::backend::{Driver, QueueHandle};
 use crate::{Api, Result};
 
-const SMALL: usize = 2;
-
 pub(super) struct Queues {
     /// Whether a queue that keeps time is as fast as any.
     pub time_is_free: bool,
@@ -28,7 +26,7 @@ impl Queues {
     pub(super) fn new(driver: &Arc<Driver>) -> Result<Self> {
         // The simulator follows OpenCL, so that its race detector covers the change.
         let time_is_free = !matches!(driver.info().api, Api::OpenCl | Api::Sim);
-        let plain = three(driver, time_is_free)?;
+        let plain = new_copy_queues(driver, time_is_free)?;
         Ok(Self {
             time_is_free,
             plain,
@@ -41,13 +39,13 @@ impl Queues {
     /// Makes the queues that a trace needs.
     pub(super) fn prepare_timed(&self, driver: &Arc<Driver>) -> Result<()> {
         if !self.time_is_free && self.timed.get().is_none() {
-            drop(self.timed.set(three(driver, true)?));
+            drop(self.timed.set(new_copy_queues(driver, true)?));
         }
         Ok(())
     }
 
     /// Whether transfers have yet to change over, for a trace that has begun or ended.
-    pub(super) fn lag(&self, traced: bool) -> bool {
+    pub(super) fn must_change_over(&self, traced: bool) -> bool {
         self.timed.get().is_some() && self.traced.load(Acquire) != traced
     }
 
@@ -58,13 +56,14 @@ impl Queues {
 
     /// The queue of each direction.
     pub(super) fn lanes(&self) -> [&QueueHandle; 2] {
-        let [up, down, _] = self.set(self.traced.load(Acquire));
+        let [up, down, _] = self.copy_queues(self.traced.load(Acquire));
         [up, down]
     }
 
     /// Its copies are over when their call returns, so it needs no idle moment to change.
     pub(super) fn small(&self, traced: bool) -> &QueueHandle {
-        &self.set(traced)[SMALL]
+        let [_, _, small] = self.copy_queues(traced);
+        small
     }
 
     /// The queues for the kernels of each direction, and one to probe the device with.
@@ -84,12 +83,12 @@ impl Queues {
             .chain([&self.timed, &self.kernels].into_iter().flat_map(OnceLock::get).flatten())
     }
 
-    fn set(&self, traced: bool) -> &[QueueHandle; 3] {
+    fn copy_queues(&self, traced: bool) -> &[QueueHandle; 3] {
         self.timed.get().filter(|_| traced).unwrap_or(&self.plain)
     }
 }
 
-fn three(driver: &Arc<Driver>, timed: bool) -> Result<[QueueHandle; 3]> {
+fn new_copy_queues(driver: &Arc<Driver>, timed: bool) -> Result<[QueueHandle; 3]> {
     let queue = || QueueHandle::with_timing(driver, timed);
     Ok([queue()?, queue()?, queue()?])
 }

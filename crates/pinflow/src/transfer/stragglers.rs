@@ -84,19 +84,15 @@ impl Stragglers {
     }
 
     pub(super) fn forget(&mut self, chunk: &Arc<OnHost>) {
-        self.position(|watched| Arc::ptr_eq(watched, chunk)).and_then(|at| self.0.remove(at));
+        self.0.retain(|watched| !Arc::ptr_eq(watched, chunk));
     }
 
     pub(super) fn has_late(&self, now: Instant) -> bool {
-        self.position(|chunk| chunk.is_late(now)).is_some()
+        self.0.iter().any(|chunk| chunk.is_late(now))
     }
 
     /// A chunk that is late, which is then no longer watched.
     pub(super) fn take_late(&mut self, now: Instant) -> Option<Arc<OnHost>> {
-        self.position(|chunk| chunk.is_late(now)).and_then(|at| self.0.remove(at))
-    }
-
-    fn position(&self, is_it: impl Fn(&Arc<OnHost>) -> bool) -> Option<usize> {
-        self.0.iter().position(is_it)
+        self.0.remove(self.0.iter().position(|chunk| chunk.is_late(now))?)
     }
 }

@@ -136,7 +136,8 @@ impl Slot {
         self.ring.unit
     }
 
-    /// Takes the units at `addresses` out of it. What is left is of use only for its drop.
+    /// Takes the units at `addresses` out of it. What is left may have gaps, so it is only
+    /// good for giving its units back.
     pub(super) fn split_off(&mut self, addresses: Range<usize>) -> Self {
         let first = (addresses.start - self.ring.address) / self.ring.unit;
         let count = addresses.len().div_ceil(self.ring.unit);

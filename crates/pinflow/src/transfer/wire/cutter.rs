@@ -20,26 +20,19 @@ use crate::sync::{catching, lock};
 use crate::transfer::policy::wire::{self, Form, LARGEST_LANDING, Offer};
 use crate::transfer::request::Endpoints;
 use crate::transfer::{Client, Engine, Request, SHORTEST_DIRECT_RUN};
-use crate::{Codec, Coded, DType, Error, Layout, Part, Pinned, Result, Source, Wire};
+use crate::{Codec, Coded, DType, Error, Layout, Part, Pinned, Result, Source, Stored, Wire};
 
 /// A parcel decodes to at most this many times the bytes that it may have on the link.
 const MOST_GROWTH: usize = 4;
 /// The alignment of what kernels write in a landing buffer.
 const ALIGNMENT: usize = 256;
 
-/// A source's elements in the order of their memory.
-struct InMemoryOrder {
-    source: Arc<dyn Source>,
-    swapped: bool,
-    axes: SmallVec<[StoredAxis; MOST_AXES]>,
-}
-
 /// It borrows the request's host end, as the transfers that it makes do.
 pub(in crate::transfer) struct Cutter<'a> {
     pub(super) engine: &'a Engine,
     pub(super) ends: Endpoints,
     pub(super) form: Form,
-    stored: Option<InMemoryOrder>,
+    stored: Option<Stored<'static>>,
     /// Asked for once, since a user's source may answer differently each time.
     coded: Option<&'static dyn Coded>,
     record_len: usize,
@@ -114,11 +107,6 @@ impl<'a> Cutter<'a> {
             suits.ok().filter(|&suits| suits)?;
         }
         let stored = stored.filter(|_| matches!(form, Form::Convert { stored: true, .. }));
-        let stored = stored.map(|stored| InMemoryOrder {
-            source: stored.source.into(),
-            swapped: stored.swapped,
-            axes: stored.axes,
-        });
         Some(Self {
             engine,
             ends: ends.clone(),
