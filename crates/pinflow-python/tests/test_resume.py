@@ -122,13 +122,80 @@ def test_a_loop_inside_a_resumed_loop_gets_a_whole_epoch():
     assert [len(joined(feed)) for _ in feed] == [23] * 6
 
 
-def test_a_kept_iterator_is_not_taken_for_an_outer_loop_until_it_goes_on():
+def place(feed):
+    state = feed.state_dict()
+    return state["epoch"], state["position"]
+
+
+def passed_on(batches):
+    for batch in batches:  # noqa: UP028, as tqdm does it
+        yield batch
+
+
+def by_next(batches):
+    next(batches)
+
+
+def by_for(batches):
+    for _ in batches:
+        break
+
+
+WRAPPERS = [iter, enumerate, passed_on, lambda feed: zip(itertools.count(), passed_on(feed))]
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS)
+@pytest.mark.parametrize("take", [by_next, by_for])
+def test_an_iterator_that_is_kept_for_samples_is_never_taken_for_an_outer_loop(wrap, take):
     feed = Feed(NUMBERS, 3, shuffle=True)
-    kept = iter(feed)
-    next(kept), list(feed)
-    assert (feed.state_dict()["epoch"], feed.state_dict()["position"]) == (2, 0)
-    next(kept), list(feed)
-    assert (feed.state_dict()["epoch"], feed.state_dict()["position"]) == (0, 6)
+    kept = wrap(feed)
+    take(kept), list(feed)
+    assert place(feed) == (2, 0)
+    with pytest.warns(RuntimeWarning, match="resumes the other loop"):
+        take(kept)
+    for number, _ in enumerate(feed, 1):
+        if number < 3:
+            take(kept)
+            assert place(feed) == (2, 3 * number)
+    with pytest.raises(RuntimeError, match="still open"):
+        feed.state_dict()
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS)
+def test_a_for_statement_is_resumed_through_any_wrapper(wrap):
+    feed = Feed(NUMBERS, 8, shuffle=True)
+    assert [(list(feed), place(feed))[1] for _ in wrap(feed)] == [(0, 8), (0, 16), (0, 23)]
+
+
+def test_a_state_that_is_saved_in_an_except_clause_resumes_the_loop_around_it():
+    feed = Feed(NUMBERS, 8, shuffle=True)
+    for number, _ in enumerate(feed, 1):
+        try:
+            list(feed)
+            raise KeyError
+        except KeyError:
+            assert place(feed) == (0, min(8 * number, 23))
+
+
+def test_a_peek_after_an_iterator_s_first_batch_leaves_the_state_that_of_the_iterator():
+    feed = Feed(NUMBERS, 3, shuffle=True)
+    loop = iter(feed)
+    next(loop)
+    next(iter(feed))
+    assert place(feed) == (0, 3)
+
+
+def test_two_iterators_that_take_turns_have_no_state():
+    feed = Feed(NUMBERS, 3, shuffle=True)
+    first = iter(feed)
+    next(first), next(first)
+    second = iter(feed)
+    next(second), next(second)
+    assert place(feed) == (1, 6)
+    for each in first, second:
+        next(each)
+        with pytest.raises(RuntimeError, match="still open"):
+            feed.state_dict()
 
 
 def test_a_state_that_could_mean_either_of_two_loops_is_refused():
@@ -150,6 +217,16 @@ def test_a_rank_that_peeked_resumes_without_losing_the_batch_that_it_passed_over
     list(itertools.islice(loop, 2))
     second.load_state_dict(first.state_dict())
     assert values_of(second) == values_of(loop)
+
+
+def test_a_rank_that_peeked_loses_no_record_with_another_batch_size(become):
+    become(0, 2)
+    first = Feed(NUMBERS, 2, shuffle=True)
+    second, whole = (Feed(NUMBERS, 3, shuffle=True) for _ in range(2))
+    next(iter(first))
+    seen = joined(itertools.islice(first, 1))
+    second.load_state_dict(first.state_dict())
+    assert {*seen, *joined(second)} == set(joined(whole))
 
 
 def test_one_rank_s_state_serves_other_ranks_and_batch_sizes():

@@ -190,8 +190,8 @@ class Feed:
 
     def _loop(self, beside: "weakref.ref[Any] | None") -> Generator[Any, None, None]:
         progress = self._progress
-        use = callers.use_by(sys._getframe().f_back)
-        loop = progress.begin(use, is_beside_another=beside is not None and beside() is not None)
+        caller = callers.caller_in(sys._getframe().f_back)
+        loop = progress.begin(caller, is_beside_another=beside is not None and beside() is not None)
         batches = self._runners.batches(loop.epoch)
         is_exhausted = False
         try:

@@ -7,14 +7,25 @@ epoch, so that repeated peeks give new batches.
 """
 
 import dataclasses
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pinflow._feed.callers import Use
+from pinflow._feed.callers import Caller
 from pinflow._feed.epochs import Epoch, Sampled, WholeSet
 from pinflow._feed.order import Order
 from pinflow._feed.ranks import WHOLE
 from pinflow._feed.state import State
+
+_AMBIGUOUS = (
+    "an iterator over this feed is still open beside another loop, so the feed cannot tell which of "
+    "the two to resume. Delete the iterator if it is no longer used. Otherwise give one of the "
+    "loops a Feed of its own"
+)
+_PASSED_OVER = (
+    "the feed's state was saved after this iterator's first batch and another loop. That state "
+    "resumes the other loop, not this iterator. To resume this one, give the other a Feed of its own"
+)
 
 
 class _Replay:
@@ -37,14 +48,21 @@ class Loop:
     epoch: Epoch
     number: int
     sampler_epoch: int | None
-    use: Use
+    caller: Caller
     #: `Progress._resets` when the loop began. After a later reset, it no longer uses up an epoch.
     resets: int
-    #: Whether it is known to go on after a loop that runs inside it.
-    encloses: bool
-    #: Whether another loop has run since its last batch.
-    is_paused: bool = False
     taken: int = 0
+    #: `Progress._batches` at its first batch, and at its latest.
+    first_at: int = 0
+    last_at: int = 0
+    is_exhausted: bool = False
+    #: Whether a state was saved that took this loop for a peek.
+    is_passed_over: bool = False
+
+    @property
+    def encloses(self) -> bool:
+        """Whether the program is inside a ``for`` statement that takes this loop's batches."""
+        return self.caller.statement is not None and self.caller.statement.is_running()
 
 
 class Progress:
@@ -57,9 +75,11 @@ class Progress:
         self._spelled_peeks = 0
         #: The calls of `set_epoch` and `load`.
         self._resets = 0
+        #: The batches that all loops together have taken.
+        self._batches = 0
         #: The loops that have taken a batch and have not ended, in the order of their last batches.
         self._open: list[Loop] = []
-        #: The loop whose position is saved. Without one, `_next` is saved.
+        #: The loop that took the latest batch since the last reset, not counting inner peeks.
         self._latest: Loop | None = None
         #: The epoch of an order that can be read only once, with the entries that were read ahead.
         self._unfinished: Sampled | None = None
@@ -112,6 +132,10 @@ class Progress:
                     f"shuffle_block, {world_size} ranks cannot finish that epoch. Resume on "
                     f"{start.world_size}, or call set_epoch({start.epoch + 1}) to start the next"
                 )
+            if start.swapped and not is_cut_alike:
+                # The batch that changed places after a peek may not have been taken yet.
+                first, second = (at * (start.world_size or world_size) for at in start.swapped)
+                position = first if position <= second else position
             epoch = WholeSet(
                 order.records, batching, self._seed, order.blocks, start.epoch, position
             )
@@ -131,27 +155,26 @@ class Progress:
             self._unfinished = Sampled(entries, batching, position)
         return self._unfinished
 
-    def begin(self, use: Use, is_beside_another: bool) -> Loop:
+    def begin(self, caller: Caller, is_beside_another: bool) -> Loop:
         """``is_beside_another`` says that the last peek is a loop that runs in step with this one."""
         if self._peeks and (is_beside_another or self._peeks_use_epochs):
             self._go_past(self._next.epoch + self._peeks - 1)
         # A loop inside a resumed loop gets a whole epoch, not the same rest.
         if self._next.position and self._peeks and any(loop.encloses for loop in self._open):
             self._go_past(self._next.epoch)
-        epoch = self._plan_after_peeks(use) if self._peeks else self.plan()
+        epoch = self._plan_after_peeks(caller) if self._peeks else self.plan()
         if epoch is None:
             self._go_past(self._next.epoch)
             epoch = self.plan()
-        number = self._next.epoch
-        return Loop(epoch, number, self.order.sampler_epoch, use, self._resets, use is Use.FOR)
+        return Loop(epoch, self._next.epoch, self.order.sampler_epoch, caller, self._resets)
 
-    def _plan_after_peeks(self, use: Use) -> Epoch | None:
+    def _plan_after_peeks(self, caller: Caller) -> Epoch | None:
         """A shuffled epoch that starts with a batch that no peek has had. None if none is left."""
         epoch = self.plan()
         start = self._next
         if isinstance(epoch, WholeSet) and self.order.is_shuffled:
             first_batch = self._peeks
-            if use is not Use.PEEK and self.order.ranks.share() == WHOLE:
+            if not caller.is_peek and self.order.ranks.share() == WHOLE:
                 # Ranks that split nothing must all see the same batches in the same order.
                 first_batch -= max(self._spelled_peeks, 1)
             epoch.start_with(first_batch)
@@ -170,8 +193,12 @@ class Progress:
     def note_batch(self, loop: Loop) -> None:
         """Records that ``loop`` has taken one more batch."""
         loop.taken += 1
-        loop.encloses |= loop.is_paused
-        loop.is_paused = False
+        self._batches += 1
+        loop.first_at = loop.first_at or self._batches
+        loop.last_at = self._batches
+        if loop.is_passed_over:
+            loop.is_passed_over = False
+            warnings.warn(_PASSED_OVER, RuntimeWarning, stacklevel=3)
         others = [other for other in self._open if other is not loop]
         self._open = [*others, loop]
         if loop.taken > 1:
@@ -179,15 +206,14 @@ class Progress:
         elif self._next.epoch == loop.number:
             self._count_peek(loop)
         # What may be a peek does not displace a loop that is under way.
-        may_be_peek = loop.taken == 1 and loop.use is not Use.FOR
-        if not (may_be_peek and self._latest in others and self._latest.taken > 1):
+        may_be_peek = loop.taken == 1 and loop.caller.statement is None
+        is_inner = self._latest in others and (self._latest.taken > 1 or loop.caller.is_peek)
+        if not (may_be_peek and is_inner):
             self._latest = loop
-            for other in others:
-                other.is_paused = True
 
     def _count_peek(self, loop: Loop) -> None:
         self._peeks += 1
-        self._spelled_peeks += loop.use is Use.PEEK
+        self._spelled_peeks += loop.caller.is_peek
         drawn = loop.epoch.drawn if isinstance(loop.epoch, Sampled) else None
         if drawn and self._next.drawn is None and self.order.is_drawn_in_step:
             self._next.drawn = drawn
@@ -201,16 +227,13 @@ class Progress:
         if is_exhausted:
             self._use_up_epoch(loop)
         self._open = [other for other in self._open if other is not loop]
-        if self._latest is loop:
-            enclosing = next((other for other in reversed(self._open) if other.encloses), None)
-            self._latest = enclosing or (None if is_exhausted else loop)
+        loop.is_exhausted = is_exhausted
 
     def save(self) -> dict[str, Any]:
-        self._check_position_is_known()
         order = self.order
         state = dataclasses.replace(self._next, epoch=self.next_epoch)
-        if self._latest is not None:
-            state = self._position_of(self._latest)
+        if loop := self._loop_to_resume():
+            state = self._position_of(loop)
         state.drawn = state.drawn and order.as_lists(state.drawn)
         state.seed = self._seed
         state.blocks = order.blocks and list(order.blocks)
@@ -218,15 +241,26 @@ class Progress:
         state.in_batches = order.batch_size is None
         return state.saved()
 
-    def _check_position_is_known(self) -> None:
-        if self._latest in self._open:
-            return
-        if any(loop.is_paused and loop.taken > 1 and not loop.encloses for loop in self._open):
-            raise RuntimeError(
-                "an iterator over this feed is still open, and another loop has run since its last "
-                "batch, so the feed cannot tell which of the two to resume. Delete the iterator if "
-                "it is no longer used. Otherwise give the inner loop a Feed of its own"
-            )
+    def _loop_to_resume(self) -> Loop | None:
+        """The loop whose position is saved. None if the next loop starts an epoch."""
+        latest = self._latest
+        if latest is None:
+            return None
+        if enclosing := next((loop for loop in reversed(self._open) if loop.encloses), None):
+            return enclosing
+        others = [loop for loop in self._open if loop is not latest]
+        if any(self._competes(other, latest) for other in others):
+            raise RuntimeError(_AMBIGUOUS)
+        for other in others:
+            other.is_passed_over = other.taken == 1
+        return None if latest.is_exhausted else latest
+
+    def _competes(self, other: Loop, latest: Loop) -> bool:
+        """Whether the open loop ``other`` could as well be the one that the program will resume."""
+        if other.taken == 1:
+            # Many programs keep the iterator from which they took one sample batch.
+            return other.last_at > latest.last_at
+        return latest not in self._open or other.last_at > latest.first_at
 
     def _position_of(self, loop: Loop) -> State:
         order = self.order
