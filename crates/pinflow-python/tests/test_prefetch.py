@@ -253,10 +253,61 @@ def test_an_iterator_that_the_program_holds_goes_on_directly_after_a_break(kind)
     assert values_of(rows) == [[2], [3], [4]]
 
 
-def test_a_loader_s_saved_state_skips_no_batch():
+class PassesOn:
+    def __init__(self, rows):
+        self.rows = rows
+
+    def __iter__(self):
+        yield from self.rows
+
+
+def from_closure(rows):
+    def loader():
+        yield from rows
+
+    return loader()
+
+
+def in_data_loader(rows):
+    data = pytest.importorskip("torch").utils.data
+    return data.DataLoader(type("Rows", (PassesOn, data.IterableDataset), {})(rows), None)
+
+
+WRAPPERS = [
+    lambda rows: itertools.islice(rows, 9),
+    lambda rows: map(np.copy, itertools.chain(rows)),
+    lambda rows: (row for _, row in enumerate(rows)),
+    PassesOn,
+    from_closure,
+    in_data_loader,
+]
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS)
+def test_an_iterator_inside_a_wrapper_goes_on_directly_after_a_break(wrap):
+    rows = iter(list(np.arange(5)[:, None]))
+    batches = pinflow.prefetch(wrap(rows))
+    with pytest.warns(RuntimeWarning, match="one inside it.*depth=2"):
+        assert values_of(itertools.islice(batches, 2)) == [[0], [1]]
+    assert values_of(rows) == [[2], [3], [4]]
+
+
+@pytest.mark.filterwarnings("error:prefetch")
+@pytest.mark.parametrize("wrap", WRAPPERS)
+def test_a_wrapper_of_a_loader_that_starts_afresh_is_read_ahead(wrap):
+    rows = list(np.arange(9)[:, None])
+    loop = iter(pinflow.prefetch(wrap(rows)))
+    next(loop)
+    assert any(thread.name == "pinflow-prefetch" for thread in threading.enumerate())
+    loop.close()
+
+
+@pytest.mark.parametrize("wrap", [lambda feed: feed, *WRAPPERS[:4]])
+def test_a_loader_s_saved_state_skips_no_batch(wrap):
     feed, resumed = (pinflow.Feed(np.arange(6), 1) for _ in range(2))
+    batches = pinflow.prefetch(wrap(feed))
     with pytest.warns(RuntimeWarning, match="state_dict.*depth=2"):
-        assert values_of(itertools.islice(pinflow.prefetch(feed), 2)) == [[0], [1]]
+        assert values_of(itertools.islice(batches, 2)) == [[0], [1]]
     resumed.load_state_dict(feed.state_dict())
     assert values_of(resumed) == [[2], [3], [4], [5]]
 

@@ -10,7 +10,7 @@ from typing import Any
 from pinflow import _frameworks, _native, _stores
 from pinflow._arguments import whole_number
 from pinflow._numbers import is_instance
-from pinflow._prefetch import leftovers, lightning, reader
+from pinflow._prefetch import leftovers, lightning, reader, wrapped
 from pinflow._prefetch.moving import Mover
 from pinflow._prefetch.reader import Backlog, Reader
 from pinflow._types import Device, Framework
@@ -19,8 +19,8 @@ from pinflow._types import Device, Framework
 _PASSED_ON = ("dataset", "sampler", "batch_sampler", "batch_size", "drop_last", "collate_fn")
 _USUAL_DEPTH = 2
 _SHARED = (
-    "the program also holds its iterator, which would skip those batches after a break. If nothing "
-    "else reads from the iterator"
+    "the program also holds its iterator, or one inside it, which would skip those batches after a "
+    "break. If nothing else reads from the iterator"
 )
 _STATEFUL = "its state_dict() would then skip those batches. If you do not resume from that state"
 
@@ -38,7 +38,8 @@ class prefetch:
         data_loader: Any iterable. It may reuse its arrays from one batch to the next.
         device: As for `upload`.
         depth: How many batches are read ahead. The default is 2, or none if the program could
-            notice the difference: it also holds the iterator, or the loader has a ``state_dict``.
+            notice the difference: it also holds the iterator or one inside it, or the loader has a
+            ``state_dict``.
         framework: ``"torch"``, ``"cupy"``, ``"jax"`` or ``"numpy"``, to get all arrays as that
             library's.
     """
@@ -124,10 +125,12 @@ class prefetch:
         """``is_private`` says that a batch which is read ahead cannot be missed by other code."""
         if self._depth is not None:
             return self._depth
-        # A DataLoader keeps the iterator of its persistent workers, and rewinds it for each loop.
-        rewinds = batches is not self._loader and getattr(batches, "_persistent_workers", False)
-        is_shared = not (is_private or rewinds)
-        if is_shared or _has_state(self._loader):
+        is_shared = not is_private and (batches is self._loader or not _rewinds(batches))
+        has_state = _has_state(self._loader)
+        for part in wrapped.parts_of(batches):
+            is_shared |= part.is_shared and _advances(part.value)
+            has_state |= _is_stateful_loader(part.value)
+        if is_shared or has_state:
             warnings.warn(
                 f"prefetch reads no batches ahead of this {type(self._loader).__name__}, because "
                 f"{_SHARED if is_shared else _STATEFUL}, give depth={_USUAL_DEPTH}",
@@ -149,6 +152,20 @@ class prefetch:
             self._last = backlog.reader = Reader(backlog, read_one, depth)
         elif not backlog.items:
             backlog.items.append(read_one())
+
+
+def _rewinds(iterator: object) -> bool:
+    """A DataLoader keeps the iterator of its persistent workers, and rewinds it for each loop."""
+    return bool(getattr(iterator, "_persistent_workers", False))
+
+
+def _advances(value: object) -> bool:
+    return isinstance(value, Iterator) and not _rewinds(value)
+
+
+def _is_stateful_loader(value: object) -> bool:
+    is_model = is_instance(value, "torch.nn", "Module")
+    return isinstance(value, Iterable) and hasattr(type(value), "state_dict") and not is_model
 
 
 def _has_state(loader: object) -> bool:
