@@ -3,8 +3,10 @@
 import copy
 import gc
 import io
+import sys
 import threading
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -381,6 +383,18 @@ def test_a_compiled_model_is_right():
     model, twin, _ = twins(lambda: stack(3))
     x = inputs()
     assert_same(torch.compile(model, backend="eager")(x), twin(x))
+
+
+def test_moving_another_model_runs_no_code_of_pinflow():
+    twins()
+    other = stack()
+    files = set()
+    sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
+    try:
+        other.double()
+    finally:
+        sys.setprofile(None)
+    assert files and not any("_offload" in Path(file).parts for file in files)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -174,9 +174,9 @@ def _check_data_assignment(tensor: Any, data: Any) -> Any:
         return _CAN_ASSIGN._op_dk(_COMPOSITE, tensor, data)
 
 
+# Only calls that involve a `__torch_dispatch__` have this key, so plain tensors never come here.
 _KERNELS = torch.library.Library("aten", "IMPL")
-for _key in "AutogradCPU", "AutogradCUDA":
-    _KERNELS.impl(_CAN_ASSIGN, _check_data_assignment, _key)
+_KERNELS.impl(_CAN_ASSIGN, _check_data_assignment, "PythonTLSSnapshot")
 
 
 def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -196,8 +196,6 @@ def _dispatch(func: Any, args: Any, kwargs: Any) -> Any:
 def _runner(func: Any) -> Callable[[Any, Any, Any], Any]:
     if func is _aten.record_stream.default:
         return lambda *_: None
-    if func is _CAN_ASSIGN:
-        return lambda _, args, __: _check_data_assignment(*args)
     if func is _aten.copy_.default:
         return _copy_into
     if func is _aten._to_copy.default:
