@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import pinflow
+from pinflow._prefetch import wrapped
 from support import TORCH_DEVICE, assert_holds, joined, ramp, run_script, values_of
 
 
@@ -352,6 +353,20 @@ def test_a_loader_that_rewinds_itself_starts_afresh_after_a_break(taken):
             time.sleep(0.1)
             break
     assert list(joined(batches)) == [0, 1, 2, 3]
+
+
+def test_iterators_that_refer_to_each_other_are_each_looked_at_once():
+    class Node:
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            raise StopIteration
+
+    nodes = [Node() for _ in range(60)]
+    for node in nodes:
+        node.others = list(nodes)
+    assert len(list(itertools.islice(wrapped.parts_of(nodes[0]), 100_000))) < 2 * 61 * 61
 
 
 def test_a_loader_that_goes_on_loses_no_batch_at_a_break():

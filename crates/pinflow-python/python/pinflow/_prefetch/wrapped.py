@@ -26,8 +26,17 @@ class Part(NamedTuple):
     is_shared: bool
 
 
-def parts_of(owner: Any, is_shared: bool = False, depth: int = 0) -> Iterator[Part]:
+def parts_of(owner: Any) -> Iterator[Part]:
     """The objects that ``owner`` refers to, and those inside them, depth first."""
+    return _parts_of(owner, False, 0, set())
+
+
+def _parts_of(
+    owner: Any, is_shared: bool, depth: int, seen: set[tuple[int, bool]]
+) -> Iterator[Part]:
+    if (id(owner), is_shared) in seen:
+        return
+    seen.add((id(owner), is_shared))
     held = _references(owner)
     # Only `held` refers to this object, so its count shows what this function itself adds.
     held.append(object())
@@ -39,7 +48,7 @@ def parts_of(owner: Any, is_shared: bool = False, depth: int = 0) -> Iterator[Pa
         part = Part(value, is_shared or outside > 0)
         yield part
         if depth < _DEEPEST and _may_wrap(value):
-            yield from parts_of(value, part.is_shared, depth + 1)
+            yield from _parts_of(value, part.is_shared, depth + 1, seen)
     if isinstance(owner, GeneratorType):
         yield from (Part(value, True) for value in _named_in(owner, held))
 
