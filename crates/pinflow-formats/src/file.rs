@@ -54,6 +54,9 @@ impl Input {
             let path = path.display();
             return Err(Error::invalid(format!("{path} is {what}, where a file is needed")));
         }
+        // The version is that of the open file, since another program may have just replaced it.
+        let file = File::open(path).map_err(failed)?;
+        let metadata = file.metadata().map_err(failed)?;
         let input = Self(Arc::new(Details {
             id: unique_id(),
             path: path.to_owned(),
@@ -61,7 +64,7 @@ impl Input {
             version: Version::new(path, &metadata),
             pool: pool.clone(),
         }));
-        input.descriptor()?;
+        pool.descriptors.insert(input.id(), Arc::new(file));
         pool.direct.count(input.file_id(), input.len());
         Ok(input)
     }

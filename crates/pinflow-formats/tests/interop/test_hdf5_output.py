@@ -127,11 +127,8 @@ class Writing(Case):
 
     def test_jobs_that_write_one_file_at_once_keep_every_set(self) -> None:
         np.save(self.folder / "in.npy", VALUES)
-        command = [PINFLOW, "run", "in.npy", "--device", "host", "--codec", "zstd", "-o"]
-        jobs = [
-            subprocess.Popen([*command, f"out.h5::{n}"], cwd=self.folder, stderr=subprocess.DEVNULL)
-            for n in range(8)
-        ]
+        command = [PINFLOW, "run", "in.npy", "--device", "host", "--codec", "zstd", "-q", "-o"]
+        jobs = [subprocess.Popen([*command, f"out.h5::{n}"], cwd=self.folder) for n in range(8)]
         self.assertEqual([job.wait(60) for job in jobs], [0] * 8)
         with self.file() as file:
             for number in range(8):
