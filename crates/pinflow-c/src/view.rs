@@ -251,9 +251,12 @@ impl pinflow_view_mut {
         Ok(unsafe { ViewMut::from_raw(first, layout, strides) }?.into())
     }
 
-    /// The memory that it describes.
+    /// The memory that it describes. For a sink that is its handle, so that it overlaps itself.
     pub(crate) fn footprints(&self) -> Result<Vec<Footprint>> {
         let Self { data, dtype, rank, shape, strides } = *self;
+        if strides == HANDLE_STRIDES {
+            return Ok(vec![Footprint::new(data.addr(), &Layout::of(&[0u8]), &[1])]);
+        }
         let view = pinflow_view { data, dtype, rank, shape, strides, records: std::ptr::null() };
         // SAFETY: it has no table.
         unsafe { view.footprints() }

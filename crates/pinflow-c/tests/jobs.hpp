@@ -72,6 +72,9 @@ TEST(a_pipeline_works_in_place_and_refuses_any_other_overlap) {
           pinflow::Pipeline(gpu).input(front).output(back).run(twice));
     FAILS(PINFLOW_INVALID_INPUT, "outputs 0 and 1 overlap",
           pinflow::Pipeline(gpu).input(values).output(memory).output(memory).run(twice));
+    auto sink = pinflow::Sink::create<uint32_t>("twice.npy", {large});
+    FAILS(PINFLOW_INVALID_INPUT, "outputs 0 and 1 overlap",
+          pinflow::Pipeline(gpu).input(values).output(sink).output(sink).run(twice));
     const std::array<const uint32_t *, 2> swapped{memory.data() + 10, memory.data()};
     FAILS(PINFLOW_INVALID_INPUT, "output 0 overlaps input 0",
           pinflow::Pipeline(gpu)
