@@ -67,8 +67,10 @@ impl Cache {
                 device.driver().notice("cache", || {
                     let budget = Bytes(budget);
                     let record = Bytes(record);
+                    let taken = Bytes(sizing::footprint(&sizes, 1));
                     format!(
-                        "a cache of {budget} cannot hold a record of {record}, so it is not used"
+                        "a cache of {budget} cannot hold a record of {record}, which takes {taken} \
+                         on the device, so it is not used"
                     )
                 });
             }

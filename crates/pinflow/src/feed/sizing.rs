@@ -6,6 +6,11 @@ use crate::memory::DevicePool;
 const AHEAD_BYTES: usize = 128 << 20;
 const DEPTHS: std::ops::RangeInclusive<usize> = 2..=16;
 
+/// The device memory that `len` records take, in one allocation for each source.
+pub(super) fn footprint(records: &[usize], len: usize) -> usize {
+    records.iter().map(|bytes| DevicePool::footprint(bytes * len)).fold(0, usize::saturating_add)
+}
+
 /// The slots of a cache for `wanted` records that stays within `budget`, and how many of them one
 /// allocation holds. `records` has the bytes of one record of each source.
 pub(super) fn cache(
@@ -19,10 +24,7 @@ pub(super) fn cache(
     if part_len == 0 {
         return (0, 0);
     }
-    let part = |len: usize| {
-        let footprints = records.iter().map(|bytes| DevicePool::footprint(bytes * len));
-        footprints.fold(0, usize::saturating_add)
-    };
+    let part = |len| footprint(records, len);
     let whole_parts = (budget / part(part_len)).min(wanted / part_len);
     let left = budget - whole_parts * part(part_len);
     let mut fits = 0;
