@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from results import MIB, Measurement, Row, find_row
+from turns import Turns
 
 # The table of a measurement that another process of the same part shows as a peer.
 FOR_LATER = "for later"
@@ -58,6 +59,8 @@ class Context:
     folder: Path
     #: Rows and failures are appended as they come, so that they survive a crash or a timeout.
     log: Path
+    #: Set while the baseline build runs the same jobs in another process.
+    turns: Turns | None = None
 
     def add(self, row: Row) -> None:
         self._append(row)

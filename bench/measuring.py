@@ -19,6 +19,7 @@ import torch
 import pinflow
 from context import Context
 from results import Measurement
+from turns import Turns
 
 HAS_GPU = torch.cuda.is_available()
 CORES = len(os.sched_getaffinity(0))
@@ -129,12 +130,14 @@ def measure(
     least_seconds: float = 0,
     long_enough: float = math.inf,
     beside: Job | None = None,
+    turns: Turns | None = None,
 ) -> Measurement:
     """Times ``runs`` runs after a first, which gives the memory and whose result is checked.
 
     The first is the timed one if there are no runs, or if it takes over ``long_enough`` seconds.
     ``first`` replaces the job in the first run. A timed run makes ``calls`` calls in a row, and
-    more until ``least_seconds`` have passed. The result describes one call.
+    more until ``least_seconds`` have passed. The result describes one call. With ``turns``, the
+    other process makes one of its timed runs before each of ours.
     """
     watched, result = watch_once(first or job, size)
     verify(check(result))
@@ -143,7 +146,18 @@ def measure(
         return watched
     # PyTorch's threads spin for a while after their work, and would take cores.
     time.sleep(0.03)
-    timed = summarise([time_calls(job, size, calls, least_seconds, beside) for _ in range(runs)])
+
+    def timed_run() -> Measurement:
+        if turns:
+            turns.let_the_other_run()
+            # An untimed run takes back the caches and the GPU from the other process.
+            time_once(first or job, size)
+        return time_calls(job, size, calls, least_seconds, beside)
+
+    timed = summarise([timed_run() for _ in range(runs)])
+    if turns:
+        # The baseline build records its result in this turn.
+        turns.let_the_other_run()
     first_seconds = None if first else watched.seconds
     return replace(timed, peak_host_bytes=watched.peak_host_bytes, first_seconds=first_seconds)
 

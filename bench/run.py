@@ -20,12 +20,16 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from context import FOR_LATER, Context, Settings
 from results import PartOutcome, Results
+from turns import Turns
 
 ROOT = Path(__file__).resolve().parents[1]
 FEW_CORES = 4
@@ -42,7 +46,8 @@ class Step:
     """A function of parts/, which gets a process of its own with these settings."""
 
     function: str
-    imports_baseline: bool = False
+    #: A function that runs the same jobs with the baseline build, in turns with this one.
+    baseline: str | None = None
     on_few_cores: bool = False
     plain_wire: bool = False
 
@@ -56,9 +61,7 @@ class Part:
 # Later parts compare their rows with those of the first.
 PARTS = {
     "cuda": Part(120, [Step("command.cuda")]),
-    "frameworks": Part(
-        150, [Step("frameworks.baseline", imports_baseline=True), Step("frameworks.run")]
-    ),
+    "frameworks": Part(150, [Step("frameworks.run", baseline="frameworks.baseline")]),
     "wire": Part(
         100,
         [
@@ -73,15 +76,13 @@ PARTS = {
     "ct": Part(
         120, [Step("ct.write_scan"), Step("ct.with_astra"), Step("ct.run"), Step("ct.commands")]
     ),
-    "training": Part(80, [Step("training.baseline", imports_baseline=True), Step("training.run")]),
+    "training": Part(80, [Step("training.run", baseline="training.baseline")]),
     "cpp": Part(80, [Step("cpp.run")]),
     "opencl": Part(120, [Step("command.opencl")]),
 }
 
 
 def run_step(step: Step, context: Context) -> None:
-    if step.imports_baseline:
-        sys.path.insert(0, str(context.settings.baseline))
     if step.on_few_cores:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:FEW_CORES])
     if step.plain_wire:
@@ -94,18 +95,53 @@ def run_step(step: Step, context: Context) -> None:
         run(context)
 
 
+def start(target: Callable[[], None]) -> BaseProcess:
+    process = FORK.Process(target=target)
+    process.start()
+    return process
+
+
+def join(process: BaseProcess, function: str, context: Context) -> None:
+    process.join()
+    if process.exitcode:
+        context.fail(f"{function}: the process ended with status {process.exitcode}")
+
+
+def run_in_turns(step: Step, baseline: str, context: Context) -> None:
+    """The baseline build goes first. Each side runs on alone when the other's end is closed."""
+    baseline_end, current_end = FORK.Pipe()
+
+    def run_baseline() -> None:
+        current_end.close()
+        sys.path.insert(0, str(context.settings.baseline))
+        folder = context.folder / "baseline"
+        folder.mkdir()
+        run_step(Step(baseline), replace(context, folder=folder, turns=Turns(baseline_end)))
+
+    def run_current() -> None:
+        baseline_end.close()
+        turns = Turns(current_end)
+        turns.wait()
+        run_step(step, replace(context, turns=turns))
+
+    baseline_process = start(run_baseline)
+    current_process = start(run_current)
+    current_end.close()
+    join(baseline_process, baseline, context)
+    # Not before, since a process that is ending still uses the CPU and the GPU.
+    baseline_end.close()
+    join(current_process, step.function, context)
+
+
 def run_steps(part: Part, context: Context) -> None:
     """Runs in a new process group, so that a timeout can end all that the part started."""
     os.setsid()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     for step in part.steps:
-        if step.imports_baseline and context.settings.baseline is None:
-            continue
-        process = FORK.Process(target=run_step, args=(step, context))
-        process.start()
-        process.join()
-        if process.exitcode:
-            context.fail(f"{step.function}: the process ended with status {process.exitcode}")
+        if step.baseline and context.settings.baseline:
+            run_in_turns(step, step.baseline, context)
+        else:
+            join(start(partial(run_step, step, context)), step.function, context)
 
 
 class RunningPart:
@@ -115,8 +151,7 @@ class RunningPart:
         self.context.folder.mkdir()
         self.context.log.touch()
         self.started = time.monotonic()
-        self.process = FORK.Process(target=run_steps, args=(PARTS[name], self.context))
-        self.process.start()
+        self.process = start(partial(run_steps, PARTS[name], self.context))
 
     def finish(self, results: Results, deadline: float) -> None:
         timeout = max(min(PARTS[self.name].timeout_seconds, deadline - self.started), 0)

@@ -95,7 +95,8 @@ class Bench:
     ) -> None:
         """Adds a row. ``rust`` names the table and the row of the same job in `pinflow bench`."""
         size = size or self.size
-        row = Row(TABLE, name, measure(job, size, self.runs(RUNS), check), link or self.link_up)
+        measurement = measure(job, size, self.runs(RUNS), check, turns=self.context.turns)
+        row = Row(TABLE, name, measurement, link or self.link_up)
         if self.is_baseline:
             return self.context.keep_for_later(name, row.measurement)
         for peer, peer_job in peers.items():

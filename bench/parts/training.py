@@ -12,6 +12,7 @@ from context import BASELINE, Context
 from measuring import HAS_GPU, measure, time_only
 from results import Measurement, Row
 from tensors import DEVICE, noise, to_device, tuned_loader
+from turns import Turns
 
 SIDE = 128 if HAS_GPU else 32
 BATCH_SIZE = 64 if HAS_GPU else 2
@@ -46,9 +47,9 @@ class Bench:
 
     def train_with_feed(self, name: str) -> Measurement:
         feed = pinflow.Feed((self.images, self.labels), BATCH_SIZE, shuffle=True, framework="torch")
-        return self.train(name, lambda: feed)
+        return self.train(name, lambda: feed, self.context.turns if name == LIGHT else None)
 
-    def train(self, name: str, epoch: Epoch) -> Measurement:
+    def train(self, name: str, epoch: Epoch, turns: Turns | None = None) -> Measurement:
         model = (light_model() if name == LIGHT else heavy_model()).to(DEVICE)
         optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
 
@@ -67,6 +68,7 @@ class Bench:
             self.context.settings.runs(3 if name == LIGHT else 1),
             torch.isfinite,
             first=lambda: run(islice(epoch(), FIRST_BATCHES)),
+            turns=turns,
         )
 
     def row(self, job: str, measurement: Measurement) -> Row:

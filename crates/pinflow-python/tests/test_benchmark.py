@@ -54,6 +54,32 @@ def test_a_failed_part_loses_no_other_and_the_report_shows_both(tmp_path):
         assert "Load a model from a cached file" in (tmp_path / headlines).read_text("utf-8")
 
 
+def test_two_builds_take_turns_until_one_ends(tmp_path):
+    script = """
+import os, sys
+sys.path.insert(0, sys.argv[1])
+from pathlib import Path
+import run
+from context import Context, Settings
+
+def run_step(step, context):
+    for _ in range({"old": 2, "new": 4}[step.function]):
+        print(step.function, flush=True)
+        context.turns.let_the_other_run()
+    os._exit(3 * (step.function == "old"))
+
+run.run_step = run_step
+folder = Path(sys.argv[2])
+context = Context(Settings(False, True, folder, folder, folder, None), [], folder, folder / "log")
+run.run_in_turns(run.Step("new"), "old", context)
+print(*context.read_log()[1])
+"""
+    command = [sys.executable, "-c", script, ROOT / "bench", tmp_path]
+    lines = subprocess.check_output(command, text=True, timeout=60).splitlines()
+    assert lines[:-1] == ["old", "new", "old", "new", "new", "new"]
+    assert lines[-1] == "old: the process ended with status 3"
+
+
 def test_a_part_that_takes_too_long_is_ended_and_recorded(tmp_path):
     status, results = benchmark(tmp_path / "results.json", "--only=wire", "--time-limit=0")
     assert status == 1
