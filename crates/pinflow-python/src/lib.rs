@@ -77,7 +77,7 @@ mod _native {
         feed::{Runner, check_indices, check_route, count_records, epoch_order},
         job::Job,
         load::{load, may_convert},
-        map::{Map, is_zero, overlap},
+        map::{Map, elements_of, is_zero, overlap},
         memory::{count_bytes, pinned_empty, set_device_budget, set_pinned_budget, trim},
         pack::pack,
         packed::Packed,

@@ -315,12 +315,20 @@ impl Map {
     }
 }
 
-/// Whether two values are arrays that share memory.
+/// Whether two values are arrays whose ranges of addresses overlap, gaps included.
 #[pyfunction]
 pub fn overlap(first: &Object<'_>, second: &Object<'_>) -> bool {
     // A result that cannot be imported, such as a sparse tensor, is not a view of an output.
     let arrays = [first, second].map(|value| import(value, None).ok().flatten());
     matches!(arrays, [Some(first), Some(second)] if first.overlaps(&second))
+}
+
+/// The address, element size, shape and strides in bytes of an output in memory.
+#[pyfunction]
+pub fn elements_of(value: &Object<'_>) -> PyResult<(usize, usize, Vec<usize>, Vec<isize>)> {
+    let array = import(value, None)?.ok_or_else(|| not_an_array("an output", value))?;
+    let layout = &array.layout;
+    Ok((array.address, layout.dtype().size(), layout.shape().to_vec(), array.strides.to_vec()))
 }
 
 /// Whether every byte of a dense array is zero. It stops at the first part that is not.

@@ -73,6 +73,60 @@ def test_an_array_may_be_its_own_output_but_not_shifted():
         pinflow.map(negate, table[:-1], table[1:])
 
 
+def twice(x):
+    return x + 1, x + 2
+
+
+def test_outputs_may_interleave_but_not_share_an_element():
+    values = ramp(1000)
+    table = np.zeros((1000, 2), values.dtype)
+    flat = table.reshape(-1)
+    for second in flat[:1000], flat[999:1999], flat[::-1][1000:], table[:, 1]:
+        with pytest.raises(ValueError, match="outputs 0 and 1 overlap"):
+            pinflow.map(twice, values, (flat[:1000], second), **HOST)
+    assert not table.any()
+    pinflow.map(twice, values, (table[:, 0], table[:, 1]), 64, **HOST)
+    np.testing.assert_array_equal(table.T, twice(values))
+
+
+def test_tensors_that_numpy_cannot_view_are_checked_for_overlap_too():
+    torch = pytest.importorskip("torch")
+    values = ramp(100)
+    table = torch.zeros(101, 2, dtype=torch.bfloat16)
+    with pytest.raises(ValueError, match="outputs 0 and 1 overlap"):
+        pinflow.map(twice, values, (table[1:, 0], table[:-1, 0]), **HOST)
+    pinflow.map(twice, values, (table[1:, 0], table[1:, 1]), 64, **HOST)
+    np.testing.assert_array_equal(table[1:].float().T, twice(values))
+
+
+def test_two_outputs_may_not_be_the_same_part_of_a_file(tmp_path):
+    h5py, zarr = map(pytest.importorskip, ["h5py", "zarr"])
+    values = ramp(100)
+    np.save(path := tmp_path / "a.npy", np.zeros((2, 100), values.dtype))
+    zarr.create_array(store := tmp_path / "a.zarr", data=values)
+
+    def mapped(row):
+        return np.load(path, mmap_mode="r+")[row]
+
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["a"] = values
+        file["link"] = file["a"]
+        for outputs, message in [
+            ((mapped(1), mapped(1)), "overlap"),
+            ((path, mapped(0)), "another output would replace"),
+            ((file["a"], file["link"]), "given twice"),
+            ((zarr.open(store), zarr.open(store)), "given twice"),
+            ((zarr.open(store), store), "given twice"),
+        ]:
+            with pytest.raises(ValueError, match=message):
+                pinflow.map(twice, values, outputs, **HOST)
+        file["b"] = values
+        pinflow.map(twice, values, (file["a"], file["b"]), **HOST)
+        np.testing.assert_array_equal([file["a"], file["b"]], twice(values))
+    pinflow.map(twice, values, (mapped(0), mapped(1)), **HOST)
+    np.testing.assert_array_equal(np.load(path), twice(values))
+
+
 @pytest.mark.parametrize("shape", [(5, 3_000_000), (3_000_000, 3)])
 def test_sliced_objects_are_read_and_written(shape):
     out = Sliced(np.zeros(shape, np.float32))

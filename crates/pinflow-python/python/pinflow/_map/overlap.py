@@ -3,14 +3,19 @@
 import itertools
 import os
 from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pinflow import _native
 from pinflow._arguments import is_path, split_name
+from pinflow._numbers import is_instance
 from pinflow._objects import for_h5py, for_zarr
 from pinflow._types import Path
+
+# Bounds NumPy's search for a shared element. Views that need more count as overlapping.
+_MOST_WORK = 1 << 20
 
 
 class _Mapped(NamedTuple):
@@ -28,8 +33,8 @@ def _mapped(array: Any) -> _Mapped | None:
     return None
 
 
-def mapped_files(inputs: Iterable[Any]) -> list[str]:
-    return [mapped.path for mapped in map(_mapped, inputs) if mapped]
+def mapped_files(values: Iterable[Any]) -> list[str]:
+    return [mapped.path for mapped in map(_mapped, values) if mapped]
 
 
 def safe_to_read(value: Any, outputs: tuple[Any, ...]) -> Any:
@@ -45,13 +50,56 @@ def _resolved(path: Path) -> str:
     return os.path.normpath(f"{os.path.realpath(file)}/{name}")
 
 
-def check(inputs: list[tuple[Any, _native.Source]], outputs: tuple[Any, ...], axis: int) -> None:
+def _destination(output: Any) -> object:
+    """Equal for two outputs that name the same file, or the same array of a file."""
+    if is_path(output):
+        return _resolved(output)
+    if is_instance(output, "h5py", "Dataset"):
+        return output.id
+    return for_zarr.folder_of(output) or id(output)
+
+
+def _addresses(array: Any, shift: int) -> Any:
+    """A NumPy view of an array's addresses, moved by ``shift``. It must never be read."""
+    address, size, shape, strides = _native.elements_of(array)
+    interface = {
+        "version": 3,
+        "data": (address + shift, True),
+        "typestr": f"|V{size}",
+        "shape": tuple(shape),
+        "strides": tuple(strides),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
+def _share_elements(first: Any, second: Any) -> bool:
+    """Two channels of one image do not, although their ranges of addresses overlap."""
+    ours, theirs = _mapped(first), _mapped(second)
+    if ours and theirs and os.path.samefile(ours.path, theirs.path):
+        shift = theirs.shift - ours.shift
+    elif _native.overlap(first, second):
+        shift = 0
+    else:
+        return False
+    return bool(np.may_share_memory(_addresses(first, 0), _addresses(second, shift), _MOST_WORK))
+
+
+def _check_outputs(outputs: tuple[Any, ...]) -> None:
     for output in outputs:
         for_h5py.check_closed(output)
-    for first, second in itertools.combinations(outputs, 2):
-        paths = is_path(first) and is_path(second)
-        if first is second or (paths and _resolved(first) == _resolved(second)):
+    for (index, first), (later, second) in itertools.combinations(enumerate(outputs), 2):
+        if _destination(first) == _destination(second):
             raise ValueError("the same output is given twice")
+        if _share_elements(first, second):
+            raise ValueError(f"outputs {index} and {later} overlap. Give each its own memory")
+    for output, path in itertools.product(mapped_files(outputs), filter(is_path, outputs)):
+        file, _ = split_name(path)
+        if os.path.exists(file) and os.path.samefile(output, file):
+            raise ValueError(f"an output is mapped from {file}, which another output would replace")
+
+
+def check(inputs: list[tuple[Any, _native.Source]], outputs: tuple[Any, ...], axis: int) -> None:
+    _check_outputs(outputs)
     for output, (value, source) in itertools.product(outputs, inputs):
         store = for_h5py.file_of(output) or for_zarr.header_of(output)
         if store and source.reads(store):
