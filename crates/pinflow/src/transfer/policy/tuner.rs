@@ -21,6 +21,11 @@ const FAR_BEHIND: usize = 6;
 const SAMPLE: usize = 64 << 20;
 /// After this many samples with one thread more than wanted, that one goes too.
 const CALM_SAMPLES: u32 = 4;
+/// The consumer sets the pace once it has lagged in this many samples. One is not enough, because
+/// the batches that start an epoch all go out before the consumer can wait for any.
+const LAGGING_SAMPLES: u32 = 2;
+/// Ordinary stores are slow for this many samples, until the ring is back in the shared cache.
+const WARMING_SAMPLES: u32 = 2;
 /// How much faster another method must be.
 const MARGIN: f64 = 1.03;
 /// The most samples between trials of another method. One at half speed then costs a percent or two.
@@ -78,6 +83,18 @@ struct Tally {
     starved: usize,
 }
 
+impl Tally {
+    fn mostly(&self, count: usize) -> bool {
+        2 * count > self.chunks
+    }
+
+    /// Whether the link was mostly idle, and more often for the consumer than for the workers.
+    fn consumer_lagged(&self) -> bool {
+        let lagging = self.chunks - self.link_busy - self.starved;
+        !self.mostly(self.link_busy) && lagging > self.starved
+    }
+}
+
 pub(crate) struct Tuner {
     pub workload: Workload,
     /// Runs while a transfer of this kind is free to move, so that waits for kernels do not count.
@@ -88,8 +105,8 @@ pub(crate) struct Tuner {
     threads: usize,
     most_threads: usize,
     calm_samples: u32,
-    /// Whether neither the link nor the workers set the pace of the last sample.
-    consumer_paced: bool,
+    /// Rises with each sample in which the consumer lagged, and falls with each other one.
+    lagging_samples: u32,
     search: Search,
 }
 
@@ -114,7 +131,7 @@ impl Tuner {
             threads: if starts_low { most_threads.min(ENOUGH_THREADS) } else { most_threads },
             most_threads,
             calm_samples: 0,
-            consumer_paced: false,
+            lagging_samples: 0,
             search: Search::new(
                 if cached { Method::Cached } else { Method::Streaming },
                 may_spread,
@@ -124,6 +141,10 @@ impl Tuner {
 
     pub(crate) fn has_spare_threads(&self) -> bool {
         self.threads < self.most_threads
+    }
+
+    fn is_consumer_paced(&self) -> bool {
+        self.lagging_samples == LAGGING_SAMPLES
     }
 
     /// The threads and the store for the next chunk.
@@ -137,9 +158,11 @@ impl Tuner {
         // A ring that is seldom full is rewritten while other cores still have it in their caches,
         // which doubles the cost of ordinary stores.
         match self.search.current() {
-            _ if self.consumer_paced && self.workload.in_memory => (threads, Store::Streaming),
+            _ if self.is_consumer_paced() && self.workload.in_memory => (threads, Store::Streaming),
             Method::Streaming => (threads, Store::Streaming),
-            Method::Spread if !self.consumer_paced => (threads.max(MANY_THREADS), Store::Cached),
+            Method::Spread if !self.is_consumer_paced() => {
+                (threads.max(MANY_THREADS), Store::Cached)
+            }
             Method::Cached | Method::Spread => (threads, Store::Cached),
         }
     }
@@ -164,25 +187,31 @@ impl Tuner {
                 self.review_threads(tally, moving, (now - began).as_secs_f64());
             }
         }
-        if !self.consumer_paced {
+        if self.is_consumer_paced() {
+            // This sample did not use the search's method.
+            self.search.settling = WARMING_SAMPLES;
+        } else if !tally.consumer_lagged() {
             self.search.observe(tally.bytes as f64 / moving);
         }
+        self.lagging_samples = match tally.consumer_lagged() {
+            true => LAGGING_SAMPLES.min(self.lagging_samples + 1),
+            false => self.lagging_samples.saturating_sub(1),
+        };
     }
 
     /// Moves towards the fewest threads that keep up. It changes seldom, because a worker that has
     /// slept comes back on a core whose cache is cold.
     fn review_threads(&mut self, tally: Tally, moving: f64, elapsed: f64) {
-        let mostly = |count: usize| 2 * count > tally.chunks;
-        let starved = mostly(tally.starved);
-        let behind = mostly(tally.behind) && moving > 0.9 * elapsed;
+        let starved = tally.mostly(tally.starved);
+        let behind = tally.mostly(tally.behind) && moving > 0.9 * elapsed;
         let in_use = tally.cpu_time.as_secs_f64() / elapsed;
-        self.consumer_paced = !starved && !mostly(tally.link_busy);
+        let lagged = tally.consumer_lagged();
         // Workers that only just keep up leave gaps on the link, which cost it a twentieth.
         let with_margin = (in_use + (in_use / 3.0).min(2.0)).ceil() as usize;
         let limit = if self.workload.is_plain() { ENOUGH_THREADS } else { usize::MAX };
         let wanted = with_margin.min(limit).max(in_use.ceil() as usize);
         // Two directions have the same workers, whose use cannot be judged from one.
-        let too_few = !self.consumer_paced && (wanted > self.threads || self.workload.two_way);
+        let too_few = !lagged && (wanted > self.threads || self.workload.two_way);
         self.calm_samples = if wanted < self.threads { self.calm_samples + 1 } else { 0 };
         let threads = if starved {
             (self.threads + 2).max(ENOUGH_THREADS)
@@ -190,7 +219,7 @@ impl Tuner {
             self.threads + 1
         } else if wanted + 1 < self.threads {
             (wanted + 1).max(self.threads * 2 / 3)
-        } else if self.consumer_paced || self.calm_samples >= CALM_SAMPLES {
+        } else if lagged || self.calm_samples >= CALM_SAMPLES {
             self.threads - 1
         } else {
             return;
@@ -280,8 +309,7 @@ impl Search {
         }
         self.settling = match (before, self.current()) {
             (before, now) if before == now => 0,
-            // Ordinary stores are slow until the ring is back in the shared cache.
-            (Method::Streaming, _) => 2,
+            (Method::Streaming, _) => WARMING_SAMPLES,
             _ => 1,
         };
     }
@@ -405,5 +433,55 @@ mod tests {
             };
             assert_eq!((0..200).map(batch).collect::<Vec<_>>()[199], expected);
         }
+    }
+
+    const STARVED: Demand = Demand { waiting_chunks: 2, link_is_busy: false, consumer_lags: false };
+    const LINK_BUSY: Demand = Demand { link_is_busy: true, ..STARVED };
+    const LAGGING: Demand = Demand { consumer_lags: true, ..STARVED };
+
+    /// The share of 200 samples' chunks that get ordinary stores, which are the faster by half.
+    /// `demand` is told each chunk's number.
+    fn share_of_ordinary_stores(
+        length: Length,
+        threads: usize,
+        demand: fn(usize) -> Demand,
+    ) -> f64 {
+        let mut tuner =
+            Tuner::new(Workload { direction: Direction::Up, length, ..DOWNLOAD }, threads);
+        let mut now = Instant::now();
+        tuner.clock.begin(now);
+        tuner.count(0, Duration::ZERO, now);
+        let chunks = 200 * SAMPLE / CHUNK;
+        let is_ordinary = |&chunk: &usize| {
+            let (threads, store) = tuner.next(demand(chunk));
+            let took = Duration::from_micros(if store == Cached { 100 } else { 150 });
+            now += took;
+            tuner.count(CHUNK, took * threads as u32, now);
+            store == Cached
+        };
+        (0..chunks).filter(is_ordinary).count() as f64 / chunks as f64
+    }
+
+    #[test]
+    fn workers_that_only_just_keep_the_link_busy_keep_the_faster_stores() {
+        let share = share_of_ordinary_stores(Length::Long, 16, |n| [STARVED, LINK_BUSY][n % 2]);
+        assert!(share > 0.9, "{share}");
+    }
+
+    #[test]
+    fn the_batches_that_start_each_epoch_are_not_taken_for_a_slow_consumer() {
+        let share = share_of_ordinary_stores(Length::Stream, 2, |chunk| {
+            if chunk % 64 < 16 { LAGGING } else { STARVED }
+        });
+        assert!(share > 0.85, "{share}");
+    }
+
+    #[test]
+    fn samples_with_a_slow_consumers_stores_do_not_count_against_the_faster_ones() {
+        // The consumer is slow for six samples in every twelve, which forces five.
+        let share = share_of_ordinary_stores(Length::Stream, 16, |chunk| {
+            if chunk % 192 < 96 { LAGGING } else { STARVED }
+        });
+        assert!((0.5..0.6).contains(&share), "{share}");
     }
 }
