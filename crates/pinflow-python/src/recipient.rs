@@ -16,13 +16,13 @@ use pyo3::prelude::*;
 use crate::Object;
 use crate::array::{self, Array};
 use crate::conversion::Conversion;
-use crate::deferred;
 use crate::error::OrRaise;
 use crate::export::Consumer;
 use crate::foreign::{Borrowed, Foreign};
 use crate::framework::{Allocates, Framework};
 use crate::place::Place;
 use crate::stream::{self, Stream};
+use crate::{deferred, ndarray};
 
 /// A landing array takes at most one part in this many of the device's memory.
 const LANDING_SHARE: usize = 32;
@@ -203,7 +203,12 @@ impl Recipient {
         };
         let object = Arc::new(object.unbind());
         let on = stream.map(|stream| (place, stream));
-        Ok((Foreign::dense(address, layout.clone(), on, object.clone()), object))
+        let memory = Foreign::dense(address, layout.clone(), on, object.clone());
+        if place.gpu().is_none() {
+            // SAFETY: the array is new and dense, and nobody else has it yet.
+            unsafe { ndarray::fault_in(py, &memory) };
+        }
+        Ok((memory, object))
     }
 
     /// Gives the user's array. If it was filled in place, it is ready for any stream. If it came
