@@ -33,6 +33,14 @@ def _mapped(array: Any) -> _Mapped | None:
     return None
 
 
+def _shift(array: Any, *, to: Any) -> int | None:
+    """What translates an array's addresses to those of ``to``, if both map the same file."""
+    ours, theirs = _mapped(array), _mapped(to)
+    if ours and theirs and os.path.samefile(ours.path, theirs.path):
+        return ours.shift - theirs.shift
+    return None
+
+
 def mapped_files(values: Iterable[Any]) -> list[str]:
     return [mapped.path for mapped in map(_mapped, values) if mapped]
 
@@ -74,14 +82,11 @@ def _addresses(array: Any, shift: int) -> Any:
 
 def _share_elements(first: Any, second: Any) -> bool:
     """Two channels of one image do not, although their ranges of addresses overlap."""
-    ours, theirs = _mapped(first), _mapped(second)
-    if ours and theirs and os.path.samefile(ours.path, theirs.path):
-        shift = theirs.shift - ours.shift
-    elif _native.overlap(first, second):
-        shift = 0
-    else:
+    shift = _shift(second, to=first)
+    if shift is None and not _native.overlap(first, second):
         return False
-    return bool(np.may_share_memory(_addresses(first, 0), _addresses(second, shift), _MOST_WORK))
+    views = _addresses(first, 0), _addresses(second, shift or 0)
+    return bool(np.may_share_memory(*views, _MOST_WORK))
 
 
 def _check_outputs(outputs: tuple[Any, ...]) -> None:
@@ -107,13 +112,10 @@ def check(inputs: list[tuple[Any, _native.Source]], outputs: tuple[Any, ...], ax
                 f"an output belongs to {store}, which is read as an input. Give the input as an object "
                 "of that same library too"
             )
-        written, read = _mapped(output), _mapped(value)
+        written = _mapped(output)
         if written and source.reads(written.path):
             raise ValueError(
                 f"an output is mapped from {written.path}, which is an input. To work in place, "
                 "give that mapped array as the input too"
             )
-        if written and read and os.path.samefile(written.path, read.path):
-            source.check_output(output, written.shift - read.shift, axis)
-        else:
-            source.check_output(output, 0, axis)
+        source.check_output(output, _shift(output, to=value) or 0, axis)
