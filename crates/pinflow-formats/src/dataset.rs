@@ -353,6 +353,10 @@ impl Source for Dataset {
         self.source.fill_box(ranges, out)
     }
 
+    fn fill_records(&self, records: &[Range<usize>], out: &mut Fill<'_>) -> Result<()> {
+        self.source.fill_records(records, out)
+    }
+
     fn chunk_shape(&self) -> Option<Vec<usize>> {
         self.chunk_shape.clone()
     }

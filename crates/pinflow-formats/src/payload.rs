@@ -6,6 +6,7 @@ use std::sync::Arc;
 use pinflow::{ByteOrder, Coded, Encoding, Error, ErrorKind, Fill, Hints, Layout, Result, Source};
 
 use crate::buffers;
+use crate::chunked::Chunked;
 use crate::file::Input;
 
 /// The least that is decoded at a time on the way to a conversion.
@@ -44,6 +45,11 @@ pub(crate) trait Payload: Send + Sync {
     fn as_plain(&self) -> Option<&Plain> {
         None
     }
+
+    /// Itself, if it is one grid of chunks.
+    fn as_chunked(&self) -> Option<&Chunked> {
+        None
+    }
 }
 
 impl Payload for Arc<dyn Payload> {
@@ -69,6 +75,10 @@ impl Payload for Arc<dyn Payload> {
 
     fn as_plain(&self) -> Option<&Plain> {
         (**self).as_plain()
+    }
+
+    fn as_chunked(&self) -> Option<&Chunked> {
+        (**self).as_chunked()
     }
 }
 
@@ -167,6 +177,17 @@ impl<P: Payload> Source for Stored<P> {
         }
         let count = ranges.iter().map(Range::len).product();
         self.fill_whole(count, out, |out| self.payload.read_box(&self.layout, ranges, out))
+    }
+
+    fn fill_records(&self, records: &[Range<usize>], out: &mut Fill<'_>) -> Result<()> {
+        let len = self.layout.record().len();
+        let mut runs =
+            records.iter().map(|run| run.start.saturating_mul(len)..run.end.saturating_mul(len));
+        let Some(chunked) = self.payload.as_chunked() else {
+            return runs.try_for_each(|run| self.fill_range(run, out));
+        };
+        let counts = runs.map(|run| byte_offset(&self.layout, &run).map(|_| run.len()));
+        self.fill_whole(counts.sum::<Result<_>>()?, out, |out| chunked.read_records(records, out))
     }
 
     fn chunk_shape(&self) -> Option<Vec<usize>> {

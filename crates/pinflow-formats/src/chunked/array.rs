@@ -7,6 +7,7 @@ use pinflow::{Bytes, Coded, DType, Error, ErrorKind, Fill, Layout, Part, Result}
 
 use super::grid::{Dims, Grid, ravel, volume};
 use super::read::{granule, read_box, read_run};
+use super::records::read_records;
 use super::store::{Extent, Store};
 use crate::blocks::Blocks;
 use crate::codecs::{self, Chain, Codec};
@@ -62,6 +63,11 @@ impl Chunked {
         let codecs: Vec<_> = self.chain.codecs().iter().map(Codec::to_string).collect();
         let codecs = if codecs.is_empty() { "none".into() } else { codecs.join(", ") };
         vec![("chunks", chunk.join(" x ")), ("codecs", codecs)]
+    }
+
+    /// Fills `out` with these runs of records, which lie within the array.
+    pub fn read_records(&self, records: &[Range<usize>], out: &mut [u8]) -> Result<()> {
+        read_records(self, records, out)
     }
 
     /// As in "chunk (5, 0, 0) of scan.h5::data".
@@ -150,6 +156,10 @@ impl Payload for Chunked {
         let suits = matches!(self.chain.codecs(), [Codec::Bitshuffle(options)]
             if options.size == size && options.suits_the_kernel());
         (suits && self.grid.chunks_are_runs()).then_some(self)
+    }
+
+    fn as_chunked(&self) -> Option<&Chunked> {
+        Some(self)
     }
 }
 

@@ -6,6 +6,7 @@
 mod array;
 pub(crate) mod grid;
 mod read;
+mod records;
 mod store;
 #[cfg(test)]
 mod tests;

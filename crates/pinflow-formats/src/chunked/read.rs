@@ -47,7 +47,7 @@ pub(crate) fn read_box(store: &dyn Store, ranges: &[Range<usize>], out: &mut [u8
 }
 
 /// Reads the share of the chunk at `cell`, unless that means waiting and `wait` forbids it.
-fn read_part(
+pub(super) fn read_part(
     store: &dyn Store,
     cell: &[usize],
     ranges: &[Range<usize>],

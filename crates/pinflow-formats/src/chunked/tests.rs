@@ -1,10 +1,10 @@
-//! Chunks written in any order read back as the same array, by runs and by boxes.
+//! Chunks written in any order read back as the same array, by runs, boxes and records.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use pinflow::{ByteOrder, DType, Layout, Result, View};
+use pinflow::{ByteOrder, DType, Gather, Layout, Result, View};
 
 use super::*;
 use crate::codecs::{Chain, Codec, bitshuffle, blosc};
@@ -29,16 +29,22 @@ impl Target for Pile {
     }
 }
 
-/// It counts its calls.
-struct Table(Input, Places, Arc<AtomicUsize>);
+#[derive(Default)]
+struct Calls {
+    revision: AtomicUsize,
+    find: AtomicUsize,
+}
+
+struct Table(Input, Places, Arc<Calls>);
 
 impl Index for Table {
     fn revision(&self, _: &[usize]) -> Result<u64> {
+        self.2.revision.fetch_add(1, Ordering::Relaxed);
         Ok(0)
     }
 
     fn find(&self, cell: &[usize]) -> Result<Option<Extent>> {
-        self.2.fetch_add(1, Ordering::Relaxed);
+        self.2.find.fetch_add(1, Ordering::Relaxed);
         let extent = |bytes| Extent { input: self.0.clone(), bytes, skipped: 0 };
         Ok(self.1.get(cell).cloned().map(extent))
     }
@@ -69,7 +75,7 @@ fn round_trip(
     chain: &Chain,
     step: usize,
     largest_layer: usize,
-) -> (Stored<Chunked>, Arc<AtomicUsize>) {
+) -> (Stored<Chunked>, Arc<Calls>) {
     let layout = Layout::new(DType::U16, &SHAPE).unwrap();
     let grid = Grid::new(&layout, chunk).unwrap();
     let writer = Writer::new(grid.clone(), chain.clone(), Pile::default()).unwrap();
@@ -83,14 +89,14 @@ fn round_trip(
     std::fs::write(&file, bytes).unwrap();
     let mut pool = Pool::new(None);
     Arc::get_mut(&mut pool).unwrap().blocks.largest_layer = largest_layer;
-    let finds = Arc::new(AtomicUsize::new(0));
-    let table = Arc::new(Table(Input::open(file.path(), &pool).unwrap(), places, finds.clone()));
+    let calls = Arc::new(Calls::default());
+    let table = Arc::new(Table(Input::open(file.path(), &pool).unwrap(), places, calls.clone()));
     let chunked = Chunked::new("x".into(), grid, chain.clone(), vec![0; 2], &pool, table).unwrap();
-    (Stored::new(layout, ByteOrder::Little, chunked), finds)
+    (Stored::new(layout, ByteOrder::Little, chunked), calls)
 }
 
 #[test]
-fn every_grid_and_chain_gives_back_every_run_and_box() {
+fn every_grid_and_chain_gives_back_every_run_box_and_record() {
     let values = values();
     let view = View::new(&values).shaped(&SHAPE).unwrap();
     for chunk in [[1, 33, 50], [3, 33, 50], [1, 10, 50], [4, 8, 16], [9, 40, 64], [7, 1, 1]] {
@@ -110,6 +116,12 @@ fn every_grid_and_chain_gives_back_every_run_and_box() {
                 pinflow::read_box_into(&view, &ranges, &mut read[1]).unwrap();
                 assert!(read[0] == read[1], "{chunk:?}, {chain:?}, {ranges:?}");
             }
+            for order in [&[6, 2, 0, 4][..], &[3, 1, 3, 5, 0, 6, 2, 3, 6]] {
+                let expected = order.iter().flat_map(|at| &values[at * 1650..][..1650]);
+                let mut read = vec![0u16; order.len() * 1650];
+                pinflow::read_into(&Gather::new(&array, order).unwrap(), 0, &mut read).unwrap();
+                assert!(read.iter().eq(expected), "{chunk:?}, {chain:?}, {order:?}");
+            }
         }
     }
 }
@@ -118,14 +130,28 @@ fn every_grid_and_chain_gives_back_every_run_and_box() {
 fn a_pass_by_rows_fetches_each_chunk_once_or_once_for_each_slab_that_fits() {
     const LAYER: usize = 5 * 4 * (4 * 8 * 16 * 2);
     for (largest_layer, passes) in [(LAYER, 2), (LAYER / 2, 4), (1, 7)] {
-        let (array, fetches) = round_trip(&[4, 8, 16], &chains()[1], 20000, largest_layer);
+        let (array, calls) = round_trip(&[4, 8, 16], &chains()[1], 20000, largest_layer);
         for (number, expected) in values().chunks(50).enumerate() {
             let mut row = [0u16; 50];
             pinflow::read_into(&array, number * 50, &mut row).unwrap();
             assert_eq!(row, expected);
         }
-        assert_eq!(fetches.load(Ordering::Relaxed), passes * 5 * 4);
+        assert_eq!(calls.find.load(Ordering::Relaxed), passes * 5 * 4);
     }
+}
+
+#[test]
+fn scattered_records_share_the_look_ups_of_their_chunks() {
+    let (array, calls) = round_trip(&[7, 11, 50], &chains()[1], 20000, 1 << 20);
+    for order in [&[6, 2, 0, 4][..], &[5, 1, 3]] {
+        let mut read = vec![0u16; order.len() * 1650];
+        pinflow::read_into(&Gather::new(&array, order).unwrap(), 0, &mut read).unwrap();
+        assert_eq!(calls.revision.swap(0, Ordering::Relaxed), 2 * 3);
+    }
+    assert_eq!(calls.find.load(Ordering::Relaxed), 3);
+    // The last record has used the chunks up.
+    pinflow::read_into(&array, 0, &mut [0u16; 1650]).unwrap();
+    assert_eq!(calls.find.load(Ordering::Relaxed), 2 * 3);
 }
 
 #[test]

@@ -1,15 +1,15 @@
 //! Gathering from a source whose chunks hold several records, so that each chunk is decoded once.
 //!
 //! The wanted records of one chunk are a *group*. The first thread that needs any of them reads them
-//! all, one right after another, and they are kept until each has been handed out.
+//! all in one call, and they are kept until each has been handed out.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::{Fill, Source, read_bytes_into};
+use super::{Fill, Source, Store};
 use crate::sync::lock;
-use crate::{DType, Layout, Result};
+use crate::{DType, Error, Layout, Result};
 
 /// Records are grouped within windows of the order of this size, which bounds what is kept.
 const WINDOW_BYTES: usize = 256 << 20;
@@ -131,15 +131,17 @@ impl Groups {
     }
 
     fn read(&self, source: &dyn Source, group: &Group) -> Result<Vec<u8>> {
-        let record_bytes = self.record_len * self.dtype.size();
-        let mut bytes = vec![0; group.span.len() * record_bytes];
-        let mut done = 0;
-        for run in self.sorted[group.span.clone()].chunk_by(|a, b| a + 1 == *b) {
-            let out = &mut bytes[done..][..run.len() * record_bytes];
-            read_bytes_into(source, run[0] * self.record_len, out, self.dtype)
-                .map_err(|error| error.context(format_args!("record {}", run[0])))?;
-            done += out.len();
-        }
+        let records = &self.sorted[group.span.clone()];
+        let runs = records.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..run[0] + run.len());
+        let mut bytes = vec![0; records.len() * self.record_len * self.dtype.size()];
+        let mut out = Fill::new(&mut bytes, self.dtype, Store::Cached);
+        let result = source.fill_records(&runs.collect::<Vec<_>>(), &mut out);
+        let result = result.and_then(|()| match out.remaining() {
+            0 => out.finish(),
+            lack => Err(Error::invalid(format!("a source gave {lack} elements too few"))),
+        });
+        let reached = records[records.len() - out.remaining().div_ceil(self.record_len).max(1)];
+        result.map_err(|error| error.context(format_args!("record {reached}")))?;
         Ok(bytes)
     }
 }
@@ -148,6 +150,8 @@ impl Groups {
 mod tests {
     use super::*;
     use crate::{Gather, read_into};
+
+    const UNREADABLE: usize = 995;
 
     /// A thousand records of three elements, ten to a chunk. It remembers one chunk, and counts how
     /// often that changes.
@@ -164,6 +168,9 @@ mod tests {
         }
 
         fn fill_range(&self, range: Range<usize>, out: &mut Fill<'_>) -> Result<()> {
+            if range.start == UNREADABLE * 3 {
+                return Err(Error::invalid("bad sector"));
+            }
             let (chunk, decoded) = &mut *lock(&self.0);
             *decoded += usize::from(chunk.replace(range.start / 30) != Some(range.start / 30));
             out.put(&range.map(|at| at as u32).collect::<Vec<_>>())
@@ -183,5 +190,12 @@ mod tests {
         }
         assert!(found.into_iter().eq(expected));
         assert_eq!(lock(&source.0).1, 50);
+    }
+
+    #[test]
+    fn an_error_names_the_record_that_failed_and_not_the_first_of_its_group() {
+        let batch = Gather::new(Forgetful::default(), [998, UNREADABLE, 990, 992, 993]).unwrap();
+        let error = read_into(&batch, 0, &mut [0u32; 15]).unwrap_err();
+        assert_eq!(error.to_string(), "record 995: bad sector");
     }
 }

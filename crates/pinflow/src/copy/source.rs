@@ -43,6 +43,13 @@ pub trait Source: Send + Sync {
         self.layout().runs_of_box(ranges)?.try_for_each(|run| self.fill_range(run, out))
     }
 
+    /// Appends several runs of whole records, one after another. They lie within the array. A
+    /// source with [chunks](Self::chunk_shape) can then look up a chunk once for all its records.
+    fn fill_records(&self, records: &[Range<usize>], out: &mut Fill<'_>) -> Result<()> {
+        let len = self.layout().record().len();
+        records.iter().try_for_each(|run| out.put_range(&self, run.start * len..run.end * len))
+    }
+
     /// The shape of the chunks that it is stored in, if they are read whole. They tile the array
     /// from its first element.
     fn chunk_shape(&self) -> Option<Vec<usize>> {
@@ -127,6 +134,10 @@ macro_rules! pointer_sources {
 
             fn fill_box(&self, ranges: &[Range<usize>], out: &mut Fill<'_>) -> Result<()> {
                 S::fill_box(self, ranges, out)
+            }
+
+            fn fill_records(&self, records: &[Range<usize>], out: &mut Fill<'_>) -> Result<()> {
+                S::fill_records(self, records, out)
             }
 
             fn chunk_shape(&self) -> Option<Vec<usize>> {
