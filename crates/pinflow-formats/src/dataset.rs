@@ -353,8 +353,8 @@ impl Source for Dataset {
         self.source.fill_box(ranges, out)
     }
 
-    fn fill_records(&self, records: &[Range<usize>], out: &mut Fill<'_>) -> Result<()> {
-        self.source.fill_records(records, out)
+    fn fill_records(&self, runs: &[Range<usize>], out: &mut Fill<'_>) -> Result<()> {
+        self.source.fill_records(runs, out)
     }
 
     fn chunk_shape(&self) -> Option<Vec<usize>> {

@@ -31,7 +31,6 @@ mod cache;
 mod chunked;
 mod codecs;
 mod compression;
-mod coverage;
 mod cursor;
 mod direct;
 mod file;

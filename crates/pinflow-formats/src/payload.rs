@@ -6,7 +6,6 @@ use std::sync::Arc;
 use pinflow::{ByteOrder, Coded, Encoding, Error, ErrorKind, Fill, Hints, Layout, Result, Source};
 
 use crate::buffers;
-use crate::chunked::Chunked;
 use crate::file::Input;
 
 /// The least that is decoded at a time on the way to a conversion.
@@ -23,6 +22,20 @@ pub(crate) trait Payload: Send + Sync {
         layout.runs_of_box(ranges)?.try_for_each(|run| {
             let share = out.split_off_mut(..run.len() * size).expect("`out` has the box's size");
             self.read(run.start * size, share)
+        })
+    }
+
+    /// Fills `out` with runs of records. Each has elements, and all touch the same chunks.
+    fn read_records(
+        &self,
+        layout: &Layout,
+        runs: &[Range<usize>],
+        mut out: &mut [u8],
+    ) -> Result<()> {
+        let bytes = layout.record().bytes();
+        runs.iter().try_for_each(|run| {
+            let share = out.split_off_mut(..run.len() * bytes).expect("`out` has the runs' size");
+            self.read(run.start * bytes, share)
         })
     }
 
@@ -45,11 +58,6 @@ pub(crate) trait Payload: Send + Sync {
     fn as_plain(&self) -> Option<&Plain> {
         None
     }
-
-    /// Itself, if it is one grid of chunks.
-    fn as_chunked(&self) -> Option<&Chunked> {
-        None
-    }
 }
 
 impl Payload for Arc<dyn Payload> {
@@ -59,6 +67,10 @@ impl Payload for Arc<dyn Payload> {
 
     fn read_box(&self, layout: &Layout, ranges: &[Range<usize>], out: &mut [u8]) -> Result<()> {
         (**self).read_box(layout, ranges, out)
+    }
+
+    fn read_records(&self, layout: &Layout, runs: &[Range<usize>], out: &mut [u8]) -> Result<()> {
+        (**self).read_records(layout, runs, out)
     }
 
     fn granule(&self) -> Option<usize> {
@@ -75,10 +87,6 @@ impl Payload for Arc<dyn Payload> {
 
     fn as_plain(&self) -> Option<&Plain> {
         (**self).as_plain()
-    }
-
-    fn as_chunked(&self) -> Option<&Chunked> {
-        (**self).as_chunked()
     }
 }
 
@@ -179,15 +187,22 @@ impl<P: Payload> Source for Stored<P> {
         self.fill_whole(count, out, |out| self.payload.read_box(&self.layout, ranges, out))
     }
 
-    fn fill_records(&self, records: &[Range<usize>], out: &mut Fill<'_>) -> Result<()> {
-        let len = self.layout.record().len();
-        let mut runs =
-            records.iter().map(|run| run.start.saturating_mul(len)..run.end.saturating_mul(len));
-        let Some(chunked) = self.payload.as_chunked() else {
-            return runs.try_for_each(|run| self.fill_range(run, out));
+    fn fill_records(&self, runs: &[Range<usize>], out: &mut Fill<'_>) -> Result<()> {
+        let Self { layout, payload, .. } = self;
+        let depth = payload.chunk_shape().and_then(|chunk| chunk.first().copied());
+        // The cells along the first axis that a run touches.
+        let cells = |run: &Range<usize>| {
+            let depth = depth.filter(|_| !run.is_empty() && !layout.is_empty())?;
+            Some(run.start / depth..run.end.div_ceil(depth))
         };
-        let counts = runs.map(|run| byte_offset(&self.layout, &run).map(|_| run.len()));
-        self.fill_whole(counts.sum::<Result<_>>()?, out, |out| chunked.read_records(records, out))
+        runs.chunk_by(|a, b| cells(a).is_some() && cells(a) == cells(b)).try_for_each(|runs| {
+            if let [only] = runs {
+                return self.fill_range(elements_of_records(layout, only)?, out);
+            }
+            let lens = runs.iter().map(|run| elements_of_records(layout, run).map(|all| all.len()));
+            let count = lens.sum::<Result<_>>()?;
+            self.fill_whole(count, out, |out| payload.read_records(layout, runs, out))
+        })
     }
 
     fn chunk_shape(&self) -> Option<Vec<usize>> {
@@ -211,6 +226,13 @@ pub(crate) fn byte_offset(layout: &Layout, range: &Range<usize>) -> Result<usize
         return Err(Error::new(ErrorKind::OutOfRange, message));
     }
     Ok(range.start * layout.dtype().size())
+}
+
+/// The elements of the records `run`, if they lie within `layout`.
+pub(crate) fn elements_of_records(layout: &Layout, run: &Range<usize>) -> Result<Range<usize>> {
+    let len: usize = layout.shape().iter().skip(1).product();
+    let elements = run.start.saturating_mul(len)..run.end.saturating_mul(len);
+    byte_offset(layout, &elements).map(|_| elements)
 }
 
 /// Cuts a read at the multiples of `unit`: each unit's number, the offset in it, and its share.

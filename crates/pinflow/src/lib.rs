@@ -61,6 +61,8 @@ pub use platform::memory as host_memory;
 pub use half::{bf16, f16};
 pub use layout::{DType, Element, Layout};
 
+#[doc(hidden)]
+pub use copy::Coverage;
 pub use copy::{ByteOrder, Encoding, Fill, Hints, Source, View};
 pub use copy::{Codec, Coded, Part, Stored};
 pub use copy::{Concat, Gather, Serial, SerialSink};

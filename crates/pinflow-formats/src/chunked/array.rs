@@ -65,11 +65,6 @@ impl Chunked {
         vec![("chunks", chunk.join(" x ")), ("codecs", codecs)]
     }
 
-    /// Fills `out` with these runs of records, which lie within the array.
-    pub fn read_records(&self, records: &[Range<usize>], out: &mut [u8]) -> Result<()> {
-        read_records(self, records, out)
-    }
-
     /// As in "chunk (5, 0, 0) of scan.h5::data".
     fn chunk_name(&self, cell: &[usize]) -> String {
         let cell: Vec<_> = cell.iter().map(usize::to_string).collect();
@@ -142,6 +137,10 @@ impl Payload for Chunked {
         read_box(self, ranges, out)
     }
 
+    fn read_records(&self, _: &Layout, runs: &[Range<usize>], out: &mut [u8]) -> Result<()> {
+        read_records(self, runs, out)
+    }
+
     fn granule(&self) -> Option<usize> {
         let is_read_anywhere = self.chain.is_plain(0) && self.grid.chunks_are_runs();
         if is_read_anywhere { self.pool.direct.granule() } else { granule(&self.grid) }
@@ -156,10 +155,6 @@ impl Payload for Chunked {
         let suits = matches!(self.chain.codecs(), [Codec::Bitshuffle(options)]
             if options.size == size && options.suits_the_kernel());
         (suits && self.grid.chunks_are_runs()).then_some(self)
-    }
-
-    fn as_chunked(&self) -> Option<&Chunked> {
-        Some(self)
     }
 }
 

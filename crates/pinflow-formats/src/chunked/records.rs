@@ -5,67 +5,70 @@
 
 use std::ops::Range;
 
-use pinflow::Result;
+use pinflow::{Layout, Result};
 
 use super::grid::{Ranges, Runs, overlap, volume};
 use super::read::{read_box, read_part};
 use super::store::{Block, Store};
 use crate::blocks::Wait;
 
-/// A box of whole records, and where its bytes go.
-type Wanted<'a> = (Ranges, &'a mut [u8]);
-
-/// Fills `out` with these runs of records, one after another.
-pub(super) fn read_records(
-    store: &dyn Store,
-    records: &[Range<usize>],
-    mut out: &mut [u8],
-) -> Result<()> {
+/// Fills `out` with runs of records. Each has elements, and all touch the same chunks.
+pub(super) fn read_records(store: &dyn Store, runs: &[Range<usize>], out: &mut [u8]) -> Result<()> {
     let layout = store.grid().layout();
-    let record_bytes = layout.record().bytes();
-    let mut wanted = Vec::with_capacity(records.len());
-    for run in records.iter().filter(|run| record_bytes > 0 && !run.is_empty()) {
-        let along = |(axis, &len)| if axis == 0 { run.clone() } else { 0..len };
-        let share = out.split_off_mut(..run.len() * record_bytes).expect("`out` has their size");
-        wanted.push((layout.shape().iter().enumerate().map(along).collect(), share));
-    }
-    let layers = |(ranges, _): &Wanted<'_>| {
-        let (run, depth) = ranges.first().zip(store.grid().chunk().first())?;
-        Some(run.start / depth..run.end.div_ceil(*depth))
-    };
-    for sharing in wanted.chunk_by_mut(|a, b| layers(a) == layers(b)) {
-        let ((first, out), others) = sharing.split_first_mut().expect("no group is empty");
-        // This brings the chunks into the cache.
-        read_box(store, first, out)?;
-        if others.is_empty() {
-            continue;
-        }
-        for cell in store.grid().touched(first) {
-            read_shares(store, &cell, others).map_err(|error| store.chunk_error(&cell, error))?;
-        }
-    }
-    Ok(())
+    let Some((first, others)) = runs.split_first() else { return Ok(()) };
+    let (first_out, out) = out.split_at_mut(first.len() * layout.record().bytes());
+    let first = box_of(layout, first);
+    // An ordinary read decodes the chunks, and shares that work with the other threads.
+    read_box(store, &first, first_out)?;
+    store.grid().touched(&first).try_for_each(|cell| {
+        read_shares(store, &cell, others, out).map_err(|error| store.chunk_error(&cell, error))
+    })
 }
 
-/// Reads each box's share of the chunk at `cell`, which all of them touch.
-fn read_shares(store: &dyn Store, cell: &[usize], wanted: &mut [Wanted<'_>]) -> Result<()> {
-    let size = store.grid().layout().dtype().size();
+/// Reads each run's share of the chunk at `cell`.
+fn read_shares(
+    store: &dyn Store,
+    cell: &[usize],
+    runs: &[Range<usize>],
+    out: &mut [u8],
+) -> Result<()> {
+    let layout = store.grid().layout();
+    let size = layout.dtype().size();
     let covered = store.grid().covered(cell);
     let (blocks, _) = store.cache();
     let mut all = Block::all(store, cell, &covered, store.revision(cell)?, None);
     if let Some(block) = all.next().filter(|_| all.next().is_none()) {
         let copy = |decoded: &[u8]| {
-            let copy_share = |(ranges, out): &mut Wanted<'_>| {
-                let share = overlap(&covered, ranges);
-                Runs::new(&share, [&block.ranges, ranges], size).copy(decoded, out);
+            let copy_share = |(ranges, out): (Ranges, &mut [u8])| {
+                let share = overlap(&covered, &ranges);
+                Runs::new(&share, [&block.ranges, &ranges], size).copy(decoded, out);
                 volume(&share) * size
             };
-            wanted.iter_mut().map(copy_share).sum()
+            boxes(layout, runs, out).map(copy_share).sum()
         };
         if blocks.serve_cached(&block, copy) {
             return Ok(());
         }
     }
-    let read = |(ranges, out): &mut Wanted<'_>| read_part(store, cell, ranges, Wait::Yes, out);
-    wanted.iter_mut().map(read).try_for_each(|result| result.map(drop))
+    // The chunk is missing, plain, cut into slabs, or no longer in the cache.
+    boxes(layout, runs, out)
+        .try_for_each(|(ranges, out)| read_part(store, cell, &ranges, Wait::Yes, out).map(drop))
+}
+
+/// Each run as a box, with its part of `out`.
+fn boxes<'a>(
+    layout: &Layout,
+    runs: &[Range<usize>],
+    mut out: &'a mut [u8],
+) -> impl Iterator<Item = (Ranges, &'a mut [u8])> {
+    let bytes = layout.record().bytes();
+    runs.iter().map(move |run| {
+        let part = out.split_off_mut(..run.len() * bytes).expect("`out` has the runs' size");
+        (box_of(layout, run), part)
+    })
+}
+
+fn box_of(layout: &Layout, run: &Range<usize>) -> Ranges {
+    let along = |(axis, &len)| if axis == 0 { run.clone() } else { 0..len };
+    layout.shape().iter().enumerate().map(along).collect()
 }

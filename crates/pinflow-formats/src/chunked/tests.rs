@@ -143,7 +143,7 @@ fn a_pass_by_rows_fetches_each_chunk_once_or_once_for_each_slab_that_fits() {
 #[test]
 fn scattered_records_share_the_look_ups_of_their_chunks() {
     let (array, calls) = round_trip(&[7, 11, 50], &chains()[1], 20000, 1 << 20);
-    for order in [&[6, 2, 0, 4][..], &[5, 1, 3]] {
+    for order in [&[6, 2, 0, 4][..], &[1, 3, 5]] {
         let mut read = vec![0u16; order.len() * 1650];
         pinflow::read_into(&Gather::new(&array, order).unwrap(), 0, &mut read).unwrap();
         assert_eq!(calls.revision.swap(0, Ordering::Relaxed), 2 * 3);

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use pinflow::{ByteOrder, Drain, Encoding, Error, Hints, Layout, Result, Sink};
+use pinflow::{ByteOrder, Coverage, Drain, Encoding, Error, Hints, Layout, Result, Sink};
 
 use super::array::check_size;
 use super::grid::{Grid, Ranges, Runs, boxes_of_run, overlap, volume};
@@ -15,7 +15,6 @@ use super::read::{LARGEST_PIECE, granule};
 use crate::blocks::Blocks;
 use crate::cache::lock;
 use crate::codecs::Chain;
-use crate::coverage::Coverage;
 use crate::payload::byte_offset;
 use crate::scratch::Scratch;
 use crate::{buffers, memory};
@@ -95,7 +94,7 @@ impl<T: Target> Writer<T> {
         if self.chunks_put.into_inner() == self.grid.count() {
             return Ok(self.target);
         }
-        let written = lock(&self.written).len();
+        let written = lock(&self.written).count();
         let all = self.grid.layout().len();
         Err(Error::invalid(format!(
             "it is not complete: {written} of its {all} elements were written"

@@ -12,10 +12,10 @@ use std::os::unix::fs::MetadataExt;
 use std::ptr;
 use std::sync::{Arc, Mutex};
 
+use pinflow::Coverage;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
 
 use crate::cache::{self, Cache, lock};
-use crate::coverage::Coverage;
 
 /// A smaller file does not repay a mapping, and a smaller write does not repay its page faults.
 const LEAST_FILE: usize = 64 << 20;

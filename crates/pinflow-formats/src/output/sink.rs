@@ -5,11 +5,10 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use pinflow::{Drain, Error, Hints, Layout, Result, Sink};
+use pinflow::{Coverage, Drain, Error, Hints, Layout, Result, Sink};
 
 use super::staged::destination;
 use crate::cache::lock;
-use crate::coverage::Coverage;
 use crate::format::Format;
 use crate::payload::byte_offset;
 
@@ -120,7 +119,7 @@ impl Output {
     /// The contents reach the disk before the file takes its name, and the name before this
     /// returns, unless [`CreateOptions::sync`](crate::CreateOptions::sync) says otherwise.
     pub fn commit(self) -> Result<()> {
-        let written = lock(&self.written).len();
+        let written = lock(&self.written).count();
         let path = self.name();
         if written < self.layout.len() {
             return Err(Error::invalid(format!(

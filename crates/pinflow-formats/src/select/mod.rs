@@ -26,7 +26,7 @@ use self::tiles::Tiles;
 use self::whole::GAP;
 pub(crate) use self::whole::Whole;
 use crate::buffers;
-use crate::payload::byte_offset;
+use crate::payload::{byte_offset, elements_of_records};
 
 /// The most bytes that are put together in memory at once.
 const PART_BYTES: usize = 4 << 20;
@@ -84,6 +84,14 @@ impl Selected {
         Ok(Self { whole, map, layout, traversal, method })
     }
 
+    /// Where it starts in the whole's records, if it is one run of them.
+    fn first_record(&self) -> Option<usize> {
+        let Method::Runs(runs) = &self.method else { return None };
+        let len = self.whole.layout.record().len();
+        let is_run = runs.outer.is_empty() && self.layout.record().len() == len;
+        runs.origin.checked_div(len).filter(|_| is_run && runs.origin.is_multiple_of(len))
+    }
+
     /// The whole's coded form, the run of it that holds element `at`, and where that run begins here.
     fn coded_run(&self, at: usize) -> Option<(&dyn Coded, Range<usize>, usize)> {
         let Method::Runs(runs) = &self.method else { return None };
@@ -126,6 +134,16 @@ impl Source for Selected {
             at += len / traversal.size;
         }
         Ok(())
+    }
+
+    fn fill_records(&self, runs: &[Range<usize>], out: &mut Fill<'_>) -> Result<()> {
+        let elements = |run| elements_of_records(&self.layout, run);
+        let Some(first) = self.first_record() else {
+            return runs.iter().try_for_each(|run| self.fill_range(elements(run)?, out));
+        };
+        let in_whole =
+            runs.iter().map(|run| elements(run).map(|_| first + run.start..first + run.end));
+        self.whole.source.fill_records(&in_whole.collect::<Result<Vec<_>>>()?, out)
     }
 
     fn chunk_shape(&self) -> Option<Vec<usize>> {

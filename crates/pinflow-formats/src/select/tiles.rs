@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use pinflow::Result;
+use pinflow::{Coverage, Result};
 use quick_cache::sync::GuardResult;
 
 use super::copy::{Stride, copy_box};
@@ -22,7 +22,6 @@ use super::map::Pick;
 use super::whole::Whole;
 use super::{Ranges, Traversal};
 use crate::cache::{self, Cache, lock};
-use crate::coverage::Coverage;
 use crate::file::Input;
 use crate::scratch::Scratch;
 use crate::{buffers, memory};

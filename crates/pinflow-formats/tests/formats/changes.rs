@@ -139,3 +139,17 @@ fn decoded_chunks_and_tiles_are_not_served_once_their_file_is_rewritten() {
     folder.put("x.h5", fs::read(folder.path("other.h5")).unwrap());
     datasets.iter().for_each(|dataset| assert_fails(first_element(dataset), &["has changed"]));
 }
+
+#[test]
+fn taken_records_that_were_read_ahead_are_not_served_in_the_next_pass() {
+    let folder = Folder::new();
+    write_chunked(&folder, "x.zarr", 1, Compression::Zstd);
+    write_chunked(&folder, "other.zarr", 50, Compression::Zstd);
+    let taken = open(folder.path("x.zarr")).unwrap().take(&[0, 3, 1]).unwrap();
+    assert_eq!(first_element(&taken).unwrap(), 1);
+    next_tick(&folder);
+    fs::rename(folder.path("other.zarr/c/0/0/0"), folder.path("x.zarr/c/0/0/0")).unwrap();
+    let mut values = [0u16; 18];
+    pinflow::read_into(&taken, 0, &mut values).unwrap();
+    assert_eq!([values[0], values[6], values[12]], [50, 19, 56]);
+}

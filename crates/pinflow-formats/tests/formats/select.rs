@@ -1,7 +1,7 @@
 //! Parts of data sets, beside the same indexing done element by element.
 
 use pinflow::{DType, ErrorKind};
-use pinflow_formats::{CreateOptions, Dataset, Index, open};
+use pinflow_formats::{Compression, CreateOptions, Dataset, Index, OpenOptions, open};
 
 use crate::support::{Folder, assert_fails, assert_holds, layout, ramp, values};
 
@@ -183,4 +183,30 @@ fn a_file_whose_name_has_two_colons_is_that_file() {
     assert_eq!(values(&open(folder.path("a.npy::b.npy")).unwrap()), [5, 6]);
     assert_fails(open(folder.path("a.npy::c")), &["a.npy is a npy file", "no named"]);
     assert_fails(open(folder.path("gone.npz::c")), &["cannot open", "gone.npz:"]);
+}
+
+#[test]
+fn scattered_records_come_whole_from_splits_and_joins_of_chunked_files() {
+    let folder = Folder::new();
+    let write = |name: &str, first: u16, records: usize| {
+        let options = CreateOptions::new().chunks(&[8, 1, 2]).sync(false);
+        let options = options.compression(Compression::Gzip);
+        let layout = layout(DType::U16, &[records, 2, 3]);
+        let output = options.create(folder.path(name), &layout).unwrap();
+        pinflow::write_from(&output, 0, &ramp(first, records * 6)).unwrap();
+        output.commit().unwrap();
+        folder.path(name)
+    };
+    let paths = [write("a.h5", 0, 21), write("b.h5", 126, 19)];
+    let joined = OpenOptions::new().open_all(&paths).unwrap();
+    for (slice, first) in [(":", 0), ("8:", 8), ("3:38", 3)] {
+        let split = joined.select(&Index::parse_list(slice).unwrap()).unwrap();
+        let shuffled = Vec::from_iter((0..50).map(|at| at * 11 % 32).filter(|at| at % 5 != 2));
+        for order in [shuffled, (0..32).step_by(3).collect()] {
+            let mut values = vec![0u16; order.len() * 6];
+            pinflow::read_into(&split.take(&order).unwrap(), 0, &mut values).unwrap();
+            let expected = order.iter().flat_map(|at| ramp(6 * (first + *at as u16), 6));
+            assert!(values.into_iter().eq(expected), "{slice}: {order:?}");
+        }
+    }
 }

@@ -145,6 +145,28 @@ impl<S: Source> Source for Concat<S> {
         Ok(())
     }
 
+    fn fill_records(&self, runs: &[Range<usize>], out: &mut Fill<'_>) -> Result<()> {
+        let record = self.layout.record();
+        let len = record.len();
+        let elements = |run: &Range<usize>| run.start * len..run.end * len;
+        let holder = |run: &Range<usize>| {
+            let Range { start, end } = elements(run);
+            self.find(start).filter(|(_, span)| end <= span.end).map(|(part, _)| part)
+        };
+        for runs in runs.chunk_by(|a, b| holder(a) == holder(b)) {
+            match holder(&runs[0]).filter(|&part| self.parts[part].layout().record() == record) {
+                Some(part) => {
+                    let first = self.spans[part].start / len;
+                    let own =
+                        Vec::from_iter(runs.iter().map(|run| run.start - first..run.end - first));
+                    self.parts[part].fill_records(&own, out)?;
+                }
+                None => runs.iter().try_for_each(|run| self.fill_range(elements(run), out))?,
+            }
+        }
+        Ok(())
+    }
+
     fn hints(&self) -> Hints {
         self.hints
     }

@@ -2,18 +2,23 @@
 //!
 //! The wanted records of one chunk are a *group*. The first thread that needs any of them reads them
 //! all in one call, and they are kept until each has been handed out.
+//!
+//! A *pass* ends when an element is read for the second time. The next pass reads its groups again,
+//! because the source may have changed.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::{Fill, Source, Store};
+use super::{Coverage, Fill, Source, Store};
 use crate::sync::lock;
 use crate::{DType, Error, Layout, Result};
 
 /// Records are grouped within windows of the order of this size, which bounds what is kept.
 const WINDOW_BYTES: usize = 256 << 20;
 const LARGEST_RECORD: usize = 16 << 20;
+/// A record of this size takes less time to copy than its chunk takes to look up.
+const SMALL_RECORD: usize = 8 << 10;
 
 #[derive(Debug)]
 pub(super) struct Groups {
@@ -28,23 +33,39 @@ pub(super) struct Groups {
     groups: Vec<Group>,
     /// The window that was read last.
     latest: AtomicUsize,
+    /// The number of this pass, and the elements that it has read.
+    pass: Mutex<(usize, Coverage)>,
 }
 
 #[derive(Debug)]
 struct Group {
     /// Its part of `sorted`.
     span: Range<usize>,
-    /// Its records, and how many of their elements have not been handed out.
-    kept: Mutex<Option<(Arc<Vec<u8>>, usize)>>,
+    kept: Mutex<Option<Kept>>,
+}
+
+#[derive(Debug)]
+struct Kept {
+    records: Arc<Vec<u8>>,
+    /// How many of their elements have not been handed out.
+    left: usize,
+    pass: usize,
 }
 
 impl Groups {
     /// `None` if reading the records in their order does as well.
     pub fn new(source: &dyn Source, record: &Layout, indices: &[usize]) -> Option<Self> {
-        if indices.is_sorted() || !(1..=LARGEST_RECORD).contains(&record.bytes()) {
+        if !(1..=LARGEST_RECORD).contains(&record.bytes()) {
             return None;
         }
         let depth = source.chunk_shape()?.first().copied().filter(|&depth| depth > 1)?;
+        let has_gap_in_chunk =
+            |two: &[usize]| two[0] + 1 != two[1] && two[0] / depth == two[1] / depth;
+        let saves_look_ups =
+            record.bytes() <= SMALL_RECORD && indices.windows(2).any(has_gap_in_chunk);
+        if indices.is_sorted() && !saves_look_ups {
+            return None;
+        }
         let window = WINDOW_BYTES / record.bytes();
         let mut positions: Vec<_> = (0..indices.len()).collect();
         positions.sort_unstable_by_key(|&at| (at / window, indices[at]));
@@ -64,6 +85,7 @@ impl Groups {
             places,
             groups,
             latest: AtomicUsize::new(0),
+            pass: Mutex::default(),
         })
     }
 
@@ -74,6 +96,7 @@ impl Groups {
         mut range: Range<usize>,
         out: &mut Fill<'_>,
     ) -> Result<()> {
+        let pass = self.note_read(range.clone());
         let step = self.window * self.record_len;
         while !range.is_empty() {
             let window = range.start / step;
@@ -82,16 +105,28 @@ impl Groups {
                 self.groups.iter().filter(far).for_each(|group| *lock(&group.kept) = None);
             }
             let end = range.end.min((window + 1) * step);
-            self.fill_within_window(source, range.start..end, out)?;
+            self.fill_within_window(source, range.start..end, pass, out)?;
             range.start = end;
         }
         Ok(())
+    }
+
+    /// The number of the pass that a read of `range` belongs to.
+    fn note_read(&self, range: Range<usize>) -> usize {
+        let (number, read) = &mut *lock(&self.pass);
+        if !range.is_empty() && !read.add(range.clone()) {
+            *number += 1;
+            *read = Coverage::default();
+            read.add(range);
+        }
+        *number
     }
 
     fn fill_within_window(
         &self,
         source: &dyn Source,
         range: Range<usize>,
+        pass: usize,
         out: &mut Fill<'_>,
     ) -> Result<()> {
         let len = self.record_len;
@@ -112,12 +147,15 @@ impl Groups {
                 let group = &self.groups[number];
                 let kept = if waits { Some(lock(&group.kept)) } else { group.kept.try_lock().ok() };
                 let Some(mut kept) = kept else { continue };
-                let (bytes, left) = match kept.take() {
+                let found = match kept.take().filter(|found| found.pass >= pass) {
                     Some(found) => found,
-                    None => (Arc::new(self.read(source, group)?), group.span.len() * len),
+                    None => {
+                        let records = Arc::new(self.read(source, group)?);
+                        Kept { records, left: group.span.len() * len, pass }
+                    }
                 };
-                *kept = (left > count).then(|| (bytes.clone(), left - count));
-                *slot = Some(bytes);
+                *slot = Some(found.records.clone());
+                *kept = (found.left > count).then(|| Kept { left: found.left - count, ..found });
             }
         }
         let size = self.dtype.size();
@@ -140,6 +178,7 @@ impl Groups {
             0 => out.finish(),
             lack => Err(Error::invalid(format!("a source gave {lack} elements too few"))),
         });
+        // An error is blamed on the first record that is not complete.
         let reached = records[records.len() - out.remaining().div_ceil(self.record_len).max(1)];
         result.map_err(|error| error.context(format_args!("record {reached}")))?;
         Ok(bytes)

@@ -7,6 +7,7 @@ mod cast;
 mod coded;
 mod concat;
 mod convert;
+mod coverage;
 mod destination;
 mod drain;
 mod encoding;
@@ -36,6 +37,7 @@ mod workers;
 
 pub use coded::{Codec, Coded, Part};
 pub use concat::Concat;
+pub use coverage::Coverage;
 pub use destination::Destination;
 pub use drain::Drain;
 pub use encoding::{ByteOrder, Encoding};

@@ -44,10 +44,10 @@ pub trait Source: Send + Sync {
     }
 
     /// Appends several runs of whole records, one after another. They lie within the array. A
-    /// source with [chunks](Self::chunk_shape) can then look up a chunk once for all its records.
-    fn fill_records(&self, records: &[Range<usize>], out: &mut Fill<'_>) -> Result<()> {
+    /// source with [chunks](Self::chunk_shape) can then share a look-up between them.
+    fn fill_records(&self, runs: &[Range<usize>], out: &mut Fill<'_>) -> Result<()> {
         let len = self.layout().record().len();
-        records.iter().try_for_each(|run| out.put_range(&self, run.start * len..run.end * len))
+        runs.iter().try_for_each(|run| out.put_range(&self, run.start * len..run.end * len))
     }
 
     /// The shape of the chunks that it is stored in, if they are read whole. They tile the array
@@ -136,8 +136,8 @@ macro_rules! pointer_sources {
                 S::fill_box(self, ranges, out)
             }
 
-            fn fill_records(&self, records: &[Range<usize>], out: &mut Fill<'_>) -> Result<()> {
-                S::fill_records(self, records, out)
+            fn fill_records(&self, runs: &[Range<usize>], out: &mut Fill<'_>) -> Result<()> {
+                S::fill_records(self, runs, out)
             }
 
             fn chunk_shape(&self) -> Option<Vec<usize>> {

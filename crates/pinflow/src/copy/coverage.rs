@@ -1,11 +1,11 @@
-//! Which elements of an output have been written, as runs that neither overlap nor touch.
+//! Which elements of an array have been read or written, as runs that neither overlap nor touch.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 /// The end of each run, by its start.
-#[derive(Default)]
-pub(crate) struct Coverage(BTreeMap<usize, usize>);
+#[derive(Debug, Default)]
+pub struct Coverage(BTreeMap<usize, usize>);
 
 impl Coverage {
     /// Tells whether all of the range is new.
@@ -22,7 +22,8 @@ impl Coverage {
         is_new
     }
 
-    pub fn len(&self) -> usize {
+    /// The number of elements in all runs.
+    pub fn count(&self) -> usize {
         self.0.iter().map(|(start, end)| end - start).sum()
     }
 }
